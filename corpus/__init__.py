@@ -1,0 +1,1 @@
+"""Small models as ONNX text."""

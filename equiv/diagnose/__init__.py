@@ -1,0 +1,1 @@
+"""From a failure to its culprit, its smallest graph and a reproducer."""

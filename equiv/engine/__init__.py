@@ -1,0 +1,1 @@
+"""Plans jobs, runs them in isolated workers, and yields events."""

@@ -1,0 +1,1 @@
+"""Loading, signatures, value ranges, structural hashes and cutting."""

@@ -1,0 +1,1 @@
+"""Input domains, and the recipes that fill them."""

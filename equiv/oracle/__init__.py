@@ -1,0 +1,1 @@
+"""Decides whether a gap is rounding or a bug."""

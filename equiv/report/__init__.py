@@ -1,0 +1,1 @@
+"""Turns results into terminal output, JSON, JUnit or HTML."""

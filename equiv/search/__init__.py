@@ -1,0 +1,1 @@
+"""One pair of graphs on one provider: the loop over inputs."""

@@ -1,0 +1,1 @@
+"""This project's own passes, one a file."""
