@@ -1,0 +1,96 @@
+"""Intervals, and what an element type does to them: limits, rounding and wrap-around."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+
+import ml_dtypes
+import onnx_ir as ir
+
+_IEEE_LIKE = frozenset({ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE})
+
+
+@dataclass(frozen=True, slots=True)
+class Interval:
+    """Every element that is not NaN lies in [lo, hi]. Integer bounds are Python ints, so int64 is exact."""
+
+    lo: float = -math.inf
+    hi: float = math.inf
+    #: Ordinary inputs can make this NaN, as after Sqrt(x). NaN that is fed in or follows an overflow is not tracked.
+    nan: bool = False
+
+    def __add__(self, other: Interval) -> Interval:
+        lo, hi = self.lo + other.lo, self.hi + other.hi
+        return Interval(-math.inf if math.isnan(lo) else lo, math.inf if math.isnan(hi) else hi)
+
+    def __neg__(self) -> Interval:
+        return Interval(-self.hi, -self.lo)
+
+    def __sub__(self, other: Interval) -> Interval:
+        return self + -other
+
+    def __mul__(self, other: Interval) -> Interval:
+        # 0 * inf is NaN, which the bounds do not cover.
+        corners = [a * b if a and b else 0 for a in (self.lo, self.hi) for b in (other.lo, other.hi)]
+        return Interval(min(corners), max(corners))
+
+    def __abs__(self) -> Interval:
+        return Interval(max(self.lo, -self.hi, 0), max(-self.lo, self.hi))
+
+    def __or__(self, other: Interval) -> Interval:
+        return Interval(min(self.lo, other.lo), max(self.hi, other.hi))
+
+    def within(self, other: Interval) -> bool:
+        return other.lo <= self.lo and self.hi <= other.hi
+
+
+ANYTHING = Interval()
+NON_NEGATIVE = Interval(0, math.inf)
+ZERO = Interval(0, 0)
+
+
+def is_float(dtype: ir.DataType | None) -> bool:
+    """True for the types that round and overflow to infinity. The 8-bit and 4-bit floats are not modelled."""
+    return dtype in _IEEE_LIKE
+
+
+@functools.cache
+def of_type(dtype: ir.DataType | None) -> Interval:
+    """All that a tensor of this type can hold."""
+    if dtype == ir.DataType.BOOL:
+        return Interval(0, 1)
+    if dtype is not None and dtype.is_integer():
+        info = ml_dtypes.iinfo(dtype.numpy())  # type: ignore[no-untyped-call]
+        return Interval(int(info.min), int(info.max))
+    return ANYTHING
+
+
+@functools.cache
+def float_limits(dtype: ir.DataType) -> tuple[float, float, float]:
+    """Epsilon, the smallest normal number and the largest finite one."""
+    info = ml_dtypes.finfo(dtype.numpy())  # type: ignore[no-untyped-call]
+    return float(info.eps), float(info.smallest_normal), float(info.max)
+
+
+def computed_in(exact: Interval, dtype: ir.DataType | None, error: float = 0.0) -> Interval:
+    """Where a result lands when its exact value is in `exact` and a kernel computes it in `dtype`.
+
+    Integers wrap. Floats round, flush to zero and overflow, but keep their sign. `error` is the kernel's
+    relative error beyond a few roundings.
+    """
+    if dtype is None or not is_float(dtype):
+        limits = of_type(dtype)
+        return exact if limits != ANYTHING and exact.within(limits) else limits
+    eps, tiny, largest = float_limits(dtype)
+    slack = 4 * eps + error
+
+    def above(bound: float) -> float:
+        if bound > 0:
+            bound = max(bound * (1 + slack), tiny)
+            return math.inf if bound > largest else bound
+        bound = max(bound * (1 - slack), -largest)
+        return 0.0 if bound > -tiny else bound
+
+    return Interval(-above(-exact.lo), above(exact.hi))

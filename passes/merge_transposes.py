@@ -1,0 +1,42 @@
+"""Merge consecutive Transposes into one, or into none when they cancel.
+
+    t = Transpose<perm = [1, 0, 2]>(x)      ->      y = Transpose<perm = [1, 2, 0]>(x)
+    y = Transpose<perm = [0, 2, 1]>(t)
+
+The first Transpose stays if something else reads it. An omitted perm reverses the axes.
+"""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from ._editor import Editor, operand, producer
+
+
+class MergeTransposes(ir.passes.InPlacePass):
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        editor = Editor(model)
+        for second, between in editor.nodes("Transpose"):
+            first = producer(between, "Transpose")
+            if first is None:
+                continue
+            source, perm = operand(first, 0), _composed(first, second)
+            if source is None or perm is None or not editor.can_read(second, source):
+                continue
+            if perm == sorted(perm):
+                editor.bypass(second, source)
+            else:
+                second.attributes.add(ir.AttrInt64s("perm", perm))
+                editor.set_inputs(second, [source])
+        return editor.finish()
+
+
+def _composed(first: ir.Node, second: ir.Node) -> list[int] | None:
+    """The perm that does the work of both, or None if either is malformed."""
+    given = [node.attributes.get_ints("perm") for node in (first, second)]
+    # With both omitted the rank is unknown, and two reversals cancel at any rank.
+    axes = list(range(max(len(perm or ()) for perm in given)))
+    inner, outer = (axes[::-1] if perm is None else list(perm) for perm in given)
+    if sorted(inner) != axes or sorted(outer) != axes:
+        return None
+    return [inner[axis] for axis in outer]
