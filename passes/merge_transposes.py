@@ -4,18 +4,23 @@
     y = Transpose<perm = [0, 2, 1]>(t)
 
 The first Transpose stays if something else reads it. An omitted perm reverses the axes.
+A pair that cancels on packed integers stays, since ONNX Runtime has no Identity to put in its place.
 """
 
 from __future__ import annotations
 
 import onnx_ir as ir
 
+from equiv.graph.ranges import Ranges
+
 from ._editor import Editor, operand, producer
+
+_PACKED = (ir.DataType.INT4, ir.DataType.UINT4, ir.DataType.INT2, ir.DataType.UINT2)
 
 
 class MergeTransposes(ir.passes.InPlacePass):
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        editor = Editor(model)
+        editor, ranges = Editor(model), Ranges(model)
         for second, between in editor.nodes("Transpose"):
             first = producer(between, "Transpose")
             if first is None:
@@ -23,11 +28,11 @@ class MergeTransposes(ir.passes.InPlacePass):
             source, perm = operand(first, 0), _composed(first, second)
             if source is None or perm is None or not editor.can_read(second, source):
                 continue
-            if perm == sorted(perm):
-                editor.bypass(second, source)
-            else:
+            if perm != sorted(perm):
                 second.attributes.add(ir.AttrInt64s("perm", perm))
                 editor.set_inputs(second, [source])
+            elif ranges.dtype(source) not in _PACKED:
+                editor.bypass(second, source)
         return editor.finish()
 
 

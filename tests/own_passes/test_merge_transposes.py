@@ -52,6 +52,11 @@ def test_refuses(nodes):
     assert_pass_does_not_fire(MergeTransposes(), graph(nodes))
 
 
+def test_refuses_to_cancel_packed_integers():
+    text = graph("t = Transpose(x)  y = Transpose(t)").replace("float", "int4")
+    assert_pass_does_not_fire(MergeTransposes(), text)
+
+
 @pytest.mark.parametrize("perm", ["[1, 0]", "[0, 0, 1]", "[-1, 0, 1]", "[3, 0, 1]"])
 def test_refuses_a_malformed_perm(perm):
     model = ir.from_onnx_text(graph(f"t = Transpose<perm = [1, 0, 2]>(x)  y = Transpose<perm = {perm}>(t)"))
