@@ -10,12 +10,11 @@ from dataclasses import dataclass
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
+import equiv.passes
 import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 import pytest
-
-import equiv.passes
 
 GROUPS = ("own", "onnxoptimizer", "ort", "bugs")
 OWN_PASSES = {module.name for module in pkgutil.iter_modules(equiv.passes.__path__) if module.name[0] != "_"}
