@@ -1,0 +1,68 @@
+"""Cuts a graph that makes a pass fire down to the pattern that the pass matches."""
+
+from collections.abc import Collection, Iterator
+
+from equiv.fuzz.analysis import Facts, analyse
+from equiv.fuzz.growth import subject
+from equiv.fuzz.sketch import NODE_FORMS, Form, Sketch
+
+
+class Shrink:
+    """Offers smaller graphs one at a time, and goes on from any that is accepted."""
+
+    def __init__(self, start: Sketch, known_operators: Collection[str]) -> None:
+        self.start = self.smallest = start
+        self._known_operators = known_operators
+        self._candidates = _smaller(start, known_operators)
+
+    def next_candidate(self) -> Sketch | None:
+        return next(self._candidates, None)
+
+    def accept(self, sketch: Sketch) -> None:
+        if _bulk(sketch) < _bulk(self.smallest):
+            self.smallest = sketch
+            self._candidates = _smaller(sketch, self._known_operators)
+
+
+def _bulk(sketch: Sketch) -> tuple[int, int]:
+    as_nodes = sum(constant.form in NODE_FORMS for constant in sketch.constants.values())
+    return len(sketch.nodes), as_nodes + len(sketch.spare)
+
+
+def _smaller(sketch: Sketch, known_operators: Collection[str]) -> Iterator[Sketch]:
+    facts = analyse(sketch)
+    if facts is None:
+        return
+    if _bulk(sketch)[1]:
+        yield _with_plain_constants(sketch)
+    if len(sketch.nodes) < 2:
+        return
+    # Known ways of firing go first, or they would hide a new one in the same graph.
+    last_first = reversed(range(len(sketch.nodes)))
+    for index in sorted(last_first, key=lambda index: sketch.nodes[index].op_type not in known_operators):
+        yield from _without_node(sketch, index, facts)
+
+
+def _with_plain_constants(sketch: Sketch) -> Sketch:
+    plain = sketch.copy()
+    plain.spare = ()
+    for name, constant in sketch.constants.items():
+        if constant.form in NODE_FORMS:
+            plain.constants[name] = constant._replace(form=Form.INITIALIZER)
+    return plain
+
+
+def _without_node(sketch: Sketch, index: int, facts: Facts) -> Iterator[Sketch]:
+    """First with the node's readers reading its input, then with them reading new leaves."""
+    node = sketch.nodes[index]
+    read = sketch.read_names()
+    needed = [name for name in node.output if name in read]
+    x = subject(sketch, node)
+    if needed and x is not None and sketch.producer(x) is not None:
+        bypassed = sketch.copy()
+        bypassed.remove_node(index, dict.fromkeys(needed, x))
+        yield bypassed
+    if all(facts[name].vague is None for name in needed):
+        cut = sketch.copy()
+        cut.remove_node(index, {name: cut.add_leaf(facts[name]) for name in needed})
+        yield cut

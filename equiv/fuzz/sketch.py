@@ -1,0 +1,143 @@
+"""A small model in a form that is cheap to copy and edit."""
+
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import NamedTuple
+
+from onnx import FunctionProto, NodeProto, TensorProto
+
+from equiv.fuzz.facts import Fact, Source, fact_of_array
+from equiv.fuzz.nodes import reads, renamed
+from equiv.fuzz.tensors import Array
+
+Dims = tuple[int | str, ...]
+
+
+class Form(Enum):
+    """The ways in which a model can spell a constant."""
+
+    INITIALIZER = auto()
+    TYPED_INITIALIZER = auto()  # float_data and its kin, in place of raw_data
+    NODE = auto()
+    PLAIN_NODE = auto()  # value_float, value_ints and their kin, where the type and rank allow
+    SPARSE_NODE = auto()
+    DEFAULT = auto()
+
+
+NODE_FORMS = (Form.NODE, Form.PLAIN_NODE, Form.SPARSE_NODE)
+
+
+class Constant(NamedTuple):
+    fact: Fact
+    form: Form
+    strings: TensorProto | None = None
+
+
+class Input(NamedTuple):
+    dtype: int
+    dims: Dims
+    vague: bytes | None = None
+
+
+@dataclass
+class Sketch:
+    opset: int
+    nodes: list[NodeProto] = field(default_factory=list)
+    inputs: dict[str, Input] = field(default_factory=dict)
+    constants: dict[str, Constant] = field(default_factory=dict)
+    outputs: list[str] = field(default_factory=list)
+    functions: list[FunctionProto] = field(default_factory=list)
+    other_opsets: dict[str, int] = field(default_factory=dict)
+    # A size for each dynamic dimension at which the graph runs.
+    sizes: dict[str, int] = field(default_factory=dict)
+    # Results of nodes that came from outside and that the table cannot judge, valid while their inputs stay the same.
+    trusted: dict[tuple[bytes, tuple[Fact | None, ...]], tuple[Fact, ...]] = field(default_factory=dict)
+    # Constants that stay although nothing reads them.
+    spare: tuple[str, ...] = ()
+    usual_form: Form = Form.INITIALIZER
+    has_value_info: bool = False
+    has_node_names: bool = False
+    least_ir_version: int = 4
+    names_used: int = 0
+
+    def copy(self) -> "Sketch":
+        return replace(
+            self,
+            nodes=list(self.nodes),
+            inputs=dict(self.inputs),
+            constants=dict(self.constants),
+            outputs=list(self.outputs),
+            functions=list(self.functions),
+            other_opsets=dict(self.other_opsets),
+            sizes=dict(self.sizes),
+        )
+
+    def fresh_name(self, prefix: str = "t") -> str:
+        self.names_used += 1
+        return f"{prefix}{self.names_used}"
+
+    def add_input(self, dtype: int, dims: Dims) -> str:
+        name = self.fresh_name("x")
+        self.inputs[name] = Input(dtype, dims)
+        return name
+
+    def add_constant(self, array: Array, form: Form | None = None) -> str:
+        name = self.fresh_name("c")
+        self.set_constant(name, array, form or self.usual_form)
+        return name
+
+    def add_leaf(self, fact: Fact) -> str:
+        """A constant if the data is known, and otherwise an input."""
+        return self.add_input(fact.dtype, fact.shape) if fact.raw is None else self.add_constant(fact.data)
+
+    def set_constant(self, name: str, array: Array, form: Form | None = None) -> None:
+        form = form or self.constants[name].form
+        source = Source.DEFAULT if form is Form.DEFAULT else Source.CONSTANT
+        self.constants[name] = Constant(fact_of_array(array, source), form)
+
+    def leaf_fact(self, name: str) -> Fact:
+        if name in self.constants:
+            return self.constants[name].fact
+        dtype, dims, vague = self.inputs[name]
+        return Fact(dtype, tuple(self.sizes[dim] if isinstance(dim, str) else dim for dim in dims), vague=vague)
+
+    def leaf_facts(self) -> dict[str, Fact]:
+        return {name: self.leaf_fact(name) for name in (*self.inputs, *self.constants)}
+
+    def results(self) -> list[str]:
+        return [name for node in self.nodes for name in node.output if name]
+
+    def read_names(self) -> set[str]:
+        return {name for node in self.nodes for name in reads(node)}
+
+    def producer(self, name: str) -> NodeProto | None:
+        return next((node for node in self.nodes if name in node.output), None)
+
+    def position_after(self, name: str) -> int:
+        """The first place in the node list where `name` can be read."""
+        return next((index + 1 for index, node in enumerate(self.nodes) if name in node.output), 0)
+
+    def redirect(self, old: str, new: str, start: int) -> None:
+        """Make the outputs, and the nodes from `start` on, read `new` in place of `old`."""
+        self.nodes[start:] = [renamed(node, {old: new}) if old in reads(node) else node for node in self.nodes[start:]]
+        self.outputs = list(dict.fromkeys(new if name == old else name for name in self.outputs))
+
+    def remove_node(self, index: int, stand_ins: dict[str, str]) -> None:
+        """Readers of the node's results read their `stand_ins`; what fed only this node becomes an output."""
+        node = self.nodes.pop(index)
+        self.outputs = [name for name in self.outputs if name not in node.output]
+        for old, new in stand_ins.items():
+            self.redirect(old, new, index)
+        self.expose_loose_ends([name for name in reads(node) if self.producer(name) is not None])
+
+    def expose_loose_ends(self, names: list[str]) -> None:
+        """Make outputs of those `names` that nothing reads."""
+        used = self.read_names().union(self.outputs)
+        self.outputs += [name for name in dict.fromkeys(names) if name and name not in used]
+
+    def drop_unused_leaves(self) -> None:
+        used = self.read_names().union(self.outputs, self.spare)
+        self.inputs = {name: value for name, value in self.inputs.items() if name in used}
+        self.constants = {name: value for name, value in self.constants.items() if name in used}
+        symbols = {dim for value in self.inputs.values() for dim in value.dims}
+        self.sizes = {symbol: size for symbol, size in self.sizes.items() if symbol in symbols}
