@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
-from onnx import FunctionProto, GraphProto, NodeProto, checker, numpy_helper, shape_inference
+from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, checker, numpy_helper, shape_inference
 
 from equiv.fuzz.facts import Fact, Source, fact_of_array, fact_of_type
 from equiv.fuzz.nodes import Signature, reads, signature, subgraphs
@@ -56,10 +56,15 @@ def inferred(node: NodeProto, formal: Signature, inputs: Iterable[Fact | None], 
     """ONNX's own inference for one node, given the data in `slots`."""
     known = {name: fact for name, fact in zip(node.input, inputs, strict=True) if fact is not None}
     names = [node.input[slot] for slot in slots if slot < len(node.input) and node.input[slot]]
-    data = {name: numpy_helper.from_array(known[name].data) for name in names}
+    data = {name: _tensor(known[name]) for name in names}
     types = {name: fact.type_proto for name, fact in known.items()}
     results = shape_inference.infer_node_outputs(formal.schema, node, types, data)
     return [fact_of_type(results[name]) if name else Fact(0, ()) for name in node.output]
+
+
+@lru_cache(maxsize=2048)
+def _tensor(fact: Fact) -> TensorProto:
+    return numpy_helper.from_array(fact.data)
 
 
 def _advance_all(sketch: Sketch, nodes: Iterable[NodeProto], facts: Facts) -> bool:

@@ -7,6 +7,9 @@ from equiv.fuzz.nodes import nested
 from equiv.fuzz.sketch import Sketch
 from equiv.fuzz.writing import write
 
+# A dynamic dimension may be given size 0, on which these kill ONNX Runtime.
+_FATAL_WHEN_EMPTY = ("Einsum", "InstanceNormalization")
+
 
 def finish(sketch: Sketch) -> ModelProto | None:
     """Tidy the sketch and write it, or return None if it would not run."""
@@ -43,6 +46,8 @@ def is_free(sketch: Sketch, symbol: str, facts: Facts) -> bool:
 
 
 def _needs_static_shapes(node: NodeProto, opset: int) -> bool:
+    if node.op_type in _FATAL_WHEN_EMPTY:
+        return True
     if node.op_type == "Squeeze":
         # Without axes, the rank of the result depends on which dimensions happen to be 1.
         return len(node.input) == 1 and not node.attribute

@@ -90,6 +90,7 @@ def _grow(dice: Dice, opset: int, menu: Sequence[Operator], max_nodes: int, may_
     sketch = Sketch(
         opset,
         usual_form=dice.weighted(_FORMS, _FORM_WEIGHTS),
+        is_conventional=dice.chance(0.45),
         has_value_info=dice.chance(0.6),
         has_node_names=dice.chance(0.3),
     )
@@ -97,11 +98,12 @@ def _grow(dice: Dice, opset: int, menu: Sequence[Operator], max_nodes: int, may_
     facts = sketch.leaf_facts()
     for planned in plan:
         if len(sketch.nodes) > 1 and dice.chance(0.08):
-            tip = dice.pick([*sketch.inputs, *sketch.results()])
+            tip = dice.pick([name for name in (*sketch.inputs, *sketch.results()) if name in facts])
         tip = _extend(sketch, dice, menu, planned, tip, facts) or tip
     sketch.expose_loose_ends(sketch.results())
     if not sketch.nodes:
         return None
+    sketch.is_conventional = False
     sketch.drop_unused_leaves()
     for name, chance, adds_operators in _TWISTS:
         if (may_add_operators or not adds_operators) and dice.chance(chance):
@@ -117,7 +119,9 @@ def _plan(dice: Dice, menu: Sequence[Operator], length: int) -> list[Operator]:
     if length > 2 and dice.chance(0.2):
         menu = [plan[0], *(next_operator(dice, menu, plan[0]) for _ in range(2))]
     while len(plan) < length:
-        plan.append(next_operator(dice, menu, plan[-1]))
+        # A sandwich, such as Transpose, Softmax, Transpose, is where a pass moves one operator past another.
+        is_sandwich = len(plan) > 1 and dice.chance(0.1)
+        plan.append(plan[-2] if is_sandwich else next_operator(dice, menu, plan[-1]))
     return plan
 
 
@@ -127,11 +131,13 @@ def _first_value(sketch: Sketch, dice: Dice, plan: list[Operator]) -> str:
     for operator in plan[1:]:
         types = [dtype for dtype in types if dtype in operator.types] or types
         ranks = [rank for rank in ranks if rank in operator.ranks] or ranks
-    dtype = FLOAT if FLOAT in types and not dice.chance(0.25) else dice.pick(types)
+    for operator in plan if sketch.is_conventional else ():
+        ranks = [rank for rank in operator.usual_ranks if rank in ranks] or ranks
+    dtype = FLOAT if FLOAT in types and not dice.chance(0.08 if sketch.is_conventional else 0.35) else dice.pick(types)
     shape = tensors.small_shape(dice, dice.pick(ranks))
     if any(operator.name == "Squeeze" for operator in plan):
         shape = tuple(dice.pick((1, size)) for size in shape)
-    if dice.chance(0.07):
+    if dice.chance(0.1):
         return sketch.add_constant(tensors.constant_values(dice, dtype, shape, 0.2))
     return sketch.add_input(dtype, shape)
 

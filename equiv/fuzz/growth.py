@@ -30,16 +30,11 @@ def any_operator(dice: Dice, operators: Sequence[Operator]) -> Operator:
 
 def next_operator(dice: Dice, operators: Sequence[Operator], previous: Operator | None) -> Operator:
     """Rewrites mostly match an operator after itself, after a relative, or after one that it usually follows."""
-    related: list[Operator] = []
-    if previous is not None:
-        kind = dice.weighted(("any", "same", "family", "follower"), (30, 18, 16, 36))
-        if kind == "same" and previous in operators:
-            return previous
-        if kind != "any":
-            family = (
-                dice.pick(FOLLOWERS.get(previous.family, (previous.family,))) if kind == "follower" else previous.family
-            )
-            related = [operator for operator in operators if operator.family == family]
+    if previous is None:
+        return any_operator(dice, operators)
+    followers = FOLLOWERS.get(previous.family, (previous.family,))
+    wanted = dice.weighted((None, previous.name, previous.family, dice.pick(followers)), (26, 17, 15, 42))
+    related = [operator for operator in operators if wanted in (operator.name, operator.family)] if wanted else []
     return any_operator(dice, related or operators)
 
 

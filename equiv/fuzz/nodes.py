@@ -19,11 +19,12 @@ def signature(op_type: str, opset: int) -> Signature | None:
     if not defs.has(op_type, opset):
         return None
     schema = defs.get_schema(op_type, opset)
+    attributes: dict[str, Any] = schema.attributes
     optional = defs.OpSchema.FormalParameterOption.Optional
     return Signature(
         schema,
         tuple(formal.name for formal in schema.inputs),
-        {name: int(attribute.type) for name, attribute in sorted(schema.attributes.items())},
+        {name: int(attribute.type) for name, attribute in sorted(attributes.items())},
         tuple(slot for slot, formal in enumerate(schema.inputs) if formal.option == optional),
     )
 

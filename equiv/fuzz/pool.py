@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from onnx import AttributeProto
 
+from equiv.fuzz.analysis import analyse
 from equiv.fuzz.dice import Dice
 from equiv.fuzz.nodes import nested
 from equiv.fuzz.sketch import NODE_FORMS, Sketch
@@ -81,11 +82,15 @@ class Pool:
 def _traits(sketch: Sketch, operators: Counter[str]) -> Iterator[Hashable]:
     """Coarse properties of the pattern's nodes, which stand in for the branches that the pass takes."""
     yield "opset", sketch.opset // 3, sketch.has_value_info
-    read = sketch.read_names()
+    read, facts = sketch.read_names(), analyse(sketch) or {}
     for node in sketch.nodes:
         if node.op_type not in operators or node.domain:
             continue
         yield node.op_type, tuple((name in read, name in sketch.outputs) for name in node.output)
+        if node.output[0] in facts:
+            # Sides that are equal, or 1, are what let a pass mistake one axis for another.
+            shape = facts[node.output[0]].shape
+            yield node.op_type, tuple(shape.index(size) if size > 1 else -1 for size in shape[-3:])
         for attribute in node.attribute:
             signs = frozenset(_sign(number) for number in attribute.ints)
             text = attribute.s if attribute.type == AttributeProto.STRING else None

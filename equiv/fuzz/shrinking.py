@@ -2,8 +2,11 @@
 
 from collections.abc import Collection, Iterator
 
+from onnx import GraphProto, numpy_helper
+
 from equiv.fuzz.analysis import Facts, analyse
 from equiv.fuzz.growth import subject
+from equiv.fuzz.nodes import nested, renamed, subgraphs
 from equiv.fuzz.sketch import NODE_FORMS, Form, Sketch
 
 
@@ -26,7 +29,7 @@ class Shrink:
 
 def _bulk(sketch: Sketch) -> tuple[int, int]:
     as_nodes = sum(constant.form in NODE_FORMS for constant in sketch.constants.values())
-    return len(sketch.nodes), as_nodes + len(sketch.spare)
+    return len(list(nested(sketch.nodes))), as_nodes + len(sketch.spare)
 
 
 def _smaller(sketch: Sketch, known_operators: Collection[str]) -> Iterator[Sketch]:
@@ -35,6 +38,9 @@ def _smaller(sketch: Sketch, known_operators: Collection[str]) -> Iterator[Sketc
         return
     if _bulk(sketch)[1]:
         yield _with_plain_constants(sketch)
+    for index, node in enumerate(sketch.nodes):
+        if node.op_type == "If":
+            yield from (_with_branch_inlined(sketch, index, branch) for branch in subgraphs(node))
     if len(sketch.nodes) < 2:
         return
     # Known ways of firing go first, or they would hide a new one in the same graph.
@@ -50,6 +56,15 @@ def _with_plain_constants(sketch: Sketch) -> Sketch:
         if constant.form in NODE_FORMS:
             plain.constants[name] = constant._replace(form=Form.INITIALIZER)
     return plain
+
+
+def _with_branch_inlined(sketch: Sketch, index: int, branch: GraphProto) -> Sketch:
+    inlined = sketch.copy()
+    names = {inner.name: outer for inner, outer in zip(branch.output, sketch.nodes[index].output, strict=True)}
+    inlined.nodes[index : index + 1] = [renamed(node, names) for node in branch.node]
+    for tensor in branch.initializer:
+        inlined.set_constant(names.get(tensor.name, tensor.name), numpy_helper.to_array(tensor), Form.INITIALIZER)
+    return inlined
 
 
 def _without_node(sketch: Sketch, index: int, facts: Facts) -> Iterator[Sketch]:

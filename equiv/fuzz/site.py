@@ -68,6 +68,10 @@ class Site:
         formal = signature(self.op_type, self.opset)
         return formal is not None and (name in formal.attributes or name in formal.inputs)
 
+    def strays(self, probability: float) -> bool:
+        """Whether to depart from the textbook form."""
+        return self.dice.chance(probability / 5 if self.sketch.is_conventional else probability)
+
     def constant(self, array: Array) -> str:
         return self.sketch.add_constant(array)
 
@@ -79,7 +83,7 @@ class Site:
         existing = self.existing(shape, dtype, reuse)
         if existing:
             return existing
-        if self.dice.chance(variable):
+        if self.strays(variable):
             return self.sketch.add_input(dtype, shape)
         return self.constant(tensors.constant_values(self.dice, dtype, shape, special))
 
@@ -88,14 +92,14 @@ class Site:
 
     def existing(self, shape: Shape, dtype: int, probability: float) -> str | None:
         alike = [name for name, fact in self.visible.items() if fact[:2] == (dtype, shape) and fact.vague is None]
-        return self.dice.maybe(alike, probability)
+        return self.dice.pick(alike) if alike and self.strays(probability) else None
 
     def flag(self, probability: float = 0.5) -> int | None:
         return self.dice.maybe((1, 0, 1), probability)
 
     def spelled(self, axis: int, rank: int | None = None) -> int:
         """The axis counted from either end."""
-        negative = self.opset >= FIRST_OPSET_WITH_NEGATIVE_AXES and self.dice.chance(0.3)
+        negative = self.opset >= FIRST_OPSET_WITH_NEGATIVE_AXES and self.strays(0.4)
         return axis - (self.rank if rank is None else rank) if negative else axis
 
     def axis(self) -> int:

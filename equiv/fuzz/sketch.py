@@ -55,6 +55,8 @@ class Sketch:
     # Constants that stay although nothing reads them.
     spare: tuple[str, ...] = ()
     usual_form: Form = Form.INITIALIZER
+    # Whether new nodes keep to the textbook form of their operator, which is the form that most passes match.
+    is_conventional: bool = False
     has_value_info: bool = False
     has_node_names: bool = False
     least_ir_version: int = 4

@@ -57,7 +57,7 @@ def small_shape(dice: Dice, rank: int) -> Shape:
 
 def broadcastable(dice: Dice, shape: Shape, *, may_grow: bool = True) -> Shape:
     """A shape that broadcasts with `shape`; unless it `may_grow`, the result stays `shape`."""
-    style = dice.pick(("scalar", "same", "scalar", "same", "ones", "suffix", "axis", "axis", "mixed", "grow"))
+    style = dice.pick(("scalar", "same", "scalar", "same", "ones", "suffix", "suffix", "axis", "axis", "mixed", "grow"))
     if style == "scalar":
         return ()
     if style == "ones":

@@ -93,7 +93,7 @@ def _write_graph(sketch: Sketch, graph: GraphProto) -> None:
 @lru_cache(maxsize=1024)
 def _input_type(value: Input) -> TypeProto:
     if value.vague is not None:
-        return TypeProto.FromString(value.vague)
+        return Fact(value.dtype, (), vague=value.vague).type_proto
     return helper.make_tensor_type_proto(value.dtype, value.dims)
 
 

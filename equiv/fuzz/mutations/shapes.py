@@ -58,8 +58,23 @@ def broadcast(edit: Edit) -> bool:
     node, name = edit.dice.pick(uses)
     result = edit.facts[node.output[0]].shape if node.output[0] else ()
     dims = _dims(edit, name)
-    shapes = (tensors.broadcastable(edit.dice, result), tensors.broadcastable(edit.dice, result), (1, *dims), dims[1:])
+    shapes = (*(tensors.broadcastable(edit.dice, result) for _ in range(2)), (1, *dims), dims[1:], dims[:-1])
     return _reshape_leaf(edit, name, edit.dice.pick(shapes))
+
+
+@mutation(5)
+def other_broadcast_axis(edit: Edit) -> bool:
+    """A vector of per-channel values, say, lies along another axis that it happens to fit."""
+    vectors = [name for name in edit.data_leaves() if 1 < edit.facts[name].size in edit.facts[name].shape]
+    options = []
+    for node in edit.sketch.nodes:
+        result = edit.facts[node.output[0]].shape if node.output[0] and len(node.input) > 1 else ()
+        for name in (name for name in node.input if name in vectors):
+            length = edit.facts[name].size
+            fitting = [ones for ones, size in enumerate(reversed(result)) if size in (1, length)]
+            options += [(name, (length, *[1] * ones)) for ones in fitting]
+    options = [(name, dims) for name, dims in options if dims != _dims(edit, name)]
+    return bool(options) and _reshape_leaf(edit, *edit.dice.pick(options))
 
 
 @mutation(3, repairs=True)

@@ -59,15 +59,31 @@ operator("Identity", "copy", ANY, weight=5, fold=lambda call: call.x.data)(unary
 
 def _partner(site: Site, dtype: int | None = None) -> str:
     """A second operand that broadcasts with `x`."""
-    if site.dice.chance(0.2):
-        return site.operand(site.shape, dtype, variable=0.8, reuse=0.8)
-    shape = tensors.broadcastable(site.dice, site.shape)
+    dice, dtype = site.dice, dtype or site.dtype
+    producer = site.sketch.producer(site.x)
+    origin = site.origin()
+    if producer is not None and origin is not site.fact and origin.dtype == dtype:
+        # A residual connection or a gate, as in x * sigmoid(x) and x - mean(x).
+        if dice.chance(0.14):
+            return str(producer.input[0])
+        # The count that turns a sum into a mean.
+        if origin.size > site.fact.size > 0 and dice.chance(0.15):
+            return site.constant(tensors.converted(origin.size // site.fact.size, dtype))
+    if dice.chance(0.18):
+        return site.existing(site.shape, dtype, 0.6) or site.sketch.add_input(dtype, site.shape)
+    if site.sketch.is_conventional:
+        per_channel = (*site.shape[1:2], *[1] * (site.rank - 2))
+        is_bias = producer is not None and origin.shape != site.shape
+        shapes = [(), site.shape[-1:], per_channel, per_channel if site.rank < 3 else (1, *per_channel)]
+        shape = dice.pick(shapes if is_bias else [(), (), (1,)[: site.rank], *shapes])
+    else:
+        shape = tensors.broadcastable(dice, site.shape)
     return site.operand(shape, dtype, variable=0.15, special=0.65, reuse=0.1)
 
 
 def binary(site: Site) -> NodeProto:
     other = _partner(site)
-    return site.node(other, site.x) if site.dice.chance(0.3) else site.node(site.x, other)
+    return site.node(other, site.x) if site.strays(0.4) else site.node(site.x, other)
 
 
 def _folding(function: Callable[[Array, Array], Any]) -> Callable[[Call], Array]:
@@ -138,7 +154,8 @@ def variadic(site: Site) -> NodeProto:
 
 
 def _clips(call: Call) -> bool:
-    return call.are_scalars("min", "max") and (call.x.dtype != DOUBLE or call.opset >= 12)
+    is_ordered = call.attributes.get("min", -np.inf) <= call.attributes.get("max", np.inf)
+    return is_ordered and call.are_scalars("min", "max") and (call.x.dtype != DOUBLE or call.opset >= 12)
 
 
 @operator("Clip", "activation", NUMBERS, weight=COMMON, rule=_clips)

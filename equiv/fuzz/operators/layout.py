@@ -171,6 +171,10 @@ def _joins(call: Call) -> bool:
 )
 def concat(site: Site) -> NodeProto:
     axis = site.axis()
+    producer = site.sketch.producer(site.x)
+    if producer is not None and len(producer.output) > 1 and site.dice.chance(0.6):
+        pieces = list(producer.output)
+        return site.node(*(site.dice.shuffled(pieces) if site.strays(0.4) else pieces), axis=site.earlier("axis") or 0)
     parts = [site.x]
     for _ in range(site.dice.pick((1, 1, 0, 1, 2))):
         shape = list(site.shape)

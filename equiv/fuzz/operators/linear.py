@@ -11,16 +11,16 @@ from equiv.fuzz.tensors import FLOATS, WIDE
 _SCALES = (1.0, 2.0, 0.5, -1.0, 0.0)
 
 
-@operator("MatMul", "matmul", WIDE, ranks=ranks(1), weight=12, takes_empty=False)
+@operator("MatMul", "matmul", WIDE, ranks=ranks(1), usual_ranks=(2, 2, 3), weight=12, takes_empty=False)
 def matmul(site: Site) -> NodeProto:
     dice = site.dice
-    on_the_right = dice.chance(0.2)
+    on_the_right = site.strays(0.3)
     inner = site.shape[-2 if on_the_right and site.rank > 1 else -1]
     outer = dice.pick((inner, tensors.small_size(dice), tensors.small_size(dice)))
     shape: tuple[int, ...] = (outer, inner) if on_the_right else (inner, outer)
-    if dice.chance(0.25):
+    if site.strays(0.35):
         shape = dice.pick(((*(site.shape[:-2] or (2,)), *shape), (1, *shape), (inner,)))
-    other = site.operand(shape, variable=0.25, special=0.15, reuse=0.1)
+    other = site.operand(shape, variable=0.4, special=0.15, reuse=0.1)
     return site.node(other, site.x) if on_the_right else site.node(site.x, other)
 
 
@@ -36,7 +36,7 @@ def gemm(site: Site) -> NodeProto:
     dice = site.dice
     flip_a, flip_b = site.flag(0.35), site.flag(0.45)
     size = tensors.small_size(dice)
-    if dice.chance(0.25):
+    if site.strays(0.4):
         inner, columns = site.shape[:: -1 if flip_b else 1]
         result = (size, columns)
         operands = [site.operand((inner, size) if flip_a else (size, inner), variable=0.7, special=0.1), site.x]

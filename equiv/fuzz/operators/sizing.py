@@ -109,7 +109,7 @@ def pad(site: Site) -> NodeProto:
     mode = site.dice.maybe(("constant", "constant", "reflect", "edge", "wrap")[: 5 if site.opset >= 19 else 4], 0.45)
     axes = site.axes() if site.takes("axes") and site.dice.chance(0.2) else None
     amounts = site.dice.pick(((1, 0), (1,), (0,), (0, 1, 2), (1, 0), (0, 1, -1)))
-    first_padded = 2 if site.rank > 2 and not site.dice.chance(0.25) else 0
+    first_padded = 2 if site.rank > 2 and not site.strays(0.35) else 0
     pads = [
         site.dice.pick(amounts) if axis % site.rank >= first_padded else 0 for axis in [*(axes or range(site.rank))] * 2
     ]

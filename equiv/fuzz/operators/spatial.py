@@ -10,7 +10,7 @@ from equiv.fuzz.operators.table import COMMON, RARE, Call, operator, ranks, unar
 from equiv.fuzz.site import Site
 from equiv.fuzz.tensors import FLOATS, SINGLES, UINT8
 
-_SPATIAL = {"ranks": ranks(3, 5), "takes_empty": False}
+_SPATIAL = {"ranks": ranks(3, 5), "usual_ranks": (4,), "takes_empty": False}
 
 
 def _window(site: Site) -> tuple[list[int], dict[str, Any]]:

@@ -55,6 +55,7 @@ class Operator:
     # Types and ranks of the first input that ONNX Runtime's CPU provider runs.
     types: tuple[int, ...]
     ranks: range = range(MAX_RANK + 1)
+    usual_ranks: tuple[int, ...] = ()
     weight: int = USUAL
     # What a node needs, beyond passing ONNX's shape inference, to run and to have a defined result.
     rule: Callable[[Call], object] | None = None
@@ -92,4 +93,9 @@ def operator(names: str, family: str, types: tuple[int, ...], **traits: Any) -> 
 
 def unary(**options: Sequence[Any]) -> Builder:
     """A builder for one input, with each attribute absent or one of its `options`."""
-    return lambda site: site.node(site.x, **{name: site.dice.maybe(values, 0.6) for name, values in options.items()})
+
+    def build(site: Site) -> NodeProto:
+        attributes: dict[str, Any] = {name: site.dice.maybe(values, 0.6) for name, values in options.items()}
+        return site.node(site.x, **attributes)
+
+    return build
