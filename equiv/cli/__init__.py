@@ -1,1 +1,41 @@
-"""The command line."""
+"""The command line. Nothing here imports NumPy or ONNX until a command runs."""
+
+import os
+import signal
+import sys
+from types import FrameType
+
+import click
+
+from equiv.cli import checking, listing
+from equiv.errors import EquivError
+from equiv.text import printable
+
+
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    commands=[*checking.COMMANDS, *listing.COMMANDS],
+    epilog="Exit codes: 0 no failure, 1 different or crashed, 2 usage error or unreadable input, 3 could not tell.",
+)
+@click.version_option(package_name="equiv", prog_name="equiv")
+def cli() -> None:
+    """Tells whether an optimization changed what an ONNX model computes."""
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _leave)
+    try:
+        cli(prog_name="equiv")
+    except EquivError as error:
+        click.echo(f"error: {printable(str(error))}", err=True)
+        sys.exit(2)
+
+
+def _leave(number: int, frame: FrameType | None) -> None:
+    """Unwinds, so that workers stop and temporary files go; a second signal must not cut that short."""
+    signal.signal(number, signal.SIG_IGN)
+    sys.exit(128 + number)

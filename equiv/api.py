@@ -1,0 +1,45 @@
+"""`equiv.check` and `equiv.compare`."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from equiv.config import Config, find_config
+from equiv.engine import check as checking
+from equiv.engine import compare as comparing
+from equiv.engine.events import collect
+from equiv.errors import EquivError
+from equiv.graph.load import ModelSource
+from equiv.inputs.recipe import drawn_recipes
+from equiv.isolation.pool import Pool, warm_pool
+from equiv.optimizers.spec import PassSpec
+from equiv.verdict import Report
+
+
+def check(model: ModelSource | Sequence[ModelSource], passes: PassSpec = "all", **options: Any) -> Report:
+    """Applies each pass to the model, and compares the result with the original.
+
+    `model` is a path, a folder, a ModelProto or ONNX text, or a list of them. `passes` is a spec as on the command
+    line, a function, or a list of both; a function runs in this process. `options` are the command line's, such as
+    `examples=20` or `dims={"batch": (1, 4)}`. Raises EquivError for what would be exit 2.
+    """
+    config = _config(options)
+    settings = config.settings()
+    drawn_recipes(settings.seed)
+    with Pool(settings.jobs) as pool:
+        targets = list(model) if isinstance(model, list | tuple) else [model]
+        report = collect(checking.check(pool, targets, passes, config), settings)
+    if report.exit_code == 2:
+        raise EquivError("\n".join(report.errors))
+    return report
+
+
+def compare(original: ModelSource | Callable[..., Any], optimized: ModelSource, **options: Any) -> Report:
+    """Compares two models. The original may also be a function of NumPy arrays or a `torch.nn.Module`."""
+    config = _config(options)
+    return collect(comparing.compare(warm_pool(), original, optimized, config), config.settings())
+
+
+def _config(options: dict[str, Any]) -> Config:
+    file = options.pop("config", None)
+    return find_config(options, file and Path(file))

@@ -1,0 +1,96 @@
+"""Reads `equiv.toml`, or `[tool.equiv]` in `pyproject.toml`."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from equiv.errors import EquivError
+from equiv.options import with_options
+from equiv.settings import Settings
+
+CONFIG_VERSION = 1
+_PATH_KEYS = ("inputs", "out", "custom-ops", "custom_ops")
+_WHOLE_RUN_KEYS = ("jobs", "seed", "strict", "scheduler")
+
+
+@dataclass(frozen=True)
+class Config:
+    """The file's tables under the user's flags."""
+
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    shared: Mapping[str, Any] = field(default_factory=dict)
+    per_model: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    folder: Path = Path()
+
+    def settings(self, model: Path | None = None) -> Settings:
+        settings = with_options(Settings(), self.shared)
+        for pattern, table in self.per_model.items():
+            if model and self._matches(model, pattern):
+                settings = with_options(settings, table)
+        return with_options(settings, self.flags)
+
+    def _matches(self, model: Path, pattern: str) -> bool:
+        exact = self.folder / pattern
+        return (
+            fnmatchcase(model.name, pattern) or model.absolute().match(str(exact)) or model.resolve() == exact.resolve()
+        )
+
+
+def find_config(flags: Mapping[str, Any], file: Path | None = None) -> Config:
+    """The named file, or else the nearest one in the working folder or above it."""
+    with_options(Settings(), flags)
+    folders = (Path.cwd(), *Path.cwd().parents)
+    nearby = (folder / name for folder in folders for name in ("equiv.toml", "pyproject.toml"))
+    for path in [file] if file else filter(Path.is_file, nearby):
+        try:
+            table = _read(path)
+            if table is not None:
+                return _validated(table, flags, path.absolute().parent)
+        except EquivError as error:
+            raise EquivError(f"{path}: {error}") from None
+    return Config(flags)
+
+
+def _read(path: Path) -> Any:
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise EquivError("it is not UTF-8 text; save it as UTF-8") from None
+    except (OSError, tomllib.TOMLDecodeError, RecursionError) as error:
+        raise EquivError(f"cannot read it as TOML: {error}") from None
+    tools = document.get("tool")
+    if isinstance(tools, dict) and "equiv" in tools:
+        return tools["equiv"]
+    return None if path.name == "pyproject.toml" else document
+
+
+def _validated(table: Any, flags: Mapping[str, Any], folder: Path) -> Config:
+    shared = _anchored(table, folder)
+    if shared.pop("version", CONFIG_VERSION) != CONFIG_VERSION:
+        raise EquivError(f"this equiv reads configuration version {CONFIG_VERSION}; upgrade it")
+    models = shared.pop("models", {})
+    if not isinstance(models, dict):
+        raise EquivError('expected tables named like [models."model.onnx"]')
+    per_model = {pattern: _anchored(entry, folder) for pattern, entry in models.items()}
+    with_options(Settings(), shared)
+    for pattern, entry in per_model.items():
+        if list(entry) == ["onnx"]:
+            raise EquivError(f'quote a file name that has a dot: [models."{pattern}.onnx"]')
+        if misplaced := [key for key in entry if key in _WHOLE_RUN_KEYS]:
+            raise EquivError(f"{misplaced[0]!r} holds for a whole run; move it out of the table of {pattern!r}")
+        with_options(Settings(), entry)
+    return Config(flags, shared, per_model, folder)
+
+
+def _anchored(table: Any, folder: Path) -> dict[str, Any]:
+    """A copy whose paths start at the file's folder, not at the working one."""
+    if not isinstance(table, dict):
+        raise EquivError(f"expected a table, found {table!r}")
+
+    def anchor(value: Any) -> Any:
+        return list(map(anchor, value)) if isinstance(value, list) else str(folder / Path(str(value)).expanduser())
+
+    return {key: anchor(value) if key in _PATH_KEYS else value for key, value in table.items()}

@@ -1,0 +1,113 @@
+"""The Markdown report and the standalone script of a reproducer."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import jinja2
+import numpy as np
+import onnx
+
+from equiv.diagnose.trials import Case
+from equiv.graph.model import Model, is_external
+from equiv.graph.walk import all_tensors
+from equiv.optimizers.ort import LEVELS
+from equiv.oracle.gaps import MARGIN, leaves
+from equiv.runtime.providers import Provider
+from equiv.text import printable
+from equiv.tolerance import excerpt
+
+_PLAIN_TYPES = {np.dtype(code).name for code in np.typecodes["All"]}
+_MAX_LINES, _MAX_LINE = 80, 600
+
+
+def graph_text(model: Model) -> str:
+    """ONNX text, with weights and the rest of a long graph left out."""
+    proto = model.copy().proto
+    for tensor in filter(is_external, all_tensors(proto)):
+        del tensor.external_data[:]
+        tensor.external_data.add(key="weights", value="left out")
+    for node in proto.graph.node:
+        node.ClearField("name")
+    try:
+        lines = printable(onnx.printer.to_text(proto), keep_lines=True).splitlines()
+    except (UnicodeDecodeError, RuntimeError):
+        return "(ONNX cannot print this graph)"
+    shown = [
+        line if len(line) <= _MAX_LINE else f"{line[: _MAX_LINE // 2]} ... {line[-_MAX_LINE // 2 :]}" for line in lines
+    ]
+    return "\n".join(
+        shown[:_MAX_LINES] + ([f"... {len(lines) - _MAX_LINES} more lines"] if len(lines) > _MAX_LINES else [])
+    )
+
+
+def input_text(case: Case) -> str:
+    arrays = leaves(case.feeds or {}).items()
+    lines = (f"{printable(name)}: {value.dtype}{list(value.shape)} = {excerpt(value)}" for name, value in arrays)
+    return printable("\n".join(lines), keep_lines=True) or "(none needed)"
+
+
+def script(manifest: Mapping[str, Any], provider: Provider) -> str:
+    """Every value from a model enters the code through `ascii`, so it stays a literal."""
+    measurement = manifest["measurement"] or {}
+    crashed = manifest["verdict"] == "crashed"
+    stages = manifest["stages"]
+    # A stored result needs no more than the runtime, so the user's own code runs only to show a crash.
+    if not crashed and any(stage["family"] in ("user", "equiv") for stage in stages):
+        stages = []
+    has_exotic = any(
+        isinstance(entry, dict) and entry.get("dtype", "bool") not in _PLAIN_TYPES
+        for entry in (manifest["inputs"] or {}).values()
+    )
+    allowed = min(MARGIN * (measurement.get("noise") or 0), (measurement.get("gap") or float("inf")) / 2)
+    return _render(
+        "reproduce.py.jinja",
+        manifest,
+        stages=stages,
+        crashed=crashed,
+        levels=LEVELS,
+        runs_on=provider,
+        allowed=allowed,
+        plain_types=_PLAIN_TYPES,
+        has_exotic=has_exotic,
+    )
+
+
+def markdown(manifest: Mapping[str, Any], case: Case, code: str) -> str:
+    graphs = {"Original": graph_text(case.original)} | (
+        {"Optimized": graph_text(case.optimized)} if case.optimized else {}
+    )
+    return _render(
+        "report.md.jinja",
+        manifest,
+        graphs=graphs,
+        input_text=input_text(case),
+        excerpts=case.outcome.excerpts,
+        code=code,
+    )
+
+
+def _backticks(text: str, least: int) -> str:
+    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
+
+
+def _fenced(text: str, language: str = "") -> str:
+    fence = _backticks(text, 3)
+    return f"{fence}{language}\n{printable(text, keep_lines=True).rstrip()}\n{fence}"
+
+
+def _quoted(value: object) -> str:
+    text = printable(str(value))
+    return f"`{text}`" if "`" not in text else f"{_backticks(text, 1)} {text} {_backticks(text, 1)}"
+
+
+def _render(template: str, manifest: Mapping[str, Any], **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("equiv.diagnose"),
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters |= {"literal": ascii, "fenced": _fenced, "quoted": _quoted}
+    return environment.get_template(template).render({**manifest, **values})

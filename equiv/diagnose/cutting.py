@@ -1,0 +1,152 @@
+"""Cuts pieces out of a graph, with captured values as their inputs. These run in a worker."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import onnx
+from onnx import ValueInfoProto
+
+from equiv.graph.align import counterparts
+from equiv.graph.cut import declared, extract
+from equiv.graph.hashes import tensor_hashes
+from equiv.graph.model import Model
+from equiv.graph.signature import inputs, renamed
+from equiv.graph.validity import checker_complaint
+from equiv.graph.walk import ancestors, constant_tensor, dependents, op, reads, replace_nodes
+from equiv.runtime.providers import Runtime
+from equiv.runtime.session import RuntimeFailure, Session
+from equiv.tolerance import Array, Feeds
+
+Piece = tuple[Model, Feeds]
+
+
+def captured(model: Model, names: Sequence[str], feeds: Feeds, runtime: Runtime) -> dict[str, Array] | None:
+    """None unless each is a tensor."""
+    try:
+        values = Session(extract(model, names), runtime.on_cpu, "capture", lean=True).run(feeds) if names else {}
+    except RuntimeFailure:
+        return None
+    return values if all(isinstance(value, np.ndarray) for value in values.values()) else None
+
+
+def piece(model: Model, kept: Collection[str], feeds: Feeds, runtime: Runtime, *, loose: bool = False) -> Piece | None:
+    """The nodes whose first outputs are `kept`. A `loose` piece fixes neither shapes nor shape-like values."""
+    graph = model.proto.graph
+    nodes = [node for node in graph.node if key_of(node) in kept]
+    made = {name for node in nodes for name in node.output if name}
+    dropped = [node for node in graph.node if op(node) != "Constant" and key_of(node) not in kept]
+    read = dict.fromkeys(name for node in nodes for name in reads(node))
+    entries = [name for node in dropped for name in node.output if name in read]
+    wanted = {value.name for value in graph.output} | {name for node in dropped for name in reads(node)}
+    exits = [name for node in nodes for name in node.output if name in made & wanted]
+    # A tensor that the piece itself reads is an output only if it was one: a second consumer stops most rewrites.
+    exits = [name for name in exits if name not in read or loose or name in {value.name for value in graph.output}]
+    values = captured(model, entries + exits, feeds, runtime) if exits else None
+    if values is None:
+        return None
+    live = dependents(graph, [port.name for port in inputs(model.proto)], through_shapes=False)
+    fixed = [] if loose else [name for name in entries if name not in live]
+    part = extract(model, exits, [_described(name, values[name], loose) for name in entries])
+    _make_constant(part, {name: values[name] for name in fixed})
+    for value in part.proto.graph.output:
+        if not value.type.tensor_type.HasField("shape"):
+            value.CopyFrom(_described(value.name, values[value.name], loose=True))
+    if checker_complaint(part, "piece") and not checker_complaint(model, "piece"):
+        return None
+    return part, _feeds_for(part, feeds | values)
+
+
+def is_sound(model: Model, feeds: Feeds, runtime: Runtime) -> bool:
+    names = [value.name for value in model.proto.graph.output]
+    return not checker_complaint(model, "piece") and captured(model, names, feeds, runtime) is not None
+
+
+def key_of(node: onnx.NodeProto) -> str:
+    return next(filter(None, node.output), "")
+
+
+def without_constant_nodes(model: Model) -> Model:
+    model = model.copy()
+    graph = model.proto.graph
+    held = {node.output[0]: tensor for node in graph.node if (tensor := constant_tensor(node)) is not None}
+    for name, tensor in held.items():
+        graph.initializer.append(tensor)
+        graph.initializer[-1].name = name
+    replace_nodes(graph, [node for node in graph.node if key_of(node) not in held])
+    model.proto.ir_version = max(model.proto.ir_version, 4) if held else model.proto.ir_version
+    return model
+
+
+def resized(model: Model, feeds: Feeds, size: int, window: slice) -> Piece:
+    """Every input axis of `size` elements cropped to `window`."""
+    model = model.copy()
+    graph = model.proto.graph
+    cropped = {
+        name: value[tuple(window if extent == size else slice(None) for extent in value.shape)].copy()
+        for name, value in feeds.items()
+        if isinstance(value, np.ndarray) and size in value.shape
+    }
+    del graph.value_info[:]
+    for value in (*graph.input, *graph.output):
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_value == size and value.name in cropped:
+                dim.dim_value = len(range(size)[window])
+            elif dim.dim_value == size and value in graph.output:
+                dim.Clear()
+    return model, feeds | cropped
+
+
+def changed_stretches(original: Model, optimized: Model) -> tuple[Model, list[str], set[str]]:
+    """The optimized model under the original's names, the ends of the stretches that differ, and all the cuts."""
+    ports = {
+        value.name for model in (original, optimized) for value in (*model.proto.graph.input, *model.proto.graph.output)
+    }
+    matches = counterparts(original.proto, optimized.proto)
+    matches = {new: old for new, old in matches.items() if new == old or ports.isdisjoint((new, old))}
+    aligned = renamed(optimized, {new: old for new, old in matches.items() if new != old})
+    cuts = set(matches.values())
+    before, after = tensor_hashes(original.proto, cuts), tensor_hashes(aligned.proto, cuts)
+    ends = cuts | {value.name for value in original.proto.graph.output}
+    in_order = (name for node in original.proto.graph.node for name in node.output if name in ends)
+    return aligned, [name for name in in_order if before[name] != after.get(name)], cuts
+
+
+def stretch(
+    models: tuple[Model, Model], end: str, cuts: Collection[str], feeds: Feeds, runtime: Runtime
+) -> tuple[Model, Model, Feeds] | None:
+    """What computes `end` from the nearest cuts, in both models, with one set of inputs."""
+    nodes = [model.proto.graph.node[at] for model in models for at in ancestors(model.proto.graph.node, [end], cuts)]
+    entries = list(dict.fromkeys(name for node in nodes for name in reads(node) if name in cuts))
+    values = captured(models[0], [*entries, end], feeds, runtime)
+    if values is None:
+        return None
+    parts = [extract(model, [end], [declared(name, values[name]) for name in entries]) for model in models]
+    for part, other in (parts, parts[::-1]):
+        graph = part.proto.graph
+        taken = {value.name for value in graph.input} | {name for node in graph.node for name in node.output}
+        needed = {port.name for port in inputs(other.proto) if not port.has_default}
+        graph.input.extend(value for value in other.proto.graph.input if value.name in needed - taken)
+        if not graph.output[0].type.tensor_type.HasField("shape"):
+            graph.output[0].CopyFrom(_described(end, values[end], loose=True))
+    return parts[0], parts[1], _feeds_for(parts[0], feeds | values)
+
+
+def _described(name: str, value: Array, loose: bool) -> ValueInfoProto:
+    described = declared(name, value)
+    for dim in described.type.tensor_type.shape.dim if loose else ():
+        dim.Clear()
+    return described
+
+
+def _make_constant(model: Model, values: Mapping[str, Array]) -> None:
+    graph = model.proto.graph
+    used = [value.name for value in graph.input if value.name in values]
+    graph.initializer.extend(onnx.numpy_helper.from_array(values[name], name) for name in used)
+    if model.proto.ir_version >= 4:
+        kept = [value for value in graph.input if value.name not in values]
+        del graph.input[:]
+        graph.input.extend(kept)
+
+
+def _feeds_for(model: Model, values: Feeds) -> Feeds:
+    return {port.name: values[port.name] for port in inputs(model.proto) if port.name in values}

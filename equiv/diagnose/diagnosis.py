@@ -1,0 +1,69 @@
+"""Takes a failure through blame and reduction, keeping the best so far when time ends."""
+
+import contextlib
+from dataclasses import dataclass, replace
+
+from equiv.diagnose.blame import name_culprit, narrow_pipeline
+from equiv.diagnose.reduce import reduce
+from equiv.diagnose.trials import Case, OutOfTime, Trials
+from equiv.graph.walk import op
+from equiv.isolation.worker import Caller
+from equiv.oracle.local import first_parting
+from equiv.search.pair import Decided, Pair
+from equiv.search.task import Task
+from equiv.search.witness import any_input
+from equiv.tolerance import Feeds
+from equiv.verdict import Kind
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    case: Case  # the smallest found
+    culprit: str | None
+    first_tensor: str | None
+    locally: bool  # the case still shows only between inner tensors
+    complete: bool
+
+
+def diagnose(caller: Caller, task: Task, case: Case) -> Diagnosis:
+    trials = Trials(caller, task, case)
+    culprit, first_tensor, complete = None, None, False
+    with contextlib.suppress(OutOfTime):
+        if case.feeds is None:
+            feeds = trials.call(any_input, case.original, task.runtime, task.domain)
+            trials.keep(replace(case, outcome=replace(case.outcome, witness=feeds)))
+        if case.pipeline:
+            narrow_pipeline(trials)
+        first_tensor = _first_tensor(trials)
+        if not task.function:
+            reduce(trials, first_tensor)
+        culprit = name_culprit(trials) if case.pipeline else None
+        complete = True
+    best = trials.best
+    if best.pipeline:
+        culprit = culprit or "+".join(map(str, best.pipeline.stages))
+    elif (
+        task.original_runtime
+        and len(operators := [op(n) for n in best.original.proto.graph.node if op(n) != "Constant"]) <= 3
+    ):
+        culprit = f"{task.runtime.provider.name}:{'+'.join(operators)}"
+    if first_tensor is None and case.outcome.result.kind in (Kind.SHAPE, Kind.DTYPE, Kind.RUNTIME_ERROR, Kind.EDGE):
+        first_tensor = best.original.proto.graph.output[0].name if len(best.original.proto.graph.output) == 1 else None
+    return Diagnosis(best, culprit, first_tensor, trials.locally and best.original is task.original, complete)
+
+
+def _first_tensor(trials: Trials) -> str | None:
+    case = trials.best
+    mismatch = case.outcome.result.mismatch
+    if mismatch is None or case.optimized is None or case.feeds is None or trials.task.function:
+        return None
+    if trials.locally:
+        return mismatch.output
+    return trials.call(_locate, trials.task_for(case.original, case.optimized), case.feeds)
+
+
+def _locate(task: Task, feeds: Feeds) -> str | None:
+    try:
+        return first_parting(Pair(task).oracle, feeds)
+    except Decided:
+        return None

@@ -1,0 +1,147 @@
+"""Cuts a failure down to its smallest graph and input. Each step improves `trials.best`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from equiv.diagnose import cutting
+from equiv.diagnose.minimize import minimal_subset
+from equiv.diagnose.trials import Case, Trials
+from equiv.graph.align import touched_nodes
+from equiv.graph.model import Model
+from equiv.graph.signature import renamed
+from equiv.graph.walk import op, reads
+from equiv.inputs.domain import Domain
+from equiv.inputs.infer import infer_domain
+from equiv.settings import Settings
+from equiv.tolerance import Feeds
+
+_RADII = (0, 1, 2, 4, 8, 16)
+_SMALL_GRAPH = 16
+_MAX_STRETCHES = 40
+
+
+def reduce(trials: Trials, first_tensor: str | None) -> None:
+    if trials.best.feeds is None:
+        return
+    if trials.best.pipeline or trials.task.original_runtime:
+        _fewer_nodes(trials, first_tensor)
+    else:
+        _one_stretch(trials, first_tensor)
+    for step in (_without_constant_nodes, _plain_input_names, _smaller_axes, _plainer_values):
+        step(trials)
+
+
+def _attempt(
+    trials: Trials, model: Model, feeds: Feeds | None, other: Model | None = None, domain: Domain | None = None
+) -> bool:
+    pipeline = trials.best.pipeline
+    if pipeline:
+        return trials.keep(trials.with_pass(model, pipeline, feeds, domain))
+    return trials.keep(trials.with_pair(model, other or model, feeds, domain))
+
+
+def _keys(model: Model) -> list[str]:
+    return [cutting.key_of(node) for node in model.proto.graph.node if op(node) != "Constant"]
+
+
+def _fewer_nodes(trials: Trials, first_tensor: str | None) -> None:
+    def fails(kept: Sequence[str]) -> bool:
+        case = trials.best
+        for loose in (False, True) if len(kept) <= _SMALL_GRAPH else (False,):
+            cut = partial(cutting.piece, loose=loose)
+            found = trials.call(cut, case.original, set(kept), case.feeds, trials.task.runtime)
+            if found and _attempt(trials, *found):
+                return True
+        return False
+
+    if len(_keys(trials.best.original)) > _SMALL_GRAPH:
+        any(map(fails, _neighbourhoods(trials.best, first_tensor)))
+    keys = _keys(trials.best.original)
+    fails(keys)  # this alone sheds unused weights and inputs
+    minimal_subset(keys, fails)
+
+
+def _neighbourhoods(case: Case, first_tensor: str | None) -> Iterator[list[str]]:
+    """Growing sets of nodes around where the graphs part, which is quicker than halving a large graph."""
+    nodes = [node for node in case.original.proto.graph.node if op(node) != "Constant"]
+    if first_tensor is None and case.optimized:
+        touched = (node for node in touched_nodes(case.original.proto, case.optimized.proto) if op(node) != "Constant")
+        first_tensor = next(map(cutting.key_of, touched), None)
+    near = [node for node in nodes if first_tensor in node.output]
+    for radius in range(_RADII[-1] + 1 if near else 0):
+        if radius in _RADII:
+            yield [cutting.key_of(node) for node in near]
+        read, made = {name for node in near for name in reads(node)}, {name for node in near for name in node.output}
+        near = [node for node in nodes if not (read | made).isdisjoint(node.output) or not made.isdisjoint(reads(node))]
+
+
+def _one_stretch(trials: Trials, first_tensor: str | None) -> None:
+    """With no pass to run again, both graphs are cut at matching tensors."""
+    case = trials.best
+    found = trials.call(cutting.changed_stretches, case.original, case.optimized)
+    if found is None:
+        return
+    aligned, ends, cuts = found
+    for end in [first_tensor] if first_tensor in ends else ends[:_MAX_STRETCHES]:
+        for at in (cuts, cuts - set(ends)):  # a cut that changed may hold something else than it did
+            parts = trials.call(cutting.stretch, (case.original, aligned), end, at, case.feeds, trials.task.runtime)
+            if parts and _attempt(trials, parts[0], parts[2], parts[1]):
+                return
+
+
+def _both(case: Case) -> list[Model]:
+    return [case.original, case.original if case.pipeline or case.optimized is None else case.optimized]
+
+
+def _without_constant_nodes(trials: Trials) -> None:
+    case = trials.best
+    if any(op(node) == "Constant" for model in _both(case) for node in model.proto.graph.node):
+        original, optimized = map(cutting.without_constant_nodes, _both(case))
+        _attempt(trials, original, case.feeds, optimized)
+
+
+def _plain_input_names(trials: Trials) -> None:
+    """So that the names in `inputs.npz` can be the model's own."""
+    case = trials.best
+    feeds = case.feeds or {}
+    names = {name: f"input_{at}" for at, name in enumerate(feeds) if not is_plain(name)}
+    if names:
+        original, optimized = (renamed(model, names) for model in _both(case))
+        _attempt(trials, original, {names.get(name, name): value for name, value in feeds.items()}, optimized)
+
+
+def is_plain(name: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z_]\w{0,80}(\.\w{1,40}){0,8}", name, re.ASCII))
+
+
+def _smaller_axes(trials: Trials) -> None:
+    if len(_keys(trials.best.original)) > _SMALL_GRAPH:
+        return
+    arrays = [value for value in (trials.best.feeds or {}).values() if isinstance(value, np.ndarray)]
+    for size in sorted({extent for value in arrays for extent in value.shape if extent > 1}, reverse=True):
+        while size > 1:
+            half = size // 2
+            for window in (slice(1), slice(half), slice(half, None)) if size > 3 else (slice(1), slice(1, None)):
+                case = trials.best
+                (original, feeds), (optimized, _) = (
+                    cutting.resized(m, case.feeds or {}, size, window) for m in _both(case)
+                )
+                if trials.call(cutting.is_sound, original, feeds, trials.task.runtime) and _attempt(
+                    trials, original, feeds, optimized
+                ):
+                    size = len(range(size)[window])
+                    break
+            else:
+                break
+
+
+def _plainer_values(trials: Trials) -> None:
+    case = trials.best
+    if case.original is trials.task.original or case.optimized is None:
+        return
+    if domain := trials.call(infer_domain, case.original, Settings()):
+        _attempt(trials, case.original, case.feeds, case.optimized, replace(domain, sizes={}))

@@ -1,0 +1,150 @@
+"""Writes and reads the folder that holds one failure. docs/reproducers.md gives the format."""
+
+import json
+import re
+import shutil
+import tempfile
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from equiv.diagnose.bug_report import markdown, script
+from equiv.diagnose.diagnosis import Diagnosis
+from equiv.diagnose.stored_inputs import restore_inputs, write_inputs
+from equiv.errors import EquivError, brief
+from equiv.graph.hashes import digest
+from equiv.graph.load import load
+from equiv.graph.model import Model
+from equiv.graph.save import save
+from equiv.inputs.samples import read_npz
+from equiv.optimizers.family import Stage
+from equiv.search.task import Task
+from equiv.text import versions
+from equiv.tolerance import Feeds
+from equiv.verdict import Verdict
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+_MAX_MANIFEST_BYTES = 16e6
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    original: Model
+    optimized: Model | None
+    feeds: Feeds | None
+    stages: tuple[Stage, ...]
+    verdict: Verdict
+    culprit: str | None
+    provider: str
+    # The options that decided the verdict, under their usual names.
+    options: dict[str, Any]
+    use_checker: bool
+    locally: bool
+
+
+def write_reproducer(out: Path, model_name: str, task: Task, diagnosis: Diagnosis) -> Path:
+    result, provider = diagnosis.case.outcome.result, task.runtime.provider.name
+    partner = None if diagnosis.case.pipeline else task.optimized.digest()
+    identity = digest(task.original.digest(), partner, diagnosis.culprit, result.label, provider)[:8]
+    folder = out / "-".join(
+        filter(None, [_slug(Path(model_name).stem), _slug(diagnosis.culprit or ""), provider, identity])
+    )
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".equiv-", dir=out) as scratch:
+            draft = Path(scratch, "new")
+            draft.mkdir()
+            _fill(draft, model_name, task, diagnosis)
+            if folder.exists():
+                shutil.move(folder, Path(scratch, "old"))
+            draft.rename(folder)
+    except OSError as error:
+        if not (folder / MANIFEST).exists():  # otherwise another worker has just written the same finding
+            raise EquivError(f"cannot write the reproducer {folder}: {error.strerror}") from None
+    return folder
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]+", "-", text)[-48:].strip("-")
+
+
+def _fill(folder: Path, model_name: str, task: Task, diagnosis: Diagnosis) -> None:
+    case, settings = diagnosis.case, task.settings
+    save(case.original, folder / "original.onnx")
+    if case.optimized:
+        save(case.optimized, folder / "optimized.onnx")
+    layout = write_inputs(folder / "inputs.npz", case.feeds or {})
+    result = case.outcome.result.to_dict()
+    names = [value.name for value in case.original.proto.graph.output]
+    manifest = {
+        "format": FORMAT_VERSION,
+        "model": model_name,
+        "stages": [{"family": stage.family, "name": stage.name} for stage in case.pipeline.stages]
+        if case.pipeline
+        else [],
+        "culprit": diagnosis.culprit,
+        "provider": task.runtime.provider.name,
+        **{key: result[key] for key in ("verdict", "kind", "message", "mismatch", "measurement")},
+        "first_tensor": diagnosis.first_tensor,
+        "inputs": None if case.feeds is None else layout,
+        "options": {
+            "atol": settings.atol,
+            "rtol": settings.rtol,
+            "outputs": [name for name in settings.outputs if name in names] or None,
+            "cross_provider": settings.cross_provider,
+        },
+        "use_checker": task.use_checker,
+        "locally": diagnosis.locally,
+        "scatter": case.outcome.scatter,
+        "seed": settings.seed,
+        "versions": versions(),
+    }
+    code = script(manifest, task.runtime.provider)
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+    (folder / "reproduce.py").write_text(code, encoding="utf-8")
+    (folder / "report.md").write_text(markdown(manifest, case, code), encoding="utf-8")
+
+
+def read_reproducer(folder: Path, scratch: Path, max_bytes: float) -> Reproducer:
+    if not (folder / MANIFEST).is_file():
+        raise EquivError(
+            f"{folder}: " + (f"it has no {MANIFEST}, so it is no reproducer" if folder.exists() else "no such folder")
+        )
+    try:
+        if (folder / MANIFEST).stat().st_size > _MAX_MANIFEST_BYTES:
+            raise ValueError(f"{MANIFEST} is over {_MAX_MANIFEST_BYTES / 1e6:g} MB")
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if manifest["format"] > FORMAT_VERSION:
+            raise EquivError(
+                f"{folder}: format {manifest['format']} is newer than this equiv reads ({FORMAT_VERSION}); upgrade"
+            )
+        verdict, arrays = Verdict(manifest["verdict"]), read_npz(folder / "inputs.npz", max_bytes)
+        return Reproducer(
+            original=load(folder / "original.onnx", scratch),
+            optimized=None if verdict is Verdict.CRASHED else load(folder / "optimized.onnx", scratch),
+            feeds=None if manifest["inputs"] is None else restore_inputs(manifest["inputs"], arrays),
+            stages=tuple(Stage(str(stage["family"]), str(stage["name"])) for stage in manifest["stages"]),
+            verdict=verdict,
+            culprit=manifest["culprit"] and str(manifest["culprit"]),
+            provider=str(manifest["provider"]),
+            # Only these: others could name a library to load.
+            options={key: manifest["options"][key] for key in ("atol", "rtol", "outputs", "cross_provider")},
+            use_checker=bool(manifest["use_checker"]),
+            locally=bool(manifest["locally"]),
+        )
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        EOFError,
+        RecursionError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else brief(error)
+        raise EquivError(f"{folder}: the reproducer is damaged: {cause}") from None

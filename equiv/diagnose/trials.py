@@ -1,0 +1,110 @@
+"""Asks, within a time budget, whether a variant of a failure still fails in the same way."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from equiv.errors import EquivError
+from equiv.graph.model import Model
+from equiv.graph.signature import inputs, outputs
+from equiv.inputs.domain import Domain, Values
+from equiv.isolation.worker import Caller, WorkerFailed
+from equiv.optimizers.apply import apply
+from equiv.optimizers.family import Pipeline
+from equiv.search.guarded import guarded_recheck
+from equiv.search.task import Outcome, Task
+from equiv.tolerance import Feeds
+from equiv.verdict import Result, Verdict
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Case:
+    """A failure. Without a pipeline, the two models were given; without `optimized`, the pass crashed."""
+
+    original: Model
+    optimized: Model | None
+    pipeline: Pipeline | None
+    outcome: Outcome
+
+    @property
+    def feeds(self) -> Feeds | None:
+        return self.outcome.witness
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class Trials:
+    def __init__(self, caller: Caller, task: Task, case: Case) -> None:
+        self._caller, self.task, self._failure = caller, task, case.outcome.result
+        self.best = case
+        # The fault showed only between inner tensors.
+        self.locally = bool(self._failure.region_runs) and self._failure.verdict is Verdict.DIFFERENT
+        self._deadline = time.monotonic() + task.settings.diagnose_time
+
+    def keep(self, case: Case | None) -> bool:
+        self.best = case or self.best
+        return case is not None
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T | None:
+        """None if the worker dies or refuses."""
+        try:
+            return self._caller.call(function, *arguments, timeout=self._timeout())
+        except (WorkerFailed, EquivError):
+            return None
+
+    def with_pass(
+        self, model: Model, pipeline: Pipeline, feeds: Feeds | None, domain: Domain | None = None
+    ) -> Case | None:
+        applied = apply(self._caller, pipeline, model, self.task.runtime, self._timeout())
+        if applied.crash and self._failure.verdict is Verdict.CRASHED:
+            if applied.timed_out and self._timeout() < self.task.settings.timeout:
+                raise OutOfTime  # it was cut short, which says nothing
+            same = _crash_kind(applied.crash) == _crash_kind(self._failure.message)
+            outcome = Outcome(Result(verdict=Verdict.CRASHED, message=applied.crash), feeds)
+            return Case(model, None, pipeline, outcome) if same else None
+        if applied.model is None or self._failure.verdict is Verdict.CRASHED:
+            return None
+        case = self.with_pair(model, applied.model, feeds, domain)
+        return case and replace(case, pipeline=pipeline)
+
+    def with_pair(
+        self, original: Model, optimized: Model, feeds: Feeds | None, domain: Domain | None = None
+    ) -> Case | None:
+        """With a `domain`, the input is shrunk within it."""
+        task = self.task_for(original, optimized, domain)
+        outcome = guarded_recheck(
+            self._caller,
+            task,
+            feeds,
+            shrink=domain is not None,
+            locally=self.locally and original is self.task.original,
+        )
+        same = (outcome.result.verdict, outcome.result.kind) == (self._failure.verdict, self._failure.kind)
+        return Case(original, optimized, None, outcome) if same else None
+
+    def task_for(self, original: Model, optimized: Model, domain: Domain | None = None) -> Task:
+        names = [port.name for port in outputs(original.proto)]
+        chosen = tuple(name for name in self.task.settings.outputs if name in names)
+        if original is not self.task.original and domain is None:
+            ports = tuple(inputs(original.proto))
+            domain = Domain(ports, {}, {port.name: Values() for port in ports})
+        settings = replace(self.task.settings, outputs=chosen, timeout=self._timeout())
+        return replace(
+            self.task, original=original, optimized=optimized, settings=settings, domain=domain or self.task.domain
+        )
+
+    def _timeout(self) -> float:
+        left = self._deadline - time.monotonic()
+        if left <= 0:
+            raise OutOfTime
+        return min(self.task.settings.timeout, left + 5)
+
+
+def _crash_kind(message: str) -> str:
+    """The signal, or the exception's type."""
+    return message.partition(":")[0]

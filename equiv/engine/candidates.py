@@ -1,0 +1,54 @@
+"""Applies each pipeline to a model, and decides which ones fired."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from equiv.engine.subject import Subject
+from equiv.graph.hashes import structure
+from equiv.graph.model import Model
+from equiv.isolation.worker import Caller
+from equiv.optimizers.apply import Applied, apply
+from equiv.optimizers.family import Pipeline, Stage
+from equiv.optimizers.spec import FAMILIES
+from equiv.runtime.providers import Runtime
+
+
+class Fingerprint:
+    def __init__(self, model: Model) -> None:
+        self._model, self.digest = model, model.digest()
+
+    @cached_property
+    def structure(self) -> str:
+        return structure(self._model.proto)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """What a pipeline made of the model."""
+
+    pipeline: Pipeline
+    applied: Applied
+    fingerprint: Fingerprint | None
+
+    @classmethod
+    def of(cls, caller: Caller, subject: Subject, pipeline: Pipeline, runtime: Runtime) -> "Candidate":
+        applied = apply(caller, pipeline, subject.model, runtime, subject.settings.timeout)
+        return cls(pipeline, applied, applied.model and Fingerprint(applied.model))
+
+    def fired(self, baseline: Fingerprint) -> bool:
+        """Tools that always rewrite annotations have fired only if the nodes or the constants differ."""
+        if self.fingerprint is None or self.fingerprint.digest == baseline.digest:
+            return False
+        return only_family(self.pipeline.stages) == "onnxoptimizer" or self.fingerprint.structure != baseline.structure
+
+
+def only_family(stages: Sequence[Stage]) -> str | None:
+    return stages[0].family if len({stage.family for stage in stages}) == 1 else None
+
+
+def round_trip_of(pipeline: Pipeline) -> Pipeline | None:
+    """The pipeline that only loads and saves, which a pass of such a family is measured against."""
+    family = only_family(pipeline.stages)
+    name = family and FAMILIES[family].round_trip
+    return Pipeline.of([Stage(family, name)]) if family and name else None

@@ -1,0 +1,168 @@
+"""Fuzzes one pass: proposes graphs, sees whether the pass fires, and checks those on which it does."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from onnx import ModelProto
+
+from equiv.diagnose.diagnosis import Diagnosis
+from equiv.engine.candidates import Candidate, Fingerprint, round_trip_of
+from equiv.engine.subject import prepared
+from equiv.engine.triage import ROUND_TRIP
+from equiv.errors import EquivError
+from equiv.fuzz.explore import Explorer
+from equiv.graph.model import Model
+from equiv.graph.walk import all_nodes
+from equiv.inputs.recipe import CORE_TURNS
+from equiv.isolation.worker import Worker
+from equiv.optimizers.apply import apply
+from equiv.optimizers.family import Pipeline
+from equiv.runtime.providers import Provider, Runtime
+from equiv.search.guarded import guarded_search
+from equiv.search.task import Outcome
+from equiv.settings import Settings
+from equiv.verdict import Result, Verdict
+
+NAME = "fuzz"
+_EXAMPLES = CORE_TURNS + 4
+
+
+class Hunt:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        provider: Provider,
+        explorer: Explorer,
+        settings: Settings,
+        folder: Path,
+        round_trip_faults: list[Result],
+    ) -> None:
+        """`round_trip_faults` is shared between hunts, so that a fault of loading and saving counts once."""
+        self.pipeline, self._explorer, self._folder = pipeline, explorer, folder
+        self._runtime = Runtime(provider, settings.custom_ops)
+        self._settings = replace(settings, examples=settings.examples or _EXAMPLES, time=None)
+        self._round_trip_faults = round_trip_faults
+        self.seconds = 0.0
+        self._graphs = self._fired = self._compared = self._examples = 0
+        self._finding: Result | None = None
+        self._warning: Result | None = None
+        self.done = False
+
+    def advance(self, worker: Worker, seconds: float) -> None:
+        start = time.monotonic()
+        while not self.done and time.monotonic() < start + seconds:
+            proto = self._explorer.propose()
+            # Once a pass has taken another domain's operator for a standard one, more of the same says nothing.
+            self._explorer.record(proto, not (self._finding and proto.functions) and self._try(worker, proto))
+            self.done |= self.pipeline.stages == ROUND_TRIP.stages and bool(self._round_trip_faults)
+        self.seconds += time.monotonic() - start
+
+    def result(self) -> Result:
+        counts = {"graphs": self._graphs, "fired": self._fired, "examples": self._examples}
+        if self._finding or self._warning:
+            found = self._finding or self._warning
+        elif self._compared:
+            found = Result(verdict=Verdict.EQUIVALENT)
+        elif self._fired:
+            found = Result(verdict=Verdict.INCONCLUSIVE, message="no graph on which the pass fired could be compared")
+        else:
+            message = "the pass never fired; give it a model on which it does, as in `equiv fuzz MODEL --passes ...`"
+            found = Result(verdict=Verdict.INCONCLUSIVE, message=message)
+        assert found
+        return replace(found, model=NAME, pass_=self.pipeline.label, provider=self._runtime.provider.name, **counts)  # type: ignore[arg-type]
+
+    def _try(self, worker: Worker, proto: ModelProto) -> bool:
+        """Whether the pass fired."""
+        self._graphs += 1
+        model = Model(proto, self._folder)
+        candidate = self._applied(worker, model, self.pipeline)
+        trip = round_trip_of(self.pipeline)
+        is_trip = trip is not None and trip.stages == self.pipeline.stages
+        baseline = self._applied(worker, model, trip) if trip and not is_trip else None
+        if baseline and baseline.fingerprint is None:
+            if trip == ROUND_TRIP:
+                self._examine(worker, model, baseline)
+            return False
+        fired = candidate.fired((baseline and baseline.fingerprint) or Fingerprint(model))
+        if fired or candidate.applied.crash:
+            self._fired += 1
+            self._examine(worker, model, candidate)
+        return fired
+
+    def _applied(self, worker: Worker, model: Model, pipeline: Pipeline) -> Candidate:
+        applied = apply(worker, pipeline, model, self._runtime, self._settings.timeout)
+        return Candidate(pipeline, applied, applied.model and Fingerprint(applied.model))
+
+    def _examine(self, worker: Worker, model: Model, candidate: Candidate) -> None:
+        if candidate.pipeline.stages == ROUND_TRIP.stages and self._round_trip_faults:
+            return
+        try:
+            subject = prepared(worker, NAME, model, self._settings)
+        except EquivError:
+            return
+        task = subject.task(candidate.applied.model or model, self._runtime, candidate.pipeline)
+        outcome = guarded_search(worker, replace(task, hasty=True))
+        # A crash counts only on a graph that the runtime accepts, which the search of it against itself shows.
+        if candidate.applied.crash and outcome.result.verdict is Verdict.EQUIVALENT:
+            outcome = Outcome(Result(verdict=Verdict.CRASHED, message=candidate.applied.crash))
+        elif candidate.applied.crash:
+            return
+        self._examples += outcome.result.examples
+        self._compared += outcome.result.verdict in (Verdict.EQUIVALENT, Verdict.DRIFT)
+        if outcome.result.fails(self._settings.strict):
+            self._convict(*subject.finish(worker, task, outcome, candidate.pipeline))
+        elif outcome.result.verdict is Verdict.DRIFT and not self._warning:
+            self._warning = replace(outcome.result, notes=("with --strict, a drift gets a reproducer",))
+
+    def _convict(self, result: Result, diagnosis: Diagnosis | None) -> None:
+        if result.culprit == ROUND_TRIP.label:
+            if not self._round_trip_faults:
+                self._round_trip_faults.append(
+                    replace(result, pass_=ROUND_TRIP.label, graphs=self._graphs, fired=self._fired)
+                )
+            return
+        if diagnosis:  # the generated graph is gone, so describe the reproducer
+            shown = diagnosis.case.outcome.result
+            result = replace(
+                result,
+                message=shown.message,
+                mismatch=shown.mismatch,
+                input_shapes=shown.input_shapes,
+                measurement=shown.measurement,
+            )
+        if diagnosis and calls_a_function(diagnosis.case.original.proto):
+            self._finding = replace(result, notes=(*result.notes, "it takes an operator of another domain"))
+            return
+        if self._finding:
+            result = replace(
+                result,
+                notes=(*result.notes, f"it also fails with an operator of another domain: {self._finding.reproducer}"),
+            )
+        self._finding, self.done = result, True
+
+
+def calls_a_function(model: ModelProto) -> bool:
+    functions = {(function.domain, function.name) for function in model.functions}
+    return any((node.domain, node.op_type) in functions for node in all_nodes(model.graph.node))
+
+
+def merged(results: Sequence[Result]) -> list[Result]:
+    """One result for each pass and provider: the worst, with the counts of all."""
+    groups: dict[tuple[str | None, str], list[Result]] = {}
+    for result in results:
+        groups.setdefault((result.pass_, result.provider), []).append(result)
+
+    def weight(result: Result) -> tuple[bool, int, int]:
+        return result.verdict is not Verdict.INCONCLUSIVE, result.verdict.severity, -len(result.notes)
+
+    return [
+        replace(
+            max(group, key=weight),
+            graphs=sum(result.graphs or 0 for result in group),
+            fired=sum(result.fired or 0 for result in group),
+            examples=sum(result.examples for result in group),
+        )
+        for group in groups.values()
+    ]

@@ -1,0 +1,180 @@
+"""Checks every pipeline on one model and one provider, doing nothing twice."""
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import as_completed
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from equiv.diagnose.diagnosis import Diagnosis
+from equiv.engine.candidates import Candidate, Fingerprint, round_trip_of
+from equiv.engine.events import Progress
+from equiv.engine.subject import Subject, load_problem
+from equiv.engine.triage import ROUND_TRIP, confirmed_idle, likely_idle
+from equiv.graph.model import Model
+from equiv.isolation.pool import Pool
+from equiv.isolation.worker import Worker
+from equiv.optimizers.family import Pipeline, Stage
+from equiv.runtime.providers import Provider
+from equiv.search.guarded import guarded_search
+from equiv.search.task import Outcome
+from equiv.verdict import Result, Verdict
+
+T = TypeVar("T")
+U = TypeVar("U")
+Steps = Generator[Progress, None, T]
+_EXAMPLES_IF_IDLE = 4  # enough to see that new annotations broke nothing
+
+
+class ModelCheck:
+    def __init__(self, pool: Pool, subject: Subject, workers: int, diagnoses: list[Diagnosis] | None = None) -> None:
+        """`diagnoses`, if given, collects the reduced failures."""
+        self._pool, self._subject, self._workers = pool, subject, workers
+        self._original = Fingerprint(subject.model)
+        self._candidates: dict[tuple[tuple[Stage, ...], str], Candidate] = {}
+        self._idle: set[Pipeline] | None = None
+        self._problems: dict[str, str | None] = {}
+        self._outcomes: dict[object, Outcome] = {}
+        self._diagnoses = diagnoses
+
+    def run(self, pipelines: Sequence[Pipeline], provider: Provider, time: float | None) -> Steps[list[Result]]:
+        subject = self._subject
+        runtime = subject.runtime(provider)
+        if provider.name not in self._problems:
+            with self._pool.worker() as worker:
+                self._problems[provider.name] = load_problem(worker, subject.model, runtime, subject.settings.timeout)
+        if problem := self._problems[provider.name]:
+            return [self._plain(pipeline, provider, Verdict.SKIPPED, problem) for pipeline in pipelines]
+        yield from self.rule_out_idle(pipelines, provider, meanwhile=pipelines)
+        yield from self._apply([*filter(None, map(round_trip_of, pipelines)), *pipelines], provider)
+        # A round trip that breaks the model speaks for its whole family.
+        trips = [ROUND_TRIP] if any(round_trip_of(pipeline) == ROUND_TRIP for pipeline in pipelines) else []
+        outcomes = yield from self._search(
+            [self._candidate(pipeline, provider) for pipeline in (*pipelines, *trips)], provider, time
+        )
+        trip_broke = bool(trips) and outcomes[-1].result.fails()
+        stand_ins = [
+            ROUND_TRIP if trip_broke and round_trip_of(pipeline) == ROUND_TRIP else pipeline for pipeline in pipelines
+        ]
+        by_pipeline = dict(zip((*pipelines, *trips), outcomes, strict=True))
+        distinct = list(dict.fromkeys(stand_ins))
+        finished = yield from self._each(
+            "diagnosing", lambda worker, entry: self._finish(worker, entry, provider, by_pipeline[entry]), distinct
+        )
+        results = dict(zip(distinct, finished, strict=True))
+        return [
+            replace(results[stand_in], pass_=pipeline.label)
+            for pipeline, stand_in in zip(pipelines, stand_ins, strict=True)
+        ]
+
+    def optimized(self, pipeline: Pipeline, provider: Provider) -> Model | None:
+        return self._candidate(pipeline, provider).applied.model
+
+    def _key(self, pipeline: Pipeline, provider: Provider) -> tuple[tuple[Stage, ...], str]:
+        return pipeline.stages, provider.name if pipeline.uses("ort") else ""
+
+    def _candidate(self, pipeline: Pipeline, provider: Provider) -> Candidate:
+        if self._idle and pipeline in self._idle:
+            return self._candidates[self._key(ROUND_TRIP, provider)]
+        return self._candidates[self._key(pipeline, provider)]
+
+    def rule_out_idle(
+        self, pipelines: Sequence[Pipeline], provider: Provider, meanwhile: Sequence[Pipeline] = ()
+    ) -> Steps[None]:
+        """Marks the passes that need no call of their own. Those of `meanwhile` that do are applied alongside."""
+        if self._idle is not None:
+            return
+        subject = self._subject
+        likely = self._pool.submit(lambda worker: likely_idle(worker, subject, pipelines))
+        yield from self._apply(filter(None, map(round_trip_of, meanwhile)), provider)
+        suspects = likely.result()
+        yield from self._apply([ROUND_TRIP] if suspects else [], provider)
+        trip = self._candidate(ROUND_TRIP, provider).fingerprint if suspects else None
+        idle = self._pool.submit(lambda worker: confirmed_idle(worker, subject, suspects, trip.digest) if trip else [])
+        yield from self._apply((entry for entry in meanwhile if entry not in suspects), provider)
+        self._idle = set(idle.result()) - {ROUND_TRIP}
+
+    def _apply(self, pipelines: Iterable[Pipeline], provider: Provider) -> Steps[None]:
+        subject, runtime = self._subject, self._subject.runtime(provider, self._workers)
+        wanted = {self._key(entry, provider): entry for entry in pipelines if entry not in (self._idle or ())}
+        new = {key: entry for key, entry in wanted.items() if key not in self._candidates}
+        made = yield from self._each(
+            "applying passes", lambda worker, entry: Candidate.of(worker, subject, entry, runtime), new.values()
+        )
+        self._candidates |= dict(zip(new, made, strict=True))
+
+    def _fired(self, candidate: Candidate, provider: Provider) -> bool:
+        trip = round_trip_of(candidate.pipeline)
+        return candidate.fired((trip and self._candidate(trip, provider).fingerprint) or self._original)
+
+    def _search(self, candidates: Sequence[Candidate], provider: Provider, time: float | None) -> Steps[list[Outcome]]:
+        shortcuts = self._subject.settings.shortcuts
+        jobs: dict[object, Candidate] = {}
+        keys: list[object] = []
+        for candidate in candidates:
+            key = None
+            if candidate.fingerprint and candidate.fingerprint.digest != self._original.digest:
+                fired, by_ort = self._fired(candidate, provider), candidate.pipeline.uses("ort")
+                if fired or not by_ort:
+                    key = (
+                        candidate.fingerprint.digest,
+                        fired,
+                        by_ort,
+                        provider.name,
+                        None if shortcuts else candidate.pipeline,
+                    )
+                    if key not in self._outcomes:
+                        jobs.setdefault(key, candidate)
+            keys.append(key)
+        full = sum(self._fired(candidate, provider) for candidate in jobs.values())
+        sharing = max(1, min(self._workers, full))
+        share = time and time * sharing / max(full, 1)
+        found = yield from self._each("comparing", partial(self._search_one, provider, sharing, share), jobs.values())
+        self._outcomes |= dict(zip(jobs, found, strict=True))
+        return [
+            self._outcomes[key] if key else _without_a_search(candidate)
+            for key, candidate in zip(keys, candidates, strict=True)
+        ]
+
+    def _search_one(
+        self, provider: Provider, sharing: int, time: float | None, worker: Worker, candidate: Candidate
+    ) -> Outcome:
+        subject = self._subject
+        assert candidate.applied.model and candidate.fingerprint
+        task = subject.task(candidate.applied.model, subject.runtime(provider, sharing), candidate.pipeline)
+        if self._fired(candidate, provider):
+            return guarded_search(worker, replace(task, settings=replace(subject.settings, time=time)))
+        same_nodes = candidate.fingerprint.structure == self._original.structure
+        examples = (1 if task.costly else _EXAMPLES_IF_IDLE) if same_nodes else subject.settings.examples
+        outcome = guarded_search(
+            worker, replace(task, settings=replace(subject.settings, examples=examples, time=None))
+        )
+        return outcome if outcome.result.verdict is Verdict.DIFFERENT else _without_a_search(candidate)
+
+    def _finish(self, worker: Worker, pipeline: Pipeline, provider: Provider, outcome: Outcome) -> Result:
+        subject = self._subject
+        optimized = self.optimized(pipeline, provider) or subject.model
+        task = subject.task(optimized, subject.runtime(provider, self._workers), pipeline)
+        result, diagnosis = subject.finish(worker, task, outcome, pipeline)
+        if diagnosis and self._diagnoses is not None:
+            self._diagnoses.append(diagnosis)
+        return result
+
+    def _plain(self, pipeline: Pipeline, provider: Provider, verdict: Verdict, message: str) -> Result:
+        return Result(
+            model=self._subject.name, pass_=pipeline.label, provider=provider.name, verdict=verdict, message=message
+        )
+
+    def _each(self, doing: str, job: Callable[[Worker, U], T], items: Iterable[U]) -> Steps[list[T]]:
+        futures = [self._pool.submit(partial(lambda item, worker: job(worker, item), item)) for item in items]
+        text = f"{self._subject.name}: {doing}"
+        yield Progress(text, 0, len(futures))
+        for done, _ in enumerate(as_completed(futures), 1):
+            yield Progress(text, done, len(futures))
+        return [future.result() for future in futures]
+
+
+def _without_a_search(candidate: Candidate) -> Outcome:
+    applied = candidate.applied
+    verdict = Verdict.CRASHED if applied.crash else Verdict.SKIPPED if applied.refusal else Verdict.UNCHANGED
+    return Outcome(Result(verdict=verdict, message=applied.crash or applied.refusal or "the pass did not fire"))

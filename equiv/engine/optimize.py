@@ -1,0 +1,74 @@
+"""`optimize`: applies the passes that check out, and writes the result once it has been checked too."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from equiv.config import Config
+from equiv.engine.compare import compare_models
+from equiv.engine.events import Event, Written
+from equiv.engine.model_check import ModelCheck
+from equiv.engine.request import NameCheck, ProviderCache, one_source, pipelines_of
+from equiv.engine.subject import prepared, workers_that_fit
+from equiv.errors import EquivError
+from equiv.graph.load import load, name_of, path_of
+from equiv.graph.model import Model
+from equiv.graph.save import save
+from equiv.graph.walk import all_nodes
+from equiv.isolation.pool import Pool
+from equiv.verdict import Result, Verdict
+
+
+def optimize(pool: Pool, target: str, out: Path, passes: str, config: Config) -> Iterator[Event]:
+    """The last results, whose pass is None, compare the final model with the original."""
+    source = one_source(target)
+    path, name = path_of(source), name_of(source)
+    settings = replace(config.settings(path), cross_provider=False)
+    pipelines = pipelines_of(pool, passes, settings, left_out_of_all=["ort"])
+    providers = ProviderCache(pool).of(settings)
+    with pool.folder() as folder:
+        original = load(source, folder)
+        own_data = list(original.data_files)
+        _require_a_free_name(out, [path, *own_data] if path else [])
+        settings = NameCheck().narrowed(settings, original)
+        with pool.worker() as worker:
+            start = subject = prepared(worker, name, original, settings)
+        workers = min(pool.size, workers_that_fit(original))
+        with pool.narrowed(workers):
+            step = ModelCheck(pool, subject, workers)
+            for index, pipeline in enumerate(pipelines):
+                yield from step.rule_out_idle(pipelines[index:], providers[0])
+                results: list[Result] = []
+                for provider in providers:
+                    results += yield from step.run(
+                        [pipeline], provider, settings.time and settings.time / len(pipelines)
+                    )
+                yield from results
+                if accepted(results, settings.strict) and (better := step.optimized(pipeline, providers[0])):
+                    with pool.worker() as worker:
+                        subject = prepared(worker, name, better, settings)
+                    step = ModelCheck(pool, subject, workers)
+        final = []
+        for event in compare_models(pool, start, subject.model, providers):
+            final += [event] if isinstance(event, Result) else []
+            yield event
+        if accepted(final, settings.strict):
+            save(subject.model, out, external_data=bool(own_data))
+            yield Written(str(out), (_count(original), _count(subject.model)), (original.size(), subject.model.size()))
+
+
+def accepted(results: Sequence[Result], strict: bool) -> bool:
+    """Whether some provider cleared the change, and none objected or was left in doubt."""
+    ran = [result for result in results if result.verdict not in (Verdict.SKIPPED, Verdict.UNCHANGED)]
+    return bool(ran) and not any(result.fails(strict) or result.verdict is Verdict.INCONCLUSIVE for result in ran)
+
+
+def _require_a_free_name(out: Path, inputs: Sequence[Path]) -> None:
+    if out.is_dir():
+        raise EquivError(f"{out} is a folder; name the file to write")
+    if out.exists() and any(out.samefile(path) for path in inputs):
+        raise EquivError(f"{out} is the model itself or its data, which equiv never alters; choose another name")
+
+
+def _count(model: Model) -> int:
+    return sum(1 for _ in all_nodes(model.proto.graph.node))

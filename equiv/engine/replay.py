@@ -1,0 +1,79 @@
+"""`replay`: runs a reproducer again."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from equiv.diagnose.reproducer import Reproducer, read_reproducer
+from equiv.engine.candidates import Candidate, Fingerprint
+from equiv.engine.events import DriftFails, Event, Progress
+from equiv.engine.request import ProviderCache, pipelines_of
+from equiv.engine.subject import Subject, prepared
+from equiv.isolation.pool import Pool
+from equiv.isolation.worker import Worker
+from equiv.optimizers.family import Pipeline
+from equiv.optimizers.spec import catalogue
+from equiv.options import with_options
+from equiv.runtime.providers import Provider
+from equiv.search.guarded import guarded_recheck, guarded_search
+from equiv.settings import Settings
+from equiv.verdict import Result, Verdict
+
+
+def replay(pool: Pool, folder: Path, passes: str | None, flags: Mapping[str, Any]) -> Iterator[Event]:
+    yield Progress(f"{folder}: replaying")
+    with pool.folder() as scratch:
+        stored = read_reproducer(folder, scratch, with_options(Settings(), flags).max_input_mb * 1e6)
+        settings = with_options(Settings(), {**stored.options, "providers": stored.provider})
+        settings = replace(with_options(settings, flags), out=None)
+        if stored.verdict is Verdict.DRIFT:
+            yield DriftFails()
+        providers = ProviderCache(pool).of(settings)
+        named = pipelines_of(pool, passes, settings) if passes else []
+        with pool.worker() as worker:
+            subject = prepared(worker, str(folder), stored.original, settings)
+            for pipeline in named or [_stored_pipeline(worker, stored, settings)]:
+                for provider in providers:
+                    result = _replayed(worker, subject, stored, pipeline, provider)
+                    label = pipeline.label if pipeline else None
+                    culprit = stored.culprit if result.fails(strict=True) else None
+                    yield replace(result, model=str(folder), pass_=label, provider=provider.name, culprit=culprit)
+
+
+def _stored_pipeline(worker: Worker, stored: Reproducer, settings: Settings) -> Pipeline | None:
+    """Only passes of the known families: a folder from elsewhere must not choose what code is imported."""
+    if not stored.stages:
+        return None
+    installed = worker.call(catalogue, timeout=settings.timeout)
+    available = all(stage.name in (installed.get(stage.family) or ()) for stage in stored.stages)
+    return Pipeline.of(stored.stages) if available else None
+
+
+def _replayed(
+    worker: Worker, subject: Subject, stored: Reproducer, pipeline: Pipeline | None, provider: Provider
+) -> Result:
+    runtime, optimized = subject.runtime(provider), stored.optimized
+    notes: tuple[str, ...] = ()
+    how = f"to apply the pass again, install it or add --passes {'+'.join(map(str, stored.stages))}"
+    if pipeline:
+        candidate = Candidate.of(worker, subject, pipeline, runtime)
+        optimized = candidate.applied.model
+        if optimized is None:
+            verdict = Verdict.CRASHED if candidate.applied.crash else Verdict.SKIPPED
+            return Result(verdict=verdict, message=candidate.applied.crash or candidate.applied.refusal or "")
+    elif optimized is None:
+        return Result(verdict=Verdict.INCONCLUSIVE, message=f"the pass crashed, so there is no stored pair; {how}")
+    elif stored.stages:
+        notes = (f"this compared the stored pair; {how}",)
+    task = replace(subject.task(optimized, runtime), use_checker=stored.use_checker)
+    result = guarded_recheck(worker, task, stored.feeds, locally=stored.locally).result
+    if result.verdict in (Verdict.EQUIVALENT, Verdict.INCONCLUSIVE):  # a fix must hold on more than one input
+        result = guarded_search(worker, task).result
+    if (
+        pipeline
+        and not result.fails(strict=True)
+        and Fingerprint(optimized).structure == Fingerprint(subject.model).structure
+    ):
+        return Result(verdict=Verdict.UNCHANGED, message="the pass no longer fires")
+    return replace(result, notes=result.notes + notes)

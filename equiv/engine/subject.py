@@ -1,0 +1,135 @@
+"""One model under test, and the steps that every command takes with it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import psutil
+
+from equiv.diagnose.diagnosis import Diagnosis, diagnose
+from equiv.diagnose.reproducer import write_reproducer
+from equiv.diagnose.trials import Case
+from equiv.errors import EquivError
+from equiv.graph.model import PROTOBUF_LIMIT, Model
+from equiv.inputs.domain import Domain
+from equiv.inputs.infer import infer_domain
+from equiv.inputs.recipe import Recipe, drawn_recipes
+from equiv.isolation.pool import usable_cores
+from equiv.isolation.worker import Caller, WorkerFailed
+from equiv.optimizers.family import Pipeline
+from equiv.runtime.providers import CPU, Provider, Runtime
+from equiv.runtime.session import RuntimeFailure, Session
+from equiv.search.task import Outcome, Task
+from equiv.settings import Settings
+from equiv.tolerance import Feeds
+from equiv.verdict import Result, Verdict
+
+_WORKER_BYTES = 400e6
+_COPIES = 8  # of a model, at the peak of a pass that takes it whole
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    model: Model
+    settings: Settings
+    domain: Domain
+    drawn: tuple[Recipe, ...]
+
+    def runtime(self, provider: Provider, sharing: int = 1) -> Runtime:
+        """`sharing` searches run at once, and split the cores."""
+        return Runtime(provider, self.settings.custom_ops, max(1, min(8, usable_cores() // sharing)))
+
+    def task(
+        self,
+        optimized: Model,
+        runtime: Runtime,
+        pipeline: Pipeline | None = None,
+        function: Callable[[Feeds], dict[str, Any]] | None = None,
+    ) -> Task:
+        return Task(
+            self.model,
+            optimized,
+            runtime,
+            self.settings,
+            self.domain,
+            self.drawn,
+            use_checker=not (pipeline and pipeline.uses("ort")),
+            original_runtime=replace(runtime, provider=CPU) if self.settings.cross_provider else None,
+            function=function,
+        )
+
+    def finish(
+        self, caller: Caller, task: Task, outcome: Outcome, pipeline: Pipeline | None = None
+    ) -> tuple[Result, Diagnosis | None]:
+        """The outcome as a result of the report; a failure gets its culprit and its reproducer."""
+        result = replace(
+            outcome.result, model=self.name, pass_=pipeline and pipeline.label, provider=task.runtime.provider.name
+        )
+        if not result.fails(self.settings.strict or self.settings.cross_provider) or task.function:
+            return result, None
+        optimized = None if result.verdict is Verdict.CRASHED else task.optimized
+        diagnosis = diagnose(caller, task, Case(self.model, optimized, pipeline, outcome))
+        folder = self.settings.out and write_reproducer(self.settings.out, self.name, task, diagnosis)
+        notes = () if diagnosis.complete else ("the time for diagnosis ended first; raise --diagnose-time",)
+        found = {
+            "culprit": diagnosis.culprit,
+            "first_tensor": diagnosis.first_tensor,
+            "reproducer": folder and str(folder),
+        }
+        return replace(result, notes=result.notes + notes, **found), diagnosis  # type: ignore[arg-type]
+
+
+def prepared(caller: Caller, name: str, model: Model, settings: Settings) -> Subject:
+    try:
+        domain = caller.call(infer_domain, model, settings, timeout=settings.timeout)
+        return Subject(name, model, settings, domain, drawn_recipes(settings.seed))
+    except WorkerFailed as failure:
+        raise EquivError(f"{name}: the graph is malformed; reading it, equiv {failure}") from None
+    except EquivError as error:
+        raise EquivError(f"{name}: {error}") from None
+
+
+def load_problem(caller: Caller, model: Model, runtime: Runtime, timeout: float) -> str | None:
+    """Why this provider cannot run the model, if it cannot."""
+    try:
+        return caller.call(_load_problem, model, runtime, timeout=timeout)
+    except WorkerFailed as failure:
+        return f"loading the original, the runtime {failure}"
+
+
+def _load_problem(model: Model, runtime: Runtime) -> str | None:
+    try:
+        Session(model, runtime, "original", lean=True)
+    except RuntimeFailure as failure:
+        return f"the original does not load: {failure}"
+    return None
+
+
+def workers_that_fit(model: Model) -> int:
+    size = model.size()
+    each = _WORKER_BYTES + size * (_COPIES if size < PROTOBUF_LIMIT else 3)
+    return max(1, int(psutil.virtual_memory().available // each))
+
+
+def with_providers_compared(results: Sequence[Result], strict: bool) -> list[Result]:
+    """Says of each failure on which providers it shows, which tells a pass's fault from a provider's."""
+    ran: dict[str | None, list[Result]] = {}
+    for result in results:
+        if result.verdict not in (Verdict.SKIPPED, Verdict.UNCHANGED):
+            ran.setdefault(result.pass_, []).append(result)
+
+    def compared(result: Result) -> Result:
+        peers = ran.get(result.pass_, [])
+        if not result.fails(strict) or result.verdict is Verdict.CRASHED:
+            return result
+        failing = tuple(peer.provider for peer in peers if peer.fails(strict))
+        if len(peers) < 2:
+            return replace(result, shows_on=failing)
+        if len(failing) == len(peers):
+            note = "it shows on every provider, which points to the rewrite"
+        else:
+            note = f"it shows only on {', '.join(failing)}, which points to that provider"
+        return replace(result, shows_on=failing, notes=(*result.notes, note))
+
+    return list(map(compared, results))

@@ -1,0 +1,171 @@
+"""Reads a model from a file, a ModelProto or ONNX text, and says what is wrong with one that it cannot read."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeAlias
+
+import onnx
+from google.protobuf import json_format, text_format
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, TensorProto
+
+from equiv.errors import EquivError, brief
+from equiv.graph.corpus import CorpusModel
+from equiv.graph.model import WEIGHT_BYTES, Model, is_external, location, make_external, make_inline, shelved, store
+from equiv.graph.walk import all_graphs, all_tensors
+
+ModelSource: TypeAlias = str | os.PathLike[str] | ModelProto
+
+MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext")
+MAX_FILE_BYTES = 2**31
+MAX_NODES = 500_000
+MAX_TEXT_NESTING = 64
+_CHUNK = 16 * 2**20
+_TEXT_HEADER = re.compile(r"\s*(#.*\n\s*)*<\s*(ir_version|opset_import|producer_name|domain)")
+_IMPOSTORS = (
+    (rb"version https://git-lfs", "it is a Git LFS pointer, not the model; fetch the model with `git lfs pull`"),
+    (rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml|!--)", "it is a saved web page; download the raw file"),
+    (rb"PK\x03\x04|\x80[\x02-\x05]", "it is a zip archive or a pickle, such as a PyTorch checkpoint; export to ONNX"),
+    (rb"\x1f\x8b", "it is compressed with gzip; unpack it first"),
+    (rb"(?s)....ORTM", "it is in ONNX Runtime's own format; use the ONNX model that it came from"),
+    (rb"\xff\xfe|\xfe\xff", "it is UTF-16 text; save it as UTF-8"),
+)
+
+
+def is_text(source: ModelSource) -> bool:
+    return isinstance(source, str) and "=>" in source and "{" in source
+
+
+def path_of(source: ModelSource) -> Path | None:
+    if isinstance(source, ModelProto) or is_text(source):
+        return None
+    if not isinstance(source, str | os.PathLike):
+        raise EquivError(f"expected a path, a ModelProto or ONNX text, not {type(source).__name__}")
+    return Path(source)
+
+
+def name_of(source: ModelSource) -> str:
+    if isinstance(source, ModelProto):
+        return source.graph.name or "<model>"
+    return str(source) if isinstance(source, CorpusModel) else str(path_of(source) or "<text>")
+
+
+def models_in(path: Path) -> list[Path]:
+    """The file itself, or every model under a folder, hidden folders aside."""
+    if not path.is_dir():
+        return [path]
+    found = []
+    for folder, inner, files in os.walk(path):
+        inner[:] = [name for name in inner if not name.startswith(".")]
+        found += [Path(folder, name) for name in files if name.lower().endswith(MODEL_SUFFIXES) and name[0] != "."]
+    if not found:
+        raise EquivError(f"{path}: the folder holds no {' or '.join(MODEL_SUFFIXES[:2])} file")
+    return sorted(found)
+
+
+def load(source: ModelSource, folder: Path) -> Model:
+    """The model, with its weights copied into `folder`. The source is never altered."""
+    path = path_of(source)
+    try:
+        if isinstance(source, ModelProto):
+            proto = Model(source, folder).copy().proto
+        else:
+            proto = _read(path) if path else parse_text(str(source))
+        _require_a_graph(proto)
+        names = dict.fromkeys(map(location, filter(is_external, all_tensors(proto))))
+        fetch_external_data(proto, path, folder)
+        return replace(shelved(proto, folder), data_files=tuple(path.parent / name for name in names) if path else ())
+    except OSError as error:
+        raise EquivError(f"{name_of(source)}: {error.strerror}") from None
+    except (EquivError, ValueError, TypeError) as error:
+        raise EquivError(f"{name_of(source)}: {brief(error)}") from None
+
+
+def parse_text(text: str) -> ModelProto:
+    """ONNX text. Without a header it gets opset 21."""
+    depth = 0
+    for brace in re.findall(r"[{}()]", text):
+        depth += 1 if brace in "{(" else -1
+        if depth > MAX_TEXT_NESTING:
+            raise EquivError(f"the text nests more than {MAX_TEXT_NESTING} deep")
+    has_header = re.match(r"\s*(#.*\n\s*)*<", text)
+    try:
+        return onnx.parser.parse_model(text if has_header else f'<ir_version: 10, opset_import: ["" : 21]> {text}')
+    except (onnx.parser.ParseError, DecodeError, RuntimeError, IndexError) as error:
+        detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
+        raise EquivError(f"it is not valid ONNX text: {brief(detail)}") from None
+
+
+def _read(path: Path) -> ModelProto:
+    if not path.exists():
+        raise EquivError("it is a link whose target is gone" if path.is_symlink() else "no such file")
+    if not path.is_file():
+        raise EquivError("it is a folder, not a model file" if path.is_dir() else "it is not a regular file")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise EquivError("the file is over protobuf's limit of 2 GB; save its weights as external data")
+    data = path.read_bytes()
+    if not data:
+        raise EquivError("the file is empty")
+    for signature, cause in _IMPOSTORS:
+        if re.match(signature, data[:512]):
+            raise EquivError(cause)
+    form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) or "protobuf"
+    try:
+        if form == "onnxtxt" or path.suffix == ".txt" or _TEXT_HEADER.match(data[:4096].decode("utf-8-sig", "replace")):
+            return parse_text(data.decode("utf-8-sig").replace("\r\n", "\n"))
+        return onnx.load_model_from_string(data, form)
+    except UnicodeDecodeError:
+        raise EquivError("it is not UTF-8 text; save it as UTF-8") from None
+    except (DecodeError, text_format.ParseError, json_format.ParseError):
+        raise EquivError("it is truncated, damaged or not an ONNX model (protobuf cannot parse it)") from None
+
+
+def _require_a_graph(proto: ModelProto) -> None:
+    if not proto.graph.output:
+        raise EquivError("it holds no graph with outputs: it is truncated or not an ONNX model")
+    if not proto.opset_import and proto.ir_version >= 3:
+        raise EquivError("it names no opset: it is truncated or was saved incompletely")
+    if sum(len(graph.node) for graph in all_graphs(proto.graph)) > MAX_NODES:
+        raise EquivError(f"it has more than the limit of {MAX_NODES:,} nodes")
+
+
+def fetch_external_data(proto: ModelProto, model_file: Path | None, folder: Path, *, keep_stored: bool = False) -> None:
+    """Points each external tensor at a copy in `folder`, or inlines it if it is small."""
+    for tensor in filter(is_external, all_tensors(proto)):
+        if keep_stored and (folder / location(tensor)).is_file():
+            continue
+        if model_file is None:
+            raise EquivError("its external data is not loaded; pass the model's path instead")
+        file, offset, length = _locate(tensor, model_file)
+        if length < WEIGHT_BYTES:
+            make_inline(tensor, b"".join(_chunks(file, offset, length)))
+        else:
+            make_external(tensor, store(_chunks(file, offset, length), folder), 0, length)
+
+
+def _locate(tensor: TensorProto, model_file: Path) -> tuple[Path, int, int]:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    name = entries.get("location", "")
+    file = (model_file.parent / name).resolve()
+    # In a Hugging Face cache the model and its data are both links into one folder of blobs.
+    blobs = model_file.resolve().parent
+    allowed = file.is_relative_to(model_file.parent.resolve()) or (blobs.name == "blobs" and file.parent == blobs)
+    if not allowed or Path(name).is_absolute():
+        raise EquivError(f"its external data {name!r} lies outside the model's folder, which is refused")
+    if not file.is_file():
+        raise EquivError(f"its external data file {name!r} is missing; put it beside the model")
+    offset, size = int(entries.get("offset") or 0), file.stat().st_size
+    length = int(entries.get("length") or size - offset)
+    if min(offset, length) < 0 or offset + length > size:
+        raise EquivError(f"its external data file {name!r} is truncated, or a Git LFS pointer: it has {size:,} bytes")
+    return file, offset, length
+
+
+def _chunks(file: Path, offset: int, length: int) -> Iterator[bytes]:
+    with file.open("rb") as stream:
+        stream.seek(offset)
+        sizes = (min(_CHUNK, length - start) for start in range(0, length, _CHUNK))
+        yield from map(stream.read, sizes)

@@ -1,0 +1,164 @@
+"""Reads the structure of a graph: nested graphs, attributes, constants and dependencies."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+
+from equiv.tolerance import Array
+
+_SHAPE_READERS = ("Shape", "Size")
+
+
+def op(node: NodeProto) -> str:
+    """The operator's name, with its domain unless that is the standard one."""
+    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+
+
+def opset(model: ModelProto) -> int:
+    return max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+
+
+def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
+    return next((onnx.helper.get_attribute_value(entry) for entry in node.attribute if entry.name == name), default)
+
+
+def set_attribute(node: NodeProto, name: str, value: Any) -> None:
+    kept = [entry for entry in node.attribute if entry.name != name]
+    del node.attribute[:]
+    node.attribute.extend([*kept, onnx.helper.make_attribute(name, value)])
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    for entry in node.attribute:
+        if entry.type == AttributeProto.GRAPH:
+            yield entry.g
+        elif entry.type == AttributeProto.GRAPHS:
+            yield from entry.graphs
+
+
+def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """These nodes and those nested in them, each after everything that it reads."""
+    for node in nodes:
+        for graph in subgraphs(node):
+            yield from all_nodes(graph.node)
+        yield node
+
+
+def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    yield graph
+    for node in all_nodes(graph.node):
+        yield from subgraphs(node)
+
+
+def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    yield from model.graph.initializer
+    for owner in (model.graph, *model.functions):
+        for node in all_nodes(owner.node):
+            for entry in node.attribute:
+                if entry.type == AttributeProto.TENSOR and entry.HasField("t"):
+                    yield entry.t
+            for graph in subgraphs(node):
+                yield from graph.initializer
+    for graph in all_graphs(model.graph):
+        for sparse in graph.sparse_initializer:
+            yield from (sparse.values, sparse.indices)
+
+
+def reads(node: NodeProto) -> list[str]:
+    """The node's inputs, and the outer values that its subgraphs use."""
+    names = [name for name in node.input if name]
+    for graph in subgraphs(node):
+        local = {value.name for value in (*graph.input, *graph.initializer)}
+        local.update(name for inner in graph.node for name in inner.output)
+        used = [name for inner in graph.node for name in reads(inner)] + [value.name for value in graph.output]
+        names.extend(name for name in used if name not in local)
+    return names
+
+
+def producers(nodes: Iterable[NodeProto]) -> dict[str, NodeProto]:
+    return {name: node for node in nodes for name in node.output if name}
+
+
+def consumers(nodes: Iterable[NodeProto]) -> dict[str, list[NodeProto]]:
+    found: dict[str, list[NodeProto]] = {}
+    for node in nodes:
+        for name in dict.fromkeys(node.input):
+            found.setdefault(name, []).append(node)
+    return found
+
+
+def ancestors(nodes: Sequence[NodeProto], names: Iterable[str], stop: Collection[str] = ()) -> list[int]:
+    """The positions of the nodes that compute `names`, going back no further than the tensors in `stop`."""
+    position = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    found: set[int] = set()
+    pending = list(names)
+    while pending:
+        index = position.get(pending.pop())
+        if index is not None and index not in found:
+            found.add(index)
+            pending.extend(name for name in reads(nodes[index]) if name not in stop)
+    return sorted(found)
+
+
+def dependents(graph: GraphProto, names: Iterable[str], *, through_shapes: bool = True) -> set[str]:
+    """`names` and every tensor computed from them; or, without `through_shapes`, from their values."""
+    reached = set(names)
+
+    def visit(nodes: Iterable[NodeProto]) -> None:
+        for node in nodes:
+            if not through_shapes and op(node) in _SHAPE_READERS:
+                continue
+            if not reached.isdisjoint(reads(node)):
+                reached.update(filter(None, node.output))
+                for inner in subgraphs(node):
+                    reached.update(value.name for value in inner.input)
+                    visit(inner.node)
+
+    visit(graph.node)
+    return reached
+
+
+def constant_tensor(node: NodeProto) -> TensorProto | None:
+    """What a Constant node holds, in whichever attribute."""
+    if op(node) != "Constant" or len(node.attribute) != 1:
+        return None
+    entry = node.attribute[0]
+    if entry.name == "value":
+        return entry.t
+    dtype = {"float": np.float32, "int": np.int64}.get(entry.name.removeprefix("value_").removesuffix("s"))
+    return onnx.numpy_helper.from_array(np.array(onnx.helper.get_attribute_value(entry), dtype)) if dtype else None
+
+
+def constant_tensors(graph: GraphProto) -> dict[str, TensorProto]:
+    """Initializers and Constant nodes, nested ones too."""
+    found = {tensor.name: tensor for inner in all_graphs(graph) for tensor in inner.initializer}
+    for node in all_nodes(graph.node):
+        if node.output and (tensor := constant_tensor(node)) is not None:
+            found[node.output[0]] = tensor
+    return found
+
+
+def small_constants(graph: GraphProto) -> dict[str, Array]:
+    """The values of the constants that the graph holds inline, as opposed to its weights."""
+    return {
+        name: onnx.numpy_helper.to_array(tensor)
+        for name, tensor in constant_tensors(graph).items()
+        if tensor.data_location != TensorProto.EXTERNAL and tensor.data_type != TensorProto.STRING
+    }
+
+
+def rename_reads(nodes: Iterable[NodeProto], names: dict[str, str]) -> None:
+    """Makes these nodes, and those nested in them, read other tensors."""
+    for node in all_nodes(nodes):
+        for index, name in enumerate(node.input):
+            if name in names:
+                node.input[index] = names[name]
+
+
+def replace_nodes(graph: GraphProto, nodes: Iterable[NodeProto]) -> None:
+    detached = GraphProto(node=nodes)
+    del graph.node[:]
+    graph.node.extend(detached.node)

@@ -1,0 +1,119 @@
+"""The kinds of sizes that dynamic dimensions are given."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from equiv.inputs.domain import Size, completed
+
+_SMALL = 5
+
+
+@dataclass(frozen=True)
+class Sizing:
+    sizes: Mapping[str, Size]
+    constants: tuple[int, ...]
+    pick: int
+    rng: np.random.Generator
+
+    @property
+    def free(self) -> list[str]:
+        return [name for name, size in self.sizes.items() if size.free]
+
+    def nth(self, name: str, count: int) -> int:
+        """The dimension's `count`th legal value, or the greatest that is cheap."""
+        size = self.sizes[name]
+        return min(size.nearest(size.low + size.step * (count - 1)), max(size.usual, size.low))
+
+    def one_of(self, names: list[str]) -> list[str]:
+        return [names[self.pick % len(names)]] if names else []
+
+
+def choose_sizes(kind: str, sizing: Sizing) -> dict[str, int]:
+    chosen = SIZE_KINDS[kind](sizing)
+    point = completed({name: size.low for name, size in sizing.sizes.items()} | chosen, sizing.sizes)
+    return point | chosen
+
+
+def _small(sizing: Sizing) -> dict[str, int]:
+    point = {name: sizing.nth(name, int(sizing.rng.integers(2, _SMALL + 1))) for name in sizing.free}
+    for name in sizing.free:
+        if (size := sizing.sizes[name]).pinned:
+            point[name] = int(sizing.rng.integers(size.low, size.usual + 1))
+    return point
+
+
+def _counts(*counts: int) -> Callable[[Sizing], dict[str, int]]:
+    def choose(sizing: Sizing) -> dict[str, int]:
+        order = sizing.rng.permutation(counts)
+        return {name: sizing.nth(name, int(order[at % len(order)])) for at, name in enumerate(sizing.free)}
+
+    return choose
+
+
+def _equal(sizing: Sizing) -> dict[str, int]:
+    count = int(sizing.rng.integers(2, _SMALL))
+    return {name: sizing.nth(name, count) for name in sizing.free}
+
+
+def _large(sizing: Sizing) -> dict[str, int]:
+    point = {name: sizing.nth(name, int(sizing.rng.integers(1, 3))) for name in sizing.free}
+    return point | {name: sizing.nth(name, int(sizing.rng.integers(17, 71))) for name in sizing.one_of(sizing.free)}
+
+
+def _longest(sizing: Sizing) -> dict[str, int]:
+    bounded_first = sorted(sizing.free, key=lambda name: sizing.sizes[name].high is None)
+    if sizing.pick % 3 >= len(bounded_first):  # each has had its turn
+        return _large(sizing)
+    return {name: sizing.sizes[name].utmost for name in sizing.one_of(bounded_first)}
+
+
+def _constant(sizing: Sizing) -> dict[str, int]:
+    """A dimension equal to a constant of the graph, or just above it."""
+    options = [
+        (name, constant + above)
+        for above in (0, 1)
+        for constant in sizing.constants
+        for name in sizing.free
+        if sizing.sizes[name].nearest(constant + above) == constant + above <= _roomy(sizing.sizes[name])
+    ]
+    if not options:
+        return _small(sizing)
+    name, value = options[sizing.pick % len(options)]
+    return {other: sizing.nth(other, 2) for other in sizing.free} | {name: value}
+
+
+def _roomy(size: Size) -> int:
+    """Where the greatest size tried costs next to nothing, so does any constant."""
+    return 2**16 if size.utmost > 1000 and size.high is None else min(size.utmost, 4 * size.usual)
+
+
+def _empty(sizing: Sizing) -> dict[str, int]:
+    names = [name for name in sizing.free if sizing.sizes[name].low == 1 and not sizing.sizes[name].pinned]
+    if sizing.pick % 4 > len(names):
+        return _small(sizing)
+    if sizing.pick % 4 == len(names):
+        return _small(sizing) | dict.fromkeys(names if len(names) > 1 else [], 0)
+    return _small(sizing) | dict.fromkeys(sizing.one_of(names), 0)
+
+
+def _broadcast(sizing: Sizing) -> dict[str, int]:
+    """One dimension is 1 and the rest are not. Those that run at 1 only by broadcasting go first."""
+    names = [name for name, size in sizing.sizes.items() if size.also_one]
+    names += [name for name in sizing.free if sizing.sizes[name].low == 1]
+    return _small(sizing) | dict.fromkeys(sizing.one_of(names), 1)
+
+
+SIZE_KINDS: dict[str, Callable[[Sizing], dict[str, int]]] = {
+    "ones": lambda _: {},
+    "small": _small,
+    "equal": _equal,
+    "unequal": _counts(2, 3, 4, 5, 6),
+    "odd": _counts(3, 5, 7, 9),
+    "broadcast": _broadcast,
+    "large": _large,
+    "constant": _constant,
+    "longest": _longest,
+    "empty": _empty,
+}

@@ -1,0 +1,104 @@
+"""Finds sizes for the dynamic dimensions at which every node's operands fit."""
+
+from collections.abc import Callable, Sequence
+
+from equiv.inputs.trace import Conflict, Point, Trace, Tracer
+
+LARGEST_DIMENSION = 2**20
+_MAX_REPAIRS = 200
+_SCAN = 66
+# Tried where a demand gives no direction: the sizes that models are usually built for.
+_LADDER = (96, 112, 128, 160, 224, 256, 299, 384, 400, 512, 640, 1024, 2048, 4096, 16000)
+
+
+def repaired(tracer: Tracer, start: Point, movable: Sequence[str]) -> tuple[dict[str, int], dict[str, list[Conflict]]]:
+    """The sizes reached, and for each dimension that had to move, the conflicts that moved it."""
+    point = dict(start)
+    causes: dict[str, list[Conflict]] = {}
+    for _ in range(_MAX_REPAIRS):
+        conflict = tracer.trace(point).conflict
+        if conflict is None:
+            break
+        earlier = {entry.position for entries in causes.values() for entry in entries}
+        scope = tracer.leading_to({conflict.position} | {at for at in earlier if at < conflict.position})
+        for group in _groups(tracer, point, movable, causes, conflict, scope):
+            value = solve(tracer, point, group, conflict.position, scope)
+            if value is not None:
+                for name in group:
+                    point[name] = value
+                    causes.setdefault(name, []).append(conflict)
+                break
+        else:
+            break
+    return point, causes
+
+
+def _groups(
+    tracer: Tracer,
+    point: Point,
+    movable: Sequence[str],
+    causes: dict[str, list[Conflict]],
+    conflict: Conflict,
+    scope: Sequence[int],
+) -> list[list[str]]:
+    """The dimensions to move, most promising first."""
+
+    def operands(trace: Trace) -> list[object]:
+        return [entry and entry.key for entry in map(trace.known.get, conflict.node.input)]
+
+    here = operands(tracer.trace(point, scope))
+    slopes: dict[str, int] = {}
+    bystanders = []
+    for name in reversed(movable):
+        moved = tracer.trace({**point, name: point[name] + 32}, scope)
+        demand = moved.demands.get(conflict.position)
+        if demand and demand.gap is not None and conflict.demand.gap not in (None, demand.gap):
+            slopes[name] = 1 if demand.gap > (conflict.demand.gap or 0) else -1
+        elif operands(moved) != here or conflict.node.op_type == "If":
+            bystanders.append(name)
+    signs = list(slopes.values())
+    # In total = past + current, `total` pulls alone, and is the one to derive.
+    singles = sorted(slopes, key=lambda name: (name in causes, signs.count(slopes[name])))
+    together = [list(slopes)] if len(slopes) > 1 and len(set(signs)) == 1 else []  # an image stays square
+    alike = [[name for name in bystanders if name in causes]] if len(bystanders) > 1 else []
+    return [*together, *([name] for name in singles + bystanders), *filter(None, alike)]
+
+
+def solve(tracer: Tracer, point: Point, group: Sequence[str], position: int, scope: Sequence[int]) -> int | None:
+    """A value for the dimensions of `group` at which `scope` has no conflict."""
+
+    def at(value: int) -> Trace:
+        return tracer.trace({**point, **dict.fromkeys(group, value)}, scope)
+
+    def gap(value: int) -> int | None:
+        demand = at(value).demands.get(position)
+        return demand.gap if demand else None
+
+    start = max(point[name] for name in group)
+    root = _secant(gap, start)
+    if root is not None:
+        # A stride leaves several sizes with one result; the roundest is the one that the model was made for.
+        around = range(max(1, root - 32), root + 33) if root > 8 else [root]
+        exact = [value for value in around if gap(value) == 0 and at(value).conflict is None]
+        if exact:
+            return max(exact, key=lambda value: (len(exact) < 60 and value & -value, -abs(value - root)))
+    candidates = (*range(start + 1, start + _SCAN), *(size for size in _LADDER if size > start))
+    return next((value for value in candidates if at(value).conflict is None), None)
+
+
+def _secant(gap: Callable[[int], int | None], start: int) -> int | None:
+    previous, before = start, gap(start)
+    current = start + 32
+    for _ in range(16):
+        now = gap(current)
+        if before is None or now is None:
+            return None
+        if now == before:
+            return current if abs(current - previous) < 32 else None
+        if now == 0:
+            return current
+        guess = round(current - now * (current - previous) / (now - before))
+        if guess == current or guess < 1:
+            return guess if guess >= 1 else None
+        previous, before, current = current, now, min(guess, 64 * current, LARGEST_DIMENSION)
+    return current

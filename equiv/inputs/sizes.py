@@ -1,0 +1,134 @@
+"""Works out the rule that each dynamic dimension obeys."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import cycle
+
+from equiv.inputs.domain import Size, cite, completed
+from equiv.inputs.repair import repaired, solve
+from equiv.inputs.trace import Conflict, Point, Tracer
+
+_UNLIKE = (2, 3, 5, 7)  # no 1, which broadcasts by accident
+_FAR = 2**15 + 1
+_STEPS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 48, 64, 128)
+_USUAL_WORK, _UTMOST_WORK = 1.5e9, 2e10
+_USUAL_STEPS, _UTMOST_STEPS = (2, 4, 8, 20, 40, 70), (2, 4, 20, 70, 300, 1100)
+
+
+class SizeInference:
+    def __init__(self, tracer: Tracer, names: Sequence[str], pins: Mapping[str, tuple[int, int]], max_bytes: float):
+        self._tracer, self._max_bytes = tracer, max_bytes
+        self.sizes = {name: Size() for name in names}
+        start = dict(zip(names, cycle(_UNLIKE)))
+        for name in self.sizes.keys() & pins.keys():
+            low, high = pins[name]
+            self.sizes[name] = Size(low, high, pinned=True, reason="you set it")
+            start[name] = self.sizes[name].nearest(start[name])
+        self.point, causes = repaired(tracer, start, [name for name in names if name not in pins])
+        self._scope = tracer.leading_to(entry.position for entries in causes.values() for entry in entries)
+        self.unsolved = tracer.trace(self.point).conflict
+        for name, conflicts in causes.items():
+            self.sizes[name] = self._own_rule(name, conflicts)
+        for name, conflicts in causes.items():
+            self._relate(name, conflicts[-1], [other for other in names if other != name])
+        for name in names:
+            if self.sizes[name].free and not self.sizes[name].pinned and not self.unsolved:
+                self._bound(name)
+        self.smallest = completed({name: size.low for name, size in self.sizes.items()}, self.sizes)
+        self._price()
+
+    def _conflict(self, changes: Point, scope: Sequence[int] | None) -> Conflict | None:
+        return self._tracer.trace(completed({**self.point, **changes}, self.sizes), scope).conflict
+
+    def _own_rule(self, name: str, conflicts: list[Conflict]) -> Size:
+        value = self.point[name]
+
+        def fits(size: int) -> bool:
+            return self._conflict({name: size}, self._scope) is None
+
+        reason = f"{cite(conflicts[-1].node)}: {conflicts[-1].demand.text}"
+        step = next((step for step in _STEPS if all(fits(value + step * n) for n in (1, 2, 3, 37))), None)
+        if step is None:
+            also_one = all(entry.demand.broadcasts for entry in conflicts) and value != 1 and fits(1)
+            return Size(value, value, also_one=also_one, reason=reason)
+        fewer = _last(lambda steps: fits(value - steps * step), (value - 1) // step)
+        return Size(value - fewer * step, step=step, reason=reason)
+
+    def _relate(self, name: str, conflict: Conflict, others: list[str]) -> None:
+        """Finds whether `name` has to follow other dimensions, as a mask's length follows past + current."""
+        if any(name in size.terms for size in self.sizes.values()):
+            return
+        scope = [position for position in self._scope if position <= conflict.position]
+        terms = {}
+        for other in others:
+            size = self.sizes[other]
+            if size.terms or (not size.free and not size.pinned):
+                continue
+            stride = 4 * size.step * self.sizes[name].step
+            moved = completed({**self.point, other: self.point[other] + stride}, self.sizes)
+            found = self._tracer.trace(moved, scope).conflict
+            if found and found.position == conflict.position:
+                value = solve(self._tracer, moved, [name], conflict.position, scope)
+                if value is not None and (value - self.point[name]) % stride == 0:
+                    terms[other] = (value - self.point[name]) // stride
+        if terms:
+            offset = self.point[name] - sum(factor * self.point[other] for other, factor in terms.items())
+            self.sizes[name] = replace(self.sizes[name], low=offset, high=None, step=1, terms=terms)
+
+    def _bound(self, name: str) -> None:
+        size = self.sizes[name]
+        if size.low < self.point[name] and (conflict := self._conflict({name: size.low}, None)):
+            values = range(size.low, self.point[name] + 1, size.step)
+            low = next(value for value in values if self._conflict({name: value}, None) is None)
+            size = self.sizes[name] = replace(size, low=low, reason=f"{cite(conflict.node)}: {conflict.demand.text}")
+        others = {other: entry.low for other, entry in self.sizes.items() if entry.free}
+        far = size.nearest(_FAR)
+        for _ in range(4):  # a nearer limit may hide behind the first one found
+            conflict = self._conflict({**others, name: far}, None)
+            if conflict is None or far == size.low:
+                return
+            scope = self._tracer.leading_to([conflict.position])
+
+            def fits(steps: int, scope: Sequence[int] = scope, size: Size = size) -> bool:
+                return self._conflict({**others, name: size.low + steps * size.step}, scope) is None
+
+            far = size.low + size.step * _last(fits, (far - size.low) // size.step)
+            if far < self.point[name]:
+                return
+            reason = f"beyond that, {cite(conflict.node)} fails: {conflict.demand.text}"
+            self.sizes[name] = replace(size, high=far, reason=reason)
+
+    def _price(self) -> None:
+        """Sets how large each dimension may grow before a run costs too much time or memory."""
+        base = self._tracer.trace(self.smallest)
+        self.work = base.work
+        for name, size in self.sizes.items():
+            if not size.free:
+                continue
+
+            def affordable(value: int, work: float, name: str = name) -> bool:
+                trace = self._tracer.trace(completed({**self.smallest, name: value}, self.sizes))
+                return trace.work <= work and trace.largest_bytes <= max(self._max_bytes, 3 * base.largest_bytes)
+
+            def greatest(ladder: Sequence[int], work: float, size: Size = size) -> int:
+                values = [size.nearest(size.low + size.step * (steps - 1)) for steps in (1, *ladder)]
+                return values[_last(lambda rung: affordable(values[rung], work), len(ladder))]
+
+            usual = greatest(_USUAL_STEPS, max(_USUAL_WORK, 2.1 * base.work))
+            utmost = size.high or greatest(_UTMOST_STEPS, max(_UTMOST_WORK, 2.1 * base.work))
+            if not size.pinned and size.high and not affordable(size.high, float("inf")):
+                utmost = greatest(_UTMOST_STEPS, float("inf"))
+            self.sizes[name] = replace(size, usual=utmost if size.pinned else usual, utmost=max(usual, utmost))
+        ordinary = {name: min(self.point[name], size.usual) for name, size in self.sizes.items() if size.free}
+        self.work = self._tracer.trace(completed({**self.smallest, **ordinary}, self.sizes)).work
+
+
+def _last(holds: Callable[[int], bool], most: int) -> int:
+    """The greatest n in 0..most that holds, given that 0 does."""
+    if most == 0 or holds(most):
+        return most
+    low, high = 0, most
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return low

@@ -1,0 +1,103 @@
+"""Several workers, each driven by a thread, and the scratch folder that they share."""
+
+import atexit
+import os
+import queue
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Self, TypeVar
+
+from equiv.isolation.worker import Worker
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Pool:
+    def __init__(self, size: int | None = None) -> None:
+        self.size = size or min(usable_cores(), 8)
+        self.scratch = Path(tempfile.mkdtemp(prefix="equiv-"))
+        self._workers = [Worker(self.scratch) for _ in range(self.size)]
+        # Last in, first out: a warm worker is used again before a cold one starts.
+        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
+        for worker in reversed(self._workers):
+            self._idle.put(worker)
+        self._threads = ThreadPoolExecutor(self.size)
+
+    def warm_up(self, count: int) -> None:
+        """Starts workers now, so that their imports overlap the caller's."""
+        for worker in self._workers[:count]:
+            worker.start()
+
+    @contextmanager
+    def worker(self) -> Iterator[Worker]:
+        worker = self._idle.get()
+        try:
+            yield worker
+        finally:
+            self._idle.put(worker)
+
+    @contextmanager
+    def narrowed(self, size: int) -> Iterator[None]:
+        """Holds all but `size` workers back, for a model so large that memory allows no more."""
+        idle = [self._idle.get() for _ in range(self.size if size < self.size else 0)]
+        for worker in idle[size:]:
+            worker.retire()
+        for worker in reversed(idle[:size]):
+            self._idle.put(worker)
+        try:
+            yield
+        finally:
+            for worker in idle[size:]:
+                self._idle.put(worker)
+
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as name:
+            yield Path(name)
+
+    def submit(self, job: Callable[[Worker], T]) -> Future[T]:
+        def with_a_worker() -> T:
+            with self.worker() as worker:
+                return job(worker)
+
+        return self._threads.submit(with_a_worker)
+
+    def map(self, job: Callable[[Worker, U], T], items: Iterable[U]) -> list[T]:
+        def submit(item: U) -> Future[T]:
+            return self.submit(lambda worker: job(worker, item))
+
+        return [future.result() for future in [submit(item) for item in items]]
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.stop()
+        self._threads.shutdown(cancel_futures=True)
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def warm_pool(owner: int = 0) -> Pool:
+    """One worker that lives as long as this process, for the many small checks of a test suite."""
+    return _pool_of(os.getpid(), owner)
+
+
+@cache
+def _pool_of(process: int, owner: int) -> Pool:
+    pool = Pool(1)
+    atexit.register(lambda: os.getpid() == process and pool.close())
+    return pool

@@ -1,0 +1,53 @@
+"""The worker's side: runs the calls that arrive on its standard input."""
+
+import faulthandler
+import importlib
+import os
+import pickle
+import sys
+import threading
+import time
+import traceback
+from typing import Any
+
+from equiv.errors import EquivError
+from equiv.isolation import steps
+
+
+def serve(parent: int, preload: list[str]) -> None:
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # Passes print and may read; keep them off the two pipes.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    faulthandler.enable(all_threads=False)
+    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+
+    def send(topic: str, content: Any) -> None:
+        replies.write(pickle.dumps((topic, content), pickle.HIGHEST_PROTOCOL))
+        replies.flush()
+
+    steps.listeners.append(send)
+    for module in preload:
+        importlib.import_module(module)
+    while requests.peek(1):
+        try:
+            folder, function, arguments = pickle.load(requests)
+            os.chdir(folder)
+            send("result", function(*arguments))
+        except EquivError as error:
+            send("refused", str(error))
+        except Exception:
+            send("raised", traceback.format_exc())
+    os._exit(0)
+
+
+def _die_with(parent: int) -> None:
+    import psutil
+
+    while psutil.pid_exists(parent):
+        time.sleep(1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    serve(int(sys.argv[1]), sys.argv[2:])

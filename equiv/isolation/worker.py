@@ -1,0 +1,191 @@
+"""The parent's side of one worker process.
+
+A stock pool times whole tasks and, when spawning, imports the user's script again. Here each step has its own
+deadline, a death names the step and the input that caused it, and scripts need no `__main__` guard.
+"""
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from equiv.errors import EquivError
+
+T = TypeVar("T")
+_PRELOAD = "equiv.search.loop"
+
+
+@dataclass
+class WorkerFailed(Exception):
+    """The call killed its worker, hung, or raised something unforeseen."""
+
+    cause: str
+    step: str | None = None
+    announced: dict[str, Any] = field(default_factory=dict)
+    timed_out: bool = False
+
+    def __str__(self) -> str:
+        return self.cause
+
+
+class Stopped(BaseException):
+    """The run is over; unwinds the thread that was waiting on a worker."""
+
+
+class Caller(Protocol):
+    def call(self, function: Callable[..., T], *arguments: Any, timeout: float) -> T: ...
+
+
+class InProcess:
+    """For what cannot travel to a worker: closures and PyTorch modules."""
+
+    def call(self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
+        return function(*arguments)
+
+
+class Worker:
+    def __init__(self, scratch: Path, environment: Mapping[str, str] | None = None) -> None:
+        self._scratch = scratch
+        self._environment = environment or {}
+        self._process: subprocess.Popen[bytes] | None = None
+        self._log = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115 (lives as long as the worker)
+        self._lock = threading.Lock()
+        self._stopped = False
+        self._deadline: float | None = None
+        self._timed_out = False
+        self._used = False
+        self.on_progress: Callable[[Any], None] = lambda _: None
+
+    def start(self) -> subprocess.Popen[bytes]:
+        with self._lock:
+            if self._stopped:
+                raise Stopped
+            if self._process is None:
+                self._process, self._used = self._spawn(), False
+                threading.Thread(target=self._watch, args=(self._process,), daemon=True).start()
+            return self._process
+
+    def call(self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
+        """`function(*arguments)` in the worker, with `timeout` seconds for each of its steps."""
+        request = pickle.dumps((Path.cwd(), function, arguments), pickle.HIGHEST_PROTOCOL)
+        inherited = self._used and self._process is not None
+        result: T
+        try:
+            result = self._exchange(request, timeout)
+        except WorkerFailed as failure:
+            if not inherited or failure.timed_out or self._process is not None:
+                raise
+            # An earlier call may have corrupted the heap, so only a death in a fresh process counts.
+            result = self._exchange(request, timeout)
+        return result
+
+    def retire(self) -> None:
+        """Ends the process; the next call starts another."""
+        with self._lock:
+            process, self._process = self._process, None
+        if process:
+            _kill(process)
+            process.wait()
+            for pipe in filter(None, (process.stdin, process.stdout)):
+                with contextlib.suppress(OSError):
+                    pipe.close()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.retire()
+        self._log.close()
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
+        environment = {
+            "ORT_DISABLE_TELEMETRY": "1",
+            "OPENBLAS_NUM_THREADS": "1",
+            **os.environ,
+            **self._environment,
+            "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+            "TMPDIR": str(self._scratch),
+        }
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "equiv.isolation.serve", str(os.getpid()), _PRELOAD],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=environment,
+            start_new_session=True,
+        )
+
+    def _exchange(self, request: bytes, timeout: float) -> Any:
+        process = self.start()
+        assert process.stdin and process.stdout
+        announced: dict[str, Any] = {}
+        self._used, self._timed_out = True, False
+        try:
+            self._log.seek(0)
+            self._log.truncate()
+            process.stdin.write(request)
+            process.stdin.flush()
+            while True:
+                topic, content = pickle.load(process.stdout)
+                if topic in ("result", "refused", "raised"):
+                    break
+                announced[topic] = content
+                if topic == "step":
+                    self._deadline = time.monotonic() + timeout if content else None
+                elif topic == "progress":
+                    self.on_progress(content)
+        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+            raise self._death(process, announced, timeout) from None
+        except KeyboardInterrupt:
+            self.retire()
+            raise
+        finally:
+            self._deadline = None
+        if topic == "refused":
+            raise EquivError(content)
+        if topic == "raised":
+            if os.environ.get("EQUIV_DEBUG"):
+                sys.stderr.write(content)
+            raise WorkerFailed(f"raised {content.strip().splitlines()[-1]}", None, announced)
+        return content
+
+    def _death(self, process: subprocess.Popen[bytes], announced: dict[str, Any], timeout: float) -> BaseException:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(2)
+        self.retire()
+        if self._stopped:
+            return Stopped()
+        if self._timed_out:
+            cause = f"ran out of time after {timeout:g} s (--timeout)"
+        elif process.returncode < 0:
+            cause = f"died of {signal.Signals(-process.returncode).name}"
+        else:
+            self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 300))
+            last_words = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
+            cause = ": ".join([f"exited with status {process.returncode}", *last_words])
+        return WorkerFailed(cause, announced.get("step"), announced, self._timed_out)
+
+    def _watch(self, process: subprocess.Popen[bytes]) -> None:
+        while self._process is process:
+            deadline = self._deadline
+            if deadline is not None and time.monotonic() > deadline:
+                self._timed_out = True
+                _kill(process)
+                return
+            time.sleep(0.1)
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    """Kills the worker and whatever a pass started from it."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        if sys.platform == "win32":
+            process.kill()
+        else:
+            os.killpg(process.pid, signal.SIGKILL)

@@ -1,0 +1,79 @@
+"""What the adapter of a family of passes provides."""
+
+import importlib.util
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from equiv.graph.model import Model
+from equiv.runtime.providers import Runtime
+
+DEFAULT = "default"
+
+
+class CannotApply(Exception):
+    """The family does not take this model or provider. That is no finding."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One pass. A family that bundles its passes runs with those in `off` switched off."""
+
+    family: str
+    name: str
+    off: frozenset[str] = frozenset()
+    function: Callable[..., Any] | None = field(default=None, hash=False)
+    code: bytes | None = None  # the user's file, for a machine that lacks it
+
+    def __str__(self) -> str:
+        return self.name if self.family == "user" else f"{self.family}:{self.name}"
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Stages that are applied in order and checked as one."""
+
+    label: str
+    stages: tuple[Stage, ...]
+
+    @classmethod
+    def of(cls, stages: Sequence[Stage]) -> "Pipeline":
+        return cls("+".join(map(str, stages)), tuple(stages))
+
+    @property
+    def in_process(self) -> bool:
+        return any(stage.function is not None for stage in self.stages)
+
+    def uses(self, family: str) -> bool:
+        return any(stage.family == family for stage in self.stages)
+
+
+class Family(ABC):
+    name: ClassVar[str]
+    module: ClassVar[str]
+    # The pass that only loads and saves. Where there is one, a pass has fired if it differs from that.
+    round_trip: ClassVar[str | None] = None
+
+    def installed(self) -> bool:
+        return importlib.util.find_spec(self.module) is not None
+
+    @abstractmethod
+    def passes(self) -> dict[str, str]:
+        """Each name that a spec may use, with a description."""
+
+    def preserving(self) -> list[str]:
+        """This family's share of `all`."""
+        return list(self.passes())
+
+    @abstractmethod
+    def apply(self, model: Model, stages: Sequence[Stage], runtime: Runtime) -> Model:
+        """Runs adjacent stages of this family on a copy of the model."""
+
+    def members(self, name: str) -> list[str]:
+        """The passes that `name` runs in order, where each can be named alone."""
+        return [name]
+
+    def switches(self, model: Model, stage: Stage, runtime: Runtime) -> list[str]:
+        """The parts of the stage that can be switched off."""
+        return []

@@ -1,0 +1,47 @@
+"""onnxoptimizer."""
+
+from collections.abc import Sequence
+
+import onnx
+
+from equiv.graph.model import Model, shelved
+from equiv.optimizers.family import DEFAULT, Family, Stage
+from equiv.runtime.providers import Runtime
+
+_CHANGE_THE_MEANING = frozenset(
+    {"rename_input_output", "rewrite_input_dtype", "split_init", "split_predict", "lift_lexical_references"}
+)
+
+
+class OnnxOptimizer(Family):
+    name = module = "onnxoptimizer"
+    round_trip = "nop"
+
+    def passes(self) -> dict[str, str]:
+        import onnxoptimizer
+
+        apart = "Not meant to preserve the model, so not in `all`."
+        described = {
+            name: apart if name in _CHANGE_THE_MEANING else "" for name in onnxoptimizer.get_available_passes()
+        }
+        return {**described, DEFAULT: "Its fusion and elimination passes, in one call."}
+
+    def preserving(self) -> list[str]:
+        return [name for name in self.passes() if name not in _CHANGE_THE_MEANING]
+
+    def members(self, name: str) -> list[str]:
+        import onnxoptimizer
+
+        return list(onnxoptimizer.get_fuse_and_elimination_passes()) if name == DEFAULT else [name]
+
+    def apply(self, model: Model, stages: Sequence[Stage], runtime: Runtime) -> Model:
+        return shelved(self.optimize(model.whole().SerializeToString(), stages), model.folder)
+
+    def optimize(self, serialized: bytes, stages: Sequence[Stage]) -> onnx.ModelProto:
+        # This is the call inside `onnxoptimizer.optimize`, which would hold two more copies of the weights, and
+        # which answers any ValueError with a retry through files that fails in its own way.
+        from onnxoptimizer import onnx_opt_cpp2py_export as native
+
+        result = native.optimize(serialized, [name for stage in stages for name in self.members(stage.name)])
+        del serialized
+        return onnx.ModelProto.FromString(result)

@@ -1,0 +1,95 @@
+"""A user's function or onnx-ir pass."""
+
+import importlib
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache, reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from onnx import ModelProto
+
+from equiv.errors import EquivError, brief, unknown_name
+from equiv.graph.hashes import digest
+from equiv.graph.load import fetch_external_data
+from equiv.graph.model import Model, shelved
+from equiv.optimizers.family import Family, Stage
+from equiv.optimizers.ir_passes import run_ir_pass
+from equiv.runtime.providers import Runtime
+
+
+class User(Family):
+    name = "user"
+    module = "equiv"
+
+    def passes(self) -> dict[str, str]:
+        return {}
+
+    def apply(self, model: Model, stages: Sequence[Stage], runtime: Runtime) -> Model:
+        for stage in stages:
+            model = _run(stage.function or resolve(stage.name, stage.code), model)
+        return model
+
+
+def name_of_callable(function: Callable[..., Any]) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def resolve(reference: str, code: bytes | None = None) -> Callable[..., Any]:
+    """What `file.py:name` or `package.module:name` stands for. This runs the user's module."""
+    source, _, name = reference.rpartition(":")
+    try:
+        module = _file(source, code) if source.endswith(".py") else _package(source)
+    except EquivError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise EquivError(f"cannot import {source}: {type(error).__name__}: {brief(error)}") from None
+    try:
+        found: Any = reduce(getattr, name.split("."), module)
+    except AttributeError:
+        public = (key for key, value in vars(module).items() if callable(value) and not key.startswith("_"))
+        raise unknown_name(f"function in {source}", name, public) from None
+    if not callable(found):
+        raise EquivError(f"{reference} is neither a function nor an onnx-ir pass")
+    return found  # type: ignore[no-any-return]
+
+
+def _package(name: str) -> ModuleType:
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    return importlib.import_module(name)
+
+
+def _file(source: str, code: bytes | None) -> ModuleType:
+    path = Path(source).expanduser().absolute()
+    if code is None and not path.is_file():
+        raise EquivError(f"{source}: no such file")
+    return _executed(path, code or path.read_bytes())
+
+
+@cache
+def _executed(path: Path, code: bytes) -> ModuleType:
+    """Keyed by content, since a warm worker outlives edits to the file."""
+    module = ModuleType(f"equiv_user_{digest(path)}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    sys.path.append(str(path.parent))
+    exec(compile(code, path, "exec"), vars(module))
+    return module
+
+
+def _run(function: Callable[..., Any], model: Model) -> Model:
+    if ir := sys.modules.get("onnx_ir"):  # no pass can be one of its own unless it has been imported
+        if isinstance(function, type) and issubclass(function, ir.passes.PassBase):
+            function = function()
+        if isinstance(function, ir.passes.PassBase):
+            return run_ir_pass(function, model)
+    proto = model.whole()
+    result = function(proto)
+    if result is not None and not isinstance(result, ModelProto):
+        raise TypeError(f"a pass must return a ModelProto or None, not {type(result).__name__}")
+    if result is not None and result is not proto:
+        proto = Model(result, model.folder).copy().proto  # the pass may keep what it returned
+    fetch_external_data(proto, None, model.folder)
+    return shelved(proto, model.folder)

@@ -1,0 +1,155 @@
+"""Validates options. Flags, Python keywords and configuration files share these names and forms."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from equiv.errors import EquivError, unknown_name
+from equiv.settings import Settings
+
+# Set by the pytest plugin, and read by the assertions.
+test_run_options: dict[str, Any] = {}
+
+
+def with_options(settings: Settings, options: Mapping[str, Any]) -> Settings:
+    """`settings` overridden by `options`. Tables merge entry by entry."""
+    changes = {}
+    for key, raw in options.items():
+        name = key.replace("-", "_")
+        name = _FLAG_SPELLINGS.get(name, name)
+        if name not in _PARSERS:
+            raise unknown_name("option", key, _PARSERS)
+        if raw is None and name != "out":
+            continue
+        try:
+            value = _PARSERS[name](raw)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise EquivError(f"bad value {raw!r} for {key.replace('_', '-')}: {error}") from None
+        changes[name] = {**getattr(settings, name), **value} if isinstance(value, dict) else value
+    return replace(settings, **changes)
+
+
+def _whole(minimum: int) -> Callable[[Any], int]:
+    def parse(raw: Any) -> int:
+        if not str(raw).strip().isdecimal() or int(raw) < minimum:
+            raise ValueError(f"expected a whole number of at least {minimum}")
+        return int(raw)
+
+    return parse
+
+
+def _real(raw: Any) -> float:
+    try:
+        number = float(str(raw).replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        raise ValueError("expected a number such as 0.5 or 1e-4") from None
+    if not math.isfinite(number):
+        raise ValueError("expected a finite number")
+    return number
+
+
+def _tolerance(raw: Any) -> float:
+    if _real(raw) < 0:
+        raise ValueError("it cannot be negative")
+    return _real(raw)
+
+
+def _positive(raw: Any) -> float:
+    if _real(raw) <= 0:
+        raise ValueError("it must be above zero")
+    return _real(raw)
+
+
+def _switch(raw: Any) -> bool:
+    if not isinstance(raw, bool):
+        raise ValueError("expected true or false")
+    return raw
+
+
+def _several(raw: Any) -> list[Any]:
+    return list(raw) if isinstance(raw, list | tuple) else [raw]
+
+
+def _names(raw: Any) -> tuple[str, ...]:
+    names = tuple(name.strip() for item in _several(raw) for name in str(item).split(",") if name.strip())
+    if not names:
+        raise ValueError("expected at least one name")
+    return names
+
+
+def _path(raw: Any) -> Path:
+    return Path(os.fspath(raw)).expanduser()
+
+
+def _existing_paths(raw: Any) -> tuple[Path, ...]:
+    paths = tuple(map(_path, _several(raw)))
+    if absent := [path for path in paths if not path.exists()]:
+        raise ValueError(f"{absent[0]} does not exist")
+    return tuple(path.absolute() for path in paths)
+
+
+def _interval(number: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, Any]]:
+    def parse(raw: Any) -> tuple[Any, Any]:
+        ends = raw.split("..") if isinstance(raw, str) else _several(raw)
+        if len(ends) not in (1, 2):
+            raise ValueError("expected N or LO..HI")
+        try:
+            low, high = number(ends[0]), number(ends[-1])
+        except ValueError as error:
+            raise ValueError(f"{error}, or LO..HI") from None
+        if low > high:
+            raise ValueError("the low end is above the high end")
+        return low, high
+
+    return parse
+
+
+def _table(value: Callable[[Any], Any], *, split_at_last: bool = True) -> Callable[[Any], dict[str, Any]]:
+    def parse(raw: Any) -> dict[str, Any]:
+        if isinstance(raw, Mapping):
+            return {str(name): value(entry) for name, entry in raw.items()}
+        parts = [str(item).rpartition("=") if split_at_last else str(item).partition("=") for item in _several(raw)]
+        if not all(name and equals for name, equals, _ in parts):
+            raise ValueError("expected NAME=VALUE")
+        return {name.strip(): value(entry.strip()) for name, _, entry in parts}
+
+    return parse
+
+
+def _provider_options(raw: Any) -> dict[str, str]:
+    options = {}
+    for name, entry in _table(lambda entry: entry, split_at_last=False)(raw).items():
+        options |= {f"{name}.{key}": entry[key] for key in entry} if isinstance(entry, Mapping) else {name: entry}
+    if not all("." in name for name in options):
+        raise ValueError("expected PROVIDER.KEY=VALUE")
+    return {name: str(int(entry) if isinstance(entry, bool) else entry) for name, entry in options.items()}
+
+
+_FLAG_SPELLINGS = {"dim": "dims", "range": "ranges", "provider_option": "provider_options"}
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "providers": _names,
+    "provider_options": _provider_options,
+    "cross_provider": _switch,
+    "examples": _whole(1),
+    "seed": _whole(0),
+    "time": _positive,
+    "dims": _table(_interval(_whole(0))),
+    "ranges": _table(_interval(_real)),
+    "inputs": _existing_paths,
+    "max_input_mb": _positive,
+    "atol": _tolerance,
+    "rtol": _tolerance,
+    "strict": _switch,
+    "outputs": _names,
+    "rename": _table(str),
+    "custom_ops": _existing_paths,
+    "jobs": _whole(1),
+    "timeout": _positive,
+    "diagnose_time": _tolerance,
+    "out": lambda raw: None if raw is None else _path(raw),
+    "shortcuts": _switch,
+    "scheduler": str,
+}

@@ -1,0 +1,128 @@
+"""Lines two sets of outputs up, element by element."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from equiv.tolerance import Array, epsilon, is_float, widened
+from equiv.verdict import Kind, Mismatch
+
+# A gap is rounding if some noisy run moved the element at least 1/MARGIN as far. Just under two, so that a flip by
+# one quantization step never explains two.
+MARGIN = 1.9
+_SAMPLE = 2**16
+
+Leaves = dict[str, Array]
+
+
+def leaves(outputs: Mapping[str, Any]) -> Leaves:
+    """Every tensor of the outputs, with sequences and maps opened."""
+    return dict(pair for name, value in outputs.items() for pair in _opened(name, value))
+
+
+def _opened(name: str, value: Any) -> Iterator[tuple[str, Array]]:
+    if isinstance(value, list | tuple | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _opened(f"{name}[{key}]", item)
+    elif value is not None:
+        array = np.asarray(np.float32(value) if isinstance(value, float) else value)
+        yield name, array.astype(object) if array.dtype.kind in "US" else array
+
+
+def structural_difference(a: Leaves, b: Leaves) -> tuple[Kind, str] | None:
+    if a.keys() != b.keys():
+        name = min(a.keys() ^ b.keys())
+        return Kind.SHAPE, f"only the {'original' if name in a else 'optimized model'} gives {name!r}"
+    for name, value in a.items():
+        if value.dtype != b[name].dtype:
+            return Kind.DTYPE, f"output {name!r} was {value.dtype}, and is now {b[name].dtype}"
+        if value.shape != b[name].shape:
+            return Kind.SHAPE, f"output {name!r} had shape {list(value.shape)}, and now has {list(b[name].shape)}"
+    return None
+
+
+def identical(a: Array, b: Array) -> bool:
+    if a.dtype.kind == "O":
+        return bool(np.array_equal(a, b))
+    bits = np.dtype(f"V{a.dtype.itemsize}" if a.dtype.itemsize > 8 else f"u{a.dtype.itemsize}")
+    return bool(np.array_equal(a.view(bits), b.view(bits)))
+
+
+def distance(a: Array, b: Array) -> Array:
+    """|a - b|, flat. Infinite where they differ and either is not finite."""
+    a, b = a.reshape(-1), b.reshape(-1)
+    if a.dtype.kind in "Oc":
+        return np.asarray(a != b, np.float64)
+    x, y = widened(a), widened(b)
+    with np.errstate(all="ignore"):
+        gap = np.abs(x - y)
+        if not is_float(a.dtype):  # float64 cannot tell large integers apart
+            return np.where(a != b, np.maximum(gap, 1), 0)
+        odd = np.flatnonzero(~np.isfinite(gap))
+        gap[odd] = np.where((x[odd] == y[odd]) | (np.isnan(x[odd]) & np.isnan(y[odd])), 0, np.inf)
+    return np.asarray(gap)
+
+
+def rms(values: Array) -> float:
+    finite = values[np.isfinite(values)].astype(np.float64)
+    peak = float(np.abs(finite).max(initial=0))
+    return peak and peak * float(np.sqrt(np.mean(np.square(finite / peak))))
+
+
+def thinned(values: Array) -> Array:
+    return values.reshape(-1)[:: (values.size // _SAMPLE) | 1]
+
+
+class Gap:
+    """One tensor on both sides, and how much of the difference the noise so far explains."""
+
+    def __init__(self, name: str, a: Array, b: Array, *, is_index: bool = False) -> None:
+        self.name, self.a, self.b, self._is_index = name, a, b, is_index
+        self.size = np.zeros(a.size, np.float32) if identical(a, b) else distance(a, b)
+        self.noise = np.zeros_like(self.size)
+        self.resolution: float | None = None
+        self.aside = np.empty(0, np.intp)  # where they differ and the original is not finite
+        self.signs = np.empty(0, np.intp)  # where they are zeros of opposite sign
+        if is_float(a.dtype) and not identical(a, b):
+            x, y = widened(a).reshape(-1), widened(b).reshape(-1)
+            self.aside = np.flatnonzero(~np.isfinite(x) & (self.size > 0))
+            self.size[self.aside] = 0
+            self.signs = np.flatnonzero((x == 0) & (y == 0) & (np.signbit(x) != np.signbit(y)))
+        self.open = np.flatnonzero(self.size)
+
+    def magnitude(self, where: Any = slice(None)) -> Array:
+        values = self.a.reshape(-1)[where]
+        return np.ones(values.shape) if values.dtype.kind in "Oc" else np.abs(widened(values))
+
+    def beyond(self, atol: float, rtol: float) -> Array:
+        """The open elements that break a fixed rule."""
+        with np.errstate(all="ignore"):
+            return self.open[self.size[self.open] > atol + rtol * self.magnitude(self.open)]
+
+    def allow(self, moved: Array) -> None:
+        """Takes in how far one noisy run moved each element."""
+        if self.resolution is None:
+            self.resolution = self._resolution(thinned(moved), thinned(self.magnitude()))
+        np.maximum(self.noise, moved, out=self.noise, casting="unsafe")
+        noise = self.noise[self.open]
+        with np.errstate(all="ignore"):
+            # An index that noise can change at all may land anywhere.
+            explained = noise > 0 if self._is_index else self.size[self.open] <= MARGIN * noise
+        self.open = self.open[~explained]
+
+    def _resolution(self, moved: Array, magnitude: Array) -> float:
+        if not is_float(self.a.dtype):
+            return float(np.median(moved) / (rms(magnitude) or 1)) if moved.size else 0.0
+        telling = np.isfinite(magnitude) & (magnitude > 0)
+        if not telling.any():
+            return float("inf")
+        return max(float(np.median(moved[telling])) / rms(magnitude[telling]), epsilon(self.a.dtype) / 2)
+
+    def worst(self, among: Array) -> int:
+        return int(among[np.argmax(self.size[among])])
+
+    def mismatch(self, among: Array) -> Mismatch:
+        at = self.worst(among)
+        index = tuple(int(entry) for entry in np.unravel_index(at, self.a.shape))
+        return Mismatch(self.name, index, str(self.a[index]), str(self.b[index]), len(among), self.a.size)

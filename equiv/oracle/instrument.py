@@ -1,0 +1,191 @@
+"""Builds a copy of a graph that rounds worse on purpose: y += gain * r * (u * magnitude + tiny)."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import GraphProto, NodeProto, TensorProto
+from onnx.helper import make_node, make_tensor_value_info
+
+from equiv.graph.cut import forget_shapes
+from equiv.graph.model import Model
+from equiv.graph.walk import attribute, constant_tensors, op, opset, replace_nodes, set_attribute, subgraphs
+from equiv.oracle.exact import FLOATS
+from equiv.oracle.rules import Magnitude, Rule, Shake, rule_for
+
+GAIN = "equiv/gain/"
+
+
+@dataclass(frozen=True)
+class _Precision:
+    eps: float
+    amplitude: float  # in units of eps / 2
+    tiny: float
+
+
+_PRECISIONS = {
+    TensorProto.DOUBLE: _Precision(2.0**-52, 16, 2.0**-1022),
+    TensorProto.FLOAT: _Precision(2.0**-23, 16, 2.0**-126),
+    TensorProto.FLOAT16: _Precision(2.0**-10, 2, 2.0**-24),
+    TensorProto.BFLOAT16: _Precision(2.0**-7, 2, 2.0**-126),
+}
+_TERMS_PER_UNIT = 32
+_WHERE_OPSET = 9
+
+
+def instrumented(
+    model: Model, types: Mapping[str, int], is_quiet: Callable[[NodeProto], bool]
+) -> tuple[Model, list[str]]:
+    """The noisy model, and the operators that got noise. Each has a scalar input, `GAIN + operator`."""
+    model = model.copy()
+    forget_shapes(model.proto)
+    writer = _Writer(model, types, is_quiet)
+    writer.rewrite(model.proto.graph)
+    graph = model.proto.graph
+    replace_nodes(graph, [*writer.preamble, *graph.node])
+    graph.input.extend(make_tensor_value_info(GAIN + name, TensorProto.FLOAT, []) for name in writer.operators)
+    return model, list(writer.operators)
+
+
+class _Writer:
+    def __init__(self, model: Model, types: Mapping[str, int], is_quiet: Callable[[NodeProto], bool]) -> None:
+        self._types, self._is_quiet = types, is_quiet
+        self._constants = constant_tensors(model.proto.graph).keys()
+        self._has_where = opset(model.proto) >= _WHERE_OPSET
+        self._seeds = np.random.default_rng(0)
+        self._count = 0
+        self._nodes: list[NodeProto] = []
+        self._shared: dict[object, str] = {}
+        self.preamble: list[NodeProto] = []
+        self.operators: dict[str, None] = {}
+
+    def rewrite(self, graph: GraphProto) -> None:
+        nodes: list[NodeProto] = []
+        for node in graph.node:
+            for inner in subgraphs(node):
+                self.rewrite(inner)
+            self._nodes = nodes
+            rule = rule_for(node)
+            if rule is None or self._is_quiet(node):
+                nodes.append(node)
+            else:
+                self._add_noise(node, rule)
+        replace_nodes(graph, nodes)
+
+    def _add_noise(self, node: NodeProto, rule: Rule) -> None:
+        operands = list(node.input)
+        for at, name in enumerate(operands):
+            shaken = {Shake.FIRST: at == 0, Shake.COMPUTED: name not in self._constants, Shake.ALL: True}
+            if self._types.get(name) in FLOATS and shaken.get(rule.shake):
+                wide = self._widened(name)
+                node.input[at] = self._perturbed(
+                    node, wide, self._emit("Abs", wide), self._types[name], exact_zero=True
+                )
+        results = {}
+        for at, name in enumerate(node.output):
+            if self._types.get(name) in FLOATS and rule.magnitude is not Magnitude.NONE:
+                results[name] = node.output[at] = self._fresh()
+        self._nodes.append(node)
+        for name, clean in results.items():
+            elem_type = self._types[name]
+            y = self._widened(clean, elem_type)
+            magnitude = self._magnitude(rule.magnitude, node, operands, y, elem_type)
+            self._perturbed(node, y, magnitude, elem_type, exact_zero=rule.magnitude is Magnitude.OPERANDS)
+            self._nodes[-1].output[0] = name
+
+    def _magnitude(self, kind: Magnitude, node: NodeProto, operands: Sequence[str], y: str, elem_type: int) -> str:
+        size = self._emit("Abs", y)
+        if kind is Magnitude.OPERANDS:
+            total = self._emit("Sum", *(self._emit("Abs", self._widened(name, elem_type)) for name in operands))
+            # Operands that cancel exactly did not round; `1 - mask` must stay 0.
+            return self._emit("Mul", total, self._emit("Sign", size)) if self._has_where else total
+        if kind is Magnitude.TERMS:
+            return self._terms(node, operands, size, elem_type)
+        if kind is Magnitude.RESULT_OR_ONE:
+            return self._emit("Add", size, self._constant(1, elem_type))
+        if kind is Magnitude.RESULT_OR_INPUT:
+            return self._emit("Add", size, self._emit("Abs", self._widened(operands[0], elem_type)))
+        if kind is Magnitude.RESULT_OR_TYPICAL:
+            return self._emit("Add", size, self._emit("ReduceMean", size, keepdims=0))
+        return size
+
+    def _terms(self, node: NodeProto, operands: Sequence[str], size: str, elem_type: int) -> str:
+        summands = range(1 if node.op_type.startswith(("Reduce", "CumSum")) else len(operands))
+        sizes = [
+            self._emit("Abs", self._widened(name, elem_type)) if name and at in summands else name
+            for at, name in enumerate(operands)
+        ]
+        twin = make_node(node.op_type, sizes, [self._fresh()])
+        twin.attribute.extend(node.attribute)
+        for factor in ("alpha", "beta"):
+            if attribute(twin, factor, 1) < 0:
+                set_attribute(twin, factor, -attribute(twin, factor))
+        self._nodes.append(twin)
+        count = self._count_terms(node, operands, size, _wide(elem_type))
+        # Half-precision kernels accumulate in float32.
+        unit = min(1, _PRECISIONS[TensorProto.FLOAT].eps / _PRECISIONS[elem_type].eps) / _TERMS_PER_UNIT
+        growth = self._emit("Mul", size, self._emit("Mul", count, self._constant(unit, elem_type)))
+        return self._emit("Add", twin.output[0], growth)
+
+    def _count_terms(self, node: NodeProto, operands: Sequence[str], result: str, wide: int) -> str:
+        def elements(name: str) -> str:
+            return self._emit("Cast", self._emit("Size", name), to=wide)
+
+        def extent(name: str, axis: int) -> str:
+            index = self._once(("axis", axis), "Constant", value=onnx.numpy_helper.from_array(np.array(axis, np.int64)))
+            return self._emit("Cast", self._emit("Gather", self._emit("Shape", name), index), to=wide)
+
+        if node.op_type in ("MatMul", "Gemm", "Einsum"):
+            return (
+                extent(operands[0], 0 if attribute(node, "transA") else -1)
+                if node.op_type != "Einsum"
+                else self._constant(0, wide)
+            )
+        if node.op_type.startswith("Conv"):
+            return self._emit("Div", elements(operands[1]), extent(operands[1], int(node.op_type != "Conv")))
+        return self._emit("Div", elements(operands[0]), elements(result))
+
+    def _perturbed(self, node: NodeProto, y: str, magnitude: str, elem_type: int, *, exact_zero: bool) -> str:
+        precision, wide = _PRECISIONS[elem_type], _wide(elem_type)
+        self.operators[op(node)] = None
+        gain = self._once((op(node), wide), "Cast", GAIN + op(node), to=wide)
+        scale = self._once(
+            (gain, elem_type), "Mul", gain, self._constant(precision.amplitude * precision.eps / 2, wide)
+        )
+        if not exact_zero:
+            magnitude = self._emit("Add", magnitude, self._constant(2 * precision.tiny / precision.eps, wide))
+        # Seeded, so a given sequence of runs repeats. Unlike a fed tensor it fits any shape, inside loops too.
+        draw = self._emit("RandomUniformLike", y, low=-1.0, high=1.0, seed=float(self._seeds.integers(2**24)))
+        noisy = self._emit("Add", y, self._emit("Mul", self._emit("Mul", draw, scale), magnitude))
+        if self._has_where:  # noise that overflows is dropped
+            finite = self._emit("Less", self._emit("Abs", noisy), self._constant(np.inf, wide))
+            noisy = self._emit("Where", finite, noisy, y)
+        return noisy if wide == elem_type else self._emit("Cast", noisy, to=elem_type)
+
+    def _widened(self, name: str, elem_type: int | None = None) -> str:
+        elem_type = elem_type or self._types[name]
+        return name if _wide(elem_type) == elem_type else self._emit("Cast", name, to=TensorProto.FLOAT)
+
+    def _constant(self, number: float, elem_type: int) -> str:
+        value = np.array(number, np.float64 if elem_type == TensorProto.DOUBLE else np.float32)
+        return self._once((number, value.dtype), "Constant", value=onnx.numpy_helper.from_array(value))
+
+    def _once(self, key: object, operator: str, *operands: str, **attributes: Any) -> str:
+        if key not in self._shared:
+            self._shared[key] = self._fresh()
+            self.preamble.append(make_node(operator, operands, [self._shared[key]], **attributes))
+        return self._shared[key]
+
+    def _emit(self, operator: str, *operands: str, **attributes: Any) -> str:
+        self._nodes.append(make_node(operator, operands, [self._fresh()], **attributes))
+        return self._nodes[-1].output[0]
+
+    def _fresh(self) -> str:
+        self._count += 1
+        return f"equiv/{self._count}"
+
+
+def _wide(elem_type: int) -> int:
+    return TensorProto.DOUBLE if elem_type == TensorProto.DOUBLE else TensorProto.FLOAT

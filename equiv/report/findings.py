@@ -1,0 +1,97 @@
+"""Groups results by cause, and words them, for every format."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from equiv.text import counted
+from equiv.verdict import Measurement, Report, Result, Verdict
+
+_MAX_INPUTS_SHOWN = 6
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Results with one cause."""
+
+    results: Sequence[Result]
+
+    @property
+    def first(self) -> Result:
+        return self.results[0]
+
+    @property
+    def subject(self) -> str:
+        passes = list(dict.fromkeys(result.pass_ for result in self.results if result.pass_))
+        shown = ", ".join(passes[:3]) + (f" and {len(passes) - 3} more" if len(passes) > 3 else "")
+        providers = ", ".join(dict.fromkeys(result.provider for result in self.results))
+        return "  ".join(filter(None, [self.first.model, shown, f"[{providers}]"]))
+
+
+def findings(report: Report) -> list[Finding]:
+    """Everything that needs a reader's attention, the worst first."""
+    groups: dict[object, list[Result]] = {}
+    for result in report.results:
+        if result.verdict not in (Verdict.EQUIVALENT, Verdict.UNCHANGED):
+            cause = result.culprit or (result.message, result.mismatch)
+            groups.setdefault((result.model, result.label, cause, result.known), []).append(result)
+    ordered = sorted(groups.values(), key=lambda group: (group[0].known, -group[0].verdict.severity))
+    return [Finding(sorted(group, key=lambda result: result.pass_ != result.culprit)) for group in ordered]
+
+
+def details(result: Result, seed: int) -> Iterator[str]:
+    if result.message:
+        yield result.message
+    if mismatch := result.mismatch:
+        where = f"{mismatch.output}{list(mismatch.index)}"
+        share = f"{mismatch.count:,} of {counted(mismatch.size, 'element')}"
+        yield f"worst element {where}: original {mismatch.original}, optimized {mismatch.optimized} ({share})"
+    if result.measurement and (figures := gap_and_noise(result.measurement)):
+        yield figures
+    if result.measurement and (advice := tolerance(result.measurement)):
+        yield advice
+    if result.input_shapes:
+        shapes = [f"{name}{list(shape)}" for name, shape in result.input_shapes.items()]
+        shown = ", ".join(shapes[:_MAX_INPUTS_SHOWN]) + (", ..." if len(shapes) > _MAX_INPUTS_SHOWN else "")
+        yield f"input {shown}; seed {seed}; {counted(result.examples, 'example')} run"
+    if result.graphs is not None:
+        yield f"{counted(result.graphs, 'graph')} tried; the pass fired on {result.fired:,}"
+    for label, value in (
+        ("culprit", result.culprit),
+        ("graphs part at", result.first_tensor),
+        ("reproducer", result.reproducer),
+    ):
+        if value:
+            yield f"{label}: {value}"
+    yield from result.notes
+
+
+def gap_and_noise(measurement: Measurement) -> str:
+    parts = [f"gap {measurement.gap:.2g}"] if measurement.gap else []
+    if parts and measurement.noise is not None:
+        parts.append(f"noise there {measurement.noise:.2g}")
+    if parts and measurement.ratio is not None:
+        parts.append(f"ratio {measurement.ratio:.3g}")
+    if measurement.run_to_run:
+        parts.append(f"run-to-run spread {measurement.run_to_run:.2g}")
+    if measurement.smallest_fault:
+        parts.append(f"sees relative faults from {measurement.smallest_fault:.0e}")
+    return ", ".join(parts)
+
+
+def tolerance(measurement: Measurement) -> str:
+    if not (measurement.suggested_atol or measurement.suggested_rtol):
+        return ""
+    text = f"ordinary inputs kept atol={measurement.suggested_atol or 0:g} rtol={measurement.suggested_rtol or 0:g}"
+    if measurement.unit_scale_atol != measurement.suggested_atol:
+        text += f" (atol={measurement.unit_scale_atol or 0:g} at unit scale)"
+    return text + (f"; most noise comes from {measurement.noisiest_operator}" if measurement.noisiest_operator else "")
+
+
+def summary(report: Report) -> str:
+    counts = Counter(result.verdict for result in report.results)
+    parts = [f"{counts[verdict]} {verdict}" for verdict in reversed(Verdict) if counts[verdict]]
+    parts = [f"{part} (did not fire, so no evidence)" if part.endswith("unchanged") else part for part in parts]
+    known = sum(result.known for result in report.results)
+    parts += [f"{known} in the baseline"] * bool(known) + [counted(len(report.errors), "error")] * bool(report.errors)
+    return f"{', '.join(parts) or 'nothing checked'}; seed {report.seed}"

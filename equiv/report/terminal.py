@@ -1,0 +1,79 @@
+"""Progress and results in the terminal. Everything is printed as plain text, never as markup."""
+
+from collections.abc import Iterable, Iterator
+
+from rich.console import Console
+from rich.progress import BarColumn, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import Progress as ProgressBar
+from rich.text import Text
+
+from equiv.engine.events import Event, Progress
+from equiv.report.findings import details, findings, gap_and_noise, summary, tolerance
+from equiv.text import counted, printable
+from equiv.verdict import Report, Result, Verdict
+
+_STYLES = {
+    Verdict.CRASHED: "bold red",
+    Verdict.DIFFERENT: "bold red",
+    Verdict.INCONCLUSIVE: "bold magenta",
+    Verdict.DRIFT: "yellow",
+    Verdict.EQUIVALENT: "green",
+}
+_MAX_CLEARED_SHOWN = 60
+
+
+def say(text: str = "", *, label: str = "", style: str = "", stderr: bool = False) -> None:
+    line = Text.assemble((label, style), printable(text))
+    Console(stderr=stderr, highlight=False, soft_wrap=True).print(line)
+
+
+def with_progress(events: Iterable[Event]) -> Iterator[Event]:
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield from events
+        return
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    with ProgressBar(*columns, console=console, transient=True) as bar:
+        task = bar.add_task("starting", total=None)
+        for event in events:
+            if isinstance(event, Progress):
+                # Never quite complete, since that would stop the spinner and the clock.
+                bar.update(
+                    task, description=printable(event.text)[-70:], completed=event.done, total=event.total + 0.01
+                )
+            yield event
+
+
+def print_report(report: Report) -> None:
+    for finding in findings(report):
+        first = finding.first
+        label = ("known " if first.known else "") + first.label
+        say(f"  {finding.subject}", label=label, style="dim" if first.known else _STYLES.get(first.verdict, "bold"))
+        for line in [] if first.known else details(first, report.seed):
+            say(f"    {line}")
+        say()
+    cleared = [result for result in report.results if result.verdict is Verdict.EQUIVALENT]
+    for result in cleared[:_MAX_CLEARED_SHOWN]:
+        _print_cleared(result)
+    if len(cleared) > _MAX_CLEARED_SHOWN:
+        say(f"... and {len(cleared) - _MAX_CLEARED_SHOWN} more; --json lists them all")
+    for entry in report.fixed:
+        say(f"  {entry}; remove it with --update-baseline", label="no longer fails", style="green")
+    for error in report.errors:
+        say(error, label="error: ", style="bold red", stderr=True)
+    if report.results:
+        say(summary(report))
+
+
+def _print_cleared(result: Result) -> None:
+    figures = [counted(result.examples, "input")]
+    if result.graphs is not None:
+        figures.append(f"fired on {result.fired:,} of {counted(result.graphs, 'graph')}")
+    if result.provider not in ("cpu", "reference") and result.nodes is not None:
+        figures.append(f"{result.nodes_on_provider} of {counted(result.nodes, 'node')} there")
+    if result.measurement:
+        figures += ["no gap"] * (result.measurement.gap == 0) + [gap_and_noise(result.measurement)]
+    subject = "  ".join(filter(None, [result.model, result.pass_, f"[{result.provider}]"]))
+    say(f"  {subject}  {', '.join(filter(None, figures))}", label=result.label, style=_STYLES[result.verdict])
+    for line in filter(None, [result.measurement and tolerance(result.measurement), *result.notes]):
+        say(f"    {line}")

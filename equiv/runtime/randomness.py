@@ -1,0 +1,118 @@
+"""Makes the random operators of two graphs draw alike, and alike on every run."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import NodeProto
+from onnx.helper import make_node
+
+from equiv.graph.cut import inlined
+from equiv.graph.hashes import RANDOM_OPERATORS
+from equiv.graph.model import Model
+from equiv.graph.types import element_types
+from equiv.graph.walk import all_nodes, attribute, op, opset, replace_nodes, set_attribute, small_constants
+
+_POOL = 4093  # draws in one stream; a prime, so that tiling it lines up with no axis
+_REPLAYABLE = RANDOM_OPERATORS - {"Bernoulli", "Multinomial"}
+_RANGE_OPSET = 11
+
+
+@dataclass(frozen=True)
+class Seeded:
+    original: Model
+    optimized: Model
+    # Random tensors of the original that have no sure counterpart; what follows from them cannot be compared.
+    unmatched: tuple[str, ...] = ()
+    # A generator that is left advances with each run, so such a graph is loaded afresh for each.
+    stateful: bool = False
+
+
+def random_nodes(model: Model) -> list[NodeProto]:
+    nodes = list(all_nodes(model.proto.graph.node))
+    dropouts = [node for node in nodes if op(node) == "Dropout" and len(node.input) > 2 and node.input[2]]
+    constants = small_constants(model.proto.graph) if dropouts else {}
+    training = {node.output[0] for node in dropouts if np.any(constants.get(node.input[2], True))}
+    return [node for node in nodes if op(node) in RANDOM_OPERATORS or not training.isdisjoint(node.output)]
+
+
+def seeded(original: Model, optimized: Model, *, replay: bool = True) -> Seeded:
+    """Each random node gets a stream of its own, shared with its counterpart, so a merge of two still shows."""
+    models = inlined(original), inlined(optimized)
+    if not any(map(random_nodes, models)):
+        return Seeded(original, optimized)
+    models = models[0].copy(), models[1].copy()
+    old, new = random_nodes(models[0]), random_nodes(models[1])
+    streams = {node.output[0]: 1 + index for index, node in enumerate(old)}
+    partners, unmatched = _partners(old, new)
+    for index, node in enumerate(new):
+        _seed(node, streams.get(partners.get(node.output[0], ""), 1 + len(old) + index))
+    for node in old:
+        _seed(node, streams[node.output[0]])
+    if replay and min(opset(model.proto) for model in models) >= _RANGE_OPSET:
+        for model in models:
+            _replay_draws(model)
+    return Seeded(*models, unmatched, any(map(random_nodes, models)))
+
+
+def _family(node: NodeProto) -> str:
+    return op(node).removesuffix("Like")
+
+
+def _partners(old: list[NodeProto], new: list[NodeProto]) -> tuple[dict[str, str], tuple[str, ...]]:
+    families = {node.output[0]: _family(node) for node in old}
+    partners = {node.output[0]: node.output[0] for node in new if families.get(node.output[0]) == _family(node)}
+    old_rest = [node for node in old if node.output[0] not in partners]
+    new_rest = [node for node in new if node.output[0] not in partners]
+    for family in set(families.values()):
+        before = [node for node in old_rest if _family(node) == family]
+        after = [node for node in new_rest if _family(node) == family]
+        # With one node left there is no order to get wrong, and nodes that are alike can stand for each other.
+        if len(after) == 1 or len({(str(node.attribute), *node.input) for node in before}) == 1:
+            partners |= {b.output[0]: a.output[0] for a, b in zip(before, after, strict=False)}
+    if len(partners) == len(new):  # the rest was merged or folded away, which the values will show
+        return partners, ()
+    return partners, tuple(node.output[0] for node in old_rest if node.output[0] not in partners.values())
+
+
+def _seed(node: NodeProto, stream: int) -> None:
+    if attribute(node, "seed") is None:
+        seed = int(np.random.default_rng(stream).integers(2**24))
+        set_attribute(node, "seed", seed if op(node) == "Dropout" else float(seed))
+
+
+def _replay_draws(model: Model) -> None:
+    """Replaces generators by stored draws. Those in subgraphs stay, since a loop must draw anew on each turn."""
+    types = element_types(model)
+    nodes: list[NodeProto] = []
+    for node in model.proto.graph.node:
+        replayable = op(node) in _REPLAYABLE and node.output[0] in types
+        nodes += _stored(node, types[node.output[0]]) if replayable else [node]
+    replace_nodes(model.proto.graph, nodes)
+
+
+def _stored(node: NodeProto, elem_type: int) -> list[NodeProto]:
+    generator = np.random.default_rng(abs(int(attribute(node, "seed"))))
+    if _family(node) == "RandomNormal":
+        draws = generator.normal(size=_POOL) * attribute(node, "scale", 1.0) + attribute(node, "mean", 0.0)
+    else:
+        low = attribute(node, "low", 0.0)
+        draws = low + generator.random(_POOL) * (attribute(node, "high", 1.0) - low)
+    nodes: list[NodeProto] = []
+
+    def emit(operator: str, *operands: str, **attributes: Any) -> str:
+        nodes.append(make_node(operator, operands, [f"{node.output[0]}/draw{len(nodes)}"], **attributes))
+        return nodes[-1].output[0]
+
+    def constant(value: object, dtype: type = np.int64) -> str:
+        return emit("Constant", value=onnx.numpy_helper.from_array(np.array(value, dtype)))
+
+    like = op(node).endswith("Like")
+    shape = emit("Shape", node.input[0]) if like else constant(attribute(node, "shape"))
+    # Reshape reads a 0 as "copy", so draw for a shape without zeros, and let broadcasting empty the result.
+    padded = emit("Where", emit("Equal", shape, constant(0)), constant(1), shape)
+    places = emit("Range", constant(0), emit("ReduceProd", padded, keepdims=0), constant(1))
+    flat = emit("Gather", constant(draws, np.float32), emit("Mod", places, constant(_POOL)))
+    values = emit("Add", emit("Reshape", flat, padded), emit("ConstantOfShape", shape))
+    return [*nodes, make_node("Cast", [values], node.output, to=elem_type)]

@@ -1,0 +1,142 @@
+"""Loads a graph on a provider and runs it."""
+
+import re
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from equiv.errors import brief
+from equiv.graph.model import Model
+from equiv.graph.walk import all_nodes, op, opset
+from equiv.isolation.steps import step
+from equiv.runtime.providers import CPU, Runtime, register_plugins
+from equiv.runtime.values import is_exotic, run_with_exotic_types
+from equiv.tolerance import Feeds
+
+_PREPACK_BYTES = 200e6  # prepacking is faster, but gives each session its own copy of the weights
+_THREADED_BYTES = 1e6
+_BOILERPLATE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(cc|h):\d+ (.*?\) (const )?)?(\[with .*?\] )?")
+_COPIES = ("MemcpyFromHost", "MemcpyToHost")
+
+
+class RuntimeFailure(Exception):
+    """The runtime refused a graph, or an input to it."""
+
+
+class Session:
+    def __init__(self, model: Model, runtime: Runtime, role: str, *, lean: bool = False) -> None:
+        """`role` names the graph in a crash. A `lean` session trades speed for memory and a quick start."""
+        self._role = role
+        self._run: Callable[[Feeds], list[Any]]
+        self.inputs = {value.name for value in model.proto.graph.input}
+        self.outputs = [value.name for value in model.proto.graph.output]
+        self.output_types: dict[str, str] = {}
+        count = sum(op(node) != "Constant" for node in all_nodes(model.proto.graph.node))
+        self.placed, self.nodes = count, count
+        try:
+            with step(f"load {role}"):
+                if runtime.provider.name == "reference":
+                    self._run = _reference(model)
+                else:
+                    self._open(model, runtime, lean)
+        except Exception as error:
+            raise RuntimeFailure(_load_complaint(model, error)) from None
+
+    def run(self, feeds: Feeds) -> dict[str, Any]:
+        try:
+            with step(f"run {self._role}"):
+                values = self._run({name: value for name, value in feeds.items() if name in self.inputs})
+        except Exception as error:
+            raise RuntimeFailure(complaint(error)) from None
+        return dict(zip(self.outputs, values, strict=True))
+
+    def _open(self, model: Model, runtime: Runtime, lean: bool) -> None:
+        options = session_options(model, runtime)
+        if lean or model.size() > _PREPACK_BYTES:
+            options.add_session_config_entry("session.disable_prepacking", "1")
+        elsewhere = runtime.provider.name != CPU.name
+        if elsewhere:
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        session = open_session(model, runtime, options)
+        self.output_types = {value.name: value.type for value in session.get_outputs()}
+        ports = (*session.get_inputs(), *session.get_overridable_initializers(), *session.get_outputs())
+        if any(is_exotic(value.type) for value in ports):
+            self._run = partial(run_with_exotic_types, session, self.outputs)
+        else:
+            self._run = partial(session.run, self.outputs)
+        if elsewhere:
+            homes = [
+                part.ep_name
+                for part in session.get_provider_graph_assignment_info()
+                for node in part.get_nodes()
+                if node.op_type not in _COPIES
+            ]
+            self.placed, self.nodes = homes.count(runtime.provider.full_name), len(homes)
+
+
+def session_options(model: Model, runtime: Runtime) -> Any:
+    """Options under which the runtime's own optimizer cannot mask the pass being tested."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.intra_op_num_threads = runtime.threads if model.size() > _THREADED_BYTES else 1
+    # Shapes change on every run, and an arena would keep the largest run's memory in each session.
+    options.enable_mem_pattern = options.enable_cpu_mem_arena = False
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(model.folder))
+    for library in runtime.custom_ops:
+        options.register_custom_ops_library(str(library))
+    return options
+
+
+def open_session(model: Model, runtime: Runtime, options: Any, **keywords: Any) -> Any:
+    provider = runtime.provider
+    if provider.name == CPU.name:
+        keywords["providers"] = [(provider.full_name, dict(provider.options))]
+    elif plugin_devices := _plugin_devices(provider.full_name):
+        options.add_provider_for_devices(plugin_devices[:1], dict(provider.options))
+    else:
+        keywords["providers"] = [(provider.full_name, dict(provider.options)), CPU.full_name]
+    session = ort.InferenceSession(model.proto.SerializeToString(), options, enable_fallback=0, **keywords)
+    if provider.full_name not in session.get_providers():
+        raise RuntimeFailure(f"ONNX Runtime fell back from {provider.full_name} to the CPU; are its libraries missing?")
+    return session
+
+
+def _plugin_devices(full_name: str) -> list[Any]:
+    register_plugins()
+    return [
+        entry for entry in ort.get_ep_devices() if entry.ep_name == full_name and "library_path" in entry.ep_metadata
+    ]
+
+
+def _reference(model: Model) -> Callable[[Feeds], list[Any]]:
+    from onnx.reference import ReferenceEvaluator
+
+    evaluator = ReferenceEvaluator(model.whole())
+
+    def run(feeds: Feeds) -> list[Any]:
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            return [np.asarray(value) if np.isscalar(value) else value for value in evaluator.run(None, feeds)]
+
+    return run
+
+
+def complaint(error: BaseException) -> str:
+    """The runtime's message, less its source locations."""
+    return brief(_BOILERPLATE.sub("", str(error)).replace("Non-zero status code returned while running", "in"))
+
+
+def _load_complaint(model: Model, error: BaseException) -> str:
+    if newest := re.search(r"support for domain ai\.onnx is till opset (\d+)", str(error)):
+        return (
+            f"the model uses opset {opset(model.proto)}, and ONNX Runtime {ort.__version__} loads up to opset "
+            f"{newest[1]}; export at that opset, or upgrade the runtime"
+        )
+    if "is not a registered function/op" in str(error):
+        return f"{complaint(error)}; name its library with --custom-ops"
+    return complaint(error)

@@ -1,0 +1,139 @@
+"""Watches both sides of each If, Where and Clip, and steers inputs toward a side not yet reached."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import NodeProto
+
+from equiv.graph.cut import extract
+from equiv.graph.operators import COMPARES
+from equiv.graph.signature import inputs
+from equiv.graph.walk import all_nodes, attribute, dependents, op, producers
+from equiv.inputs.domain import cite
+from equiv.oracle.gaps import Leaves
+from equiv.runtime.session import RuntimeFailure
+from equiv.search.pair import Pair
+from equiv.tolerance import Array, Feeds, widened
+
+_MAX_SIDES = 64
+_MAX_DEPTH = 6
+_NUDGE = 1e-9  # the distance of a strict comparison that sits on its boundary
+
+# How far each element of a run's tensors is from making a condition true (0 where it is).
+Distance = Callable[[Leaves], Array]
+
+
+@dataclass
+class Branch:
+    text: str
+    distance: Distance
+    steerable: bool  # it follows the inputs' values, not just their shapes
+    changed: bool  # the rewrite touched what lies behind it
+    best: float = math.inf
+    closest: Feeds | None = None
+
+
+class Branches:
+    def __init__(self, pair: Pair) -> None:
+        side = pair.oracle.original
+        proto = side.flat.proto
+        names = [port.name for port in inputs(proto)]
+        self._by_value = dependents(proto.graph, names, through_shapes=False)
+        self._makers = producers(proto.graph.node)
+        self._watched: dict[str, None] = {}
+        self._touched = {name for nodes in pair.touched for node in nodes for name in node.output}
+        self._optimized = producers(pair.oracle.optimized.flat.proto.graph.node)
+        by_shape = dependents(proto.graph, names)
+        forks = [node for node in proto.graph.node if op(node) in ("If", "Where", "Clip") and node.input[0] in by_shape]
+        forks = [node for node in forks if op(node) == "If" or node.input[0] in self._by_value]
+        if pair.task.costly or not pair.changed_outputs:  # each watch costs a run
+            forks = [node for node in forks if op(node) == "If" or not self._touched.isdisjoint(node.output)]
+        forks.sort(key=lambda node: (op(node) != "If", self._touched.isdisjoint(node.output)))
+        self._all = [branch for node in forks[: _MAX_SIDES // 2] for branch in self._sides(node)]
+        watched = list(self._watched)
+        self._probe = side.derived(extract(side.flat, watched), watched, "branch probe") if self._all else None
+
+    @property
+    def unreached(self) -> list[Branch]:
+        return [branch for branch in self._all if branch.best > 0]
+
+    def observe(self, feeds: Feeds) -> None:
+        """Records an input that ran on both graphs."""
+        if self.unreached and (seen := self._run(feeds)) is not None:
+            for branch in self.unreached:
+                if (distance := _least(branch, seen)) < branch.best or branch.closest is None:
+                    branch.best, branch.closest = distance, feeds if distance else None
+
+    def distance(self, branch: Branch, feeds: Feeds) -> float:
+        seen = self._run(feeds)
+        return math.inf if seen is None else _least(branch, seen)
+
+    def _run(self, feeds: Feeds) -> Leaves | None:
+        try:
+            return self._probe.run(feeds) if self._probe else None
+        except RuntimeFailure:
+            return None
+
+    def _sides(self, node: NodeProto) -> Iterator[Branch]:
+        steerable = node.input[0] in self._by_value
+        if op(node) == "Clip":
+            for at, (word, comparison) in enumerate((("lower", "Less"), ("upper", "Greater")), 1):
+                bound = node.input[at] if at < len(node.input) else ""
+                if bound or attribute(node, ("min", "max")[at - 1]) is not None:
+                    limit = bound or attribute(node, ("min", "max")[at - 1])
+                    distance = self._compare(comparison, node.input[0], limit, True)
+                    yield Branch(f"the {word} bound of {cite(node)}", distance, steerable, False)
+            return
+        for wanted, word in ((True, "then"), (False, "else")):
+            changed = op(node) == "If" and self._branch_changed(node, f"{word}_branch")
+            distance = self._condition(node.input[0], wanted, _MAX_DEPTH)
+            yield Branch(f"the {word} side of {cite(node)}", distance, steerable, changed)
+
+    def _branch_changed(self, node: NodeProto, key: str) -> bool:
+        if self._touched.isdisjoint(node.output):
+            return False
+        twin = self._optimized.get(node.output[0])
+        if twin is None or op(twin) != "If":
+            return True
+        graphs = attribute(node, key), attribute(twin, key)
+        inner = {name for graph in graphs for entry in all_nodes(graph.node) for name in entry.output}
+        return not self._touched.isdisjoint(inner) or graphs[0].initializer != graphs[1].initializer
+
+    def _condition(self, name: str, wanted: bool, depth: int) -> Distance:
+        node = self._makers.get(name)
+        kind = op(node) if node is not None and depth else ""
+        if node is not None and kind in COMPARES:
+            return self._compare(kind, node.input[0], node.input[1], wanted)
+        if node is not None and (kind in ("Not", "Identity", "Squeeze", "Unsqueeze", "Reshape")):
+            return self._condition(node.input[0], wanted != (kind == "Not"), depth - 1)
+        if node is not None and kind in ("And", "Or"):
+            left, right = (self._condition(operand, wanted, depth - 1) for operand in node.input)
+            combine = np.add if (kind == "And") == wanted else np.minimum
+            return lambda seen: combine(left(seen), right(seen))
+        self._watched[name] = None
+        return lambda seen: np.asarray(seen[name] != wanted, float)
+
+    def _compare(self, kind: str, left: str, right: str | float, wanted: bool) -> Distance:
+        self._watched |= dict.fromkeys(name for name in (left, right) if isinstance(name, str))
+        test = {
+            "Less": np.less,
+            "LessOrEqual": np.less_equal,
+            "Greater": np.greater,
+            "GreaterOrEqual": np.greater_equal,
+        }
+
+        def distance(seen: Leaves) -> Array:
+            a, b = widened(seen[left]).astype(float), widened(seen[right]) if isinstance(right, str) else right
+            return np.where(test.get(kind, np.equal)(a, b) == wanted, 0, np.abs(a - b) + _NUDGE)
+
+        return distance
+
+
+def _least(branch: Branch, seen: Leaves) -> float:
+    try:
+        with np.errstate(all="ignore"):
+            return float(np.nanmin(branch.distance(seen), initial=math.inf))
+    except (ValueError, TypeError):  # strings, or operands that a move on the way reshaped
+        return math.inf

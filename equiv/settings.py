@@ -1,0 +1,35 @@
+"""What the user asked for, validated. `options` builds it from flags, keywords and configuration."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    providers: tuple[str, ...] = ("all",)
+    provider_options: Mapping[str, str] = field(default_factory=dict)
+    cross_provider: bool = False
+    examples: int | None = None
+    seed: int = 0
+    time: float | None = None
+    dims: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    inputs: tuple[Path, ...] = ()
+    max_input_mb: float = 256
+    atol: float | None = None
+    rtol: float | None = None
+    strict: bool = False
+    outputs: tuple[str, ...] = ()
+    rename: Mapping[str, str] = field(default_factory=dict)
+    custom_ops: tuple[Path, ...] = ()
+    jobs: int | None = None
+    timeout: float = 120
+    diagnose_time: float = 45
+    out: Path | None = Path(".equiv")
+    shortcuts: bool = True
+    scheduler: str | None = None
+
+    @property
+    def fixed_rule_only(self) -> bool:
+        return self.atol is not None or self.rtol is not None

@@ -1,0 +1,151 @@
+"""What a check found."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from typing import Any
+
+REPORT_SCHEMA = 1
+
+
+class Verdict(StrEnum):
+    """From the mildest to the worst."""
+
+    SKIPPED = "skipped"
+    UNCHANGED = "unchanged"
+    EQUIVALENT = "equivalent"
+    DRIFT = "drift"
+    INCONCLUSIVE = "inconclusive"
+    DIFFERENT = "different"
+    CRASHED = "crashed"
+
+    @property
+    def severity(self) -> int:
+        return list(Verdict).index(self)
+
+
+class Kind(StrEnum):
+    EDGE = "edge"
+    LESS_STABLE = "less-stable"
+    SMALL = "small"
+    INTERFACE = "interface"
+    VALUES = "values"
+    SHAPE = "shape"
+    DTYPE = "dtype"
+    INVALID = "invalid"
+    RUNTIME_ERROR = "runtime-error"
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """The worst element. Its two values are text, since JSON has no NaN."""
+
+    output: str
+    index: tuple[int, ...]
+    original: str
+    optimized: str
+    count: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The figures behind a verdict; docs/oracle.md defines each."""
+
+    gap: float | None = None
+    noise: float | None = None
+    ratio: float | None = None
+    smallest_fault: float | None = None
+    suggested_atol: float | None = None
+    suggested_rtol: float | None = None
+    unit_scale_atol: float | None = None
+    noisiest_operator: str | None = None
+    run_to_run: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """One model, pass and provider. `pass_` is the JSON report's `pass`."""
+
+    model: str = ""
+    pass_: str | None = None
+    provider: str = ""
+    verdict: Verdict
+    kind: Kind | None = None
+    examples: int = 0
+    culprit: str | None = None
+    reproducer: str | None = None
+    message: str = ""
+    notes: tuple[str, ...] = ()
+    mismatch: Mismatch | None = None
+    measurement: Measurement | None = None
+    input_shapes: Mapping[str, tuple[int, ...]] | None = None
+    first_tensor: str | None = None
+    rejected: int = 0
+    region_runs: int = 0
+    nodes_on_provider: int | None = None
+    nodes: int | None = None
+    shows_on: tuple[str, ...] | None = None
+    known: bool = False
+    graphs: int | None = None
+    fired: int | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "pass":
+            return self.pass_
+        raise AttributeError(f"Result has no field {name!r}")
+
+    def fails(self, strict: bool = False) -> bool:
+        return self.verdict in (Verdict.DIFFERENT, Verdict.CRASHED) or (strict and self.verdict is Verdict.DRIFT)
+
+    @property
+    def label(self) -> str:
+        return f"{self.verdict} ({self.kind})" if self.kind else str(self.verdict)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name.rstrip("_"): value for name, value in asdict(self).items()}
+
+
+@dataclass(frozen=True)
+class Report:
+    results: list[Result]
+    seed: int = 0
+    strict: bool = False
+    errors: list[str] = field(default_factory=list)
+    versions: Mapping[str, str] = field(default_factory=dict)
+    fixed: list[str] = field(default_factory=list)
+    schema: int = REPORT_SCHEMA
+
+    @property
+    def exit_code(self) -> int:
+        if any(result.fails(self.strict) and not result.known for result in self.results):
+            return 1
+        if self.errors:
+            return 2
+        return 3 if self.undecided else 0
+
+    @property
+    def undecided(self) -> list[Result]:
+        """Inconclusive results, and the skipped ones of a model on which nothing could be checked."""
+        checked = {result.model for result in self.results if result.verdict is not Verdict.SKIPPED}
+        return [
+            result
+            for result in self.results
+            if (result.verdict is Verdict.INCONCLUSIVE and not result.known)
+            or (result.verdict is Verdict.SKIPPED and result.model not in checked)
+        ]
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "schema": self.schema,
+            "seed": self.seed,
+            "strict": self.strict,
+            "versions": dict(self.versions),
+            "errors": self.errors,
+            "fixed": self.fixed,
+            "results": [result.to_dict() for result in self.results],
+        }
