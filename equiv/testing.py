@@ -73,11 +73,8 @@ def assert_pass_does_not_fire(the_pass: PassSpec, model: ModelSource, **options:
 def _assert_preserves(the_pass: PassSpec, sources: list[ModelSource], options: dict[str, Any], if_idle: str) -> Report:
     __tracebackhide__ = True
     report, diagnoses, graphs = _check(the_pass, sources, options)
-    if len(sources) > 1:  # a corpus holds models that some providers cannot run, and some that tell nothing
-        failed = any(result.fails(report.strict) for result in report.results)
-    else:
-        failed = not report.ok
-    if failed:
+    # Among many models, some cannot run on a provider and some tell nothing; only a single one must be decided.
+    if report.exit_code == 1 or (len(sources) == 1 and not report.ok):
         raise AssertionError(story(report, diagnoses))
     if not any(result.verdict in (Verdict.EQUIVALENT, Verdict.DRIFT) for result in report.results):
         raise AssertionError(f"{if_idle}\n{story(report, diagnoses, graphs)}")

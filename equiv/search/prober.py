@@ -78,7 +78,9 @@ class Prober:
         about_values = re.search(r"(?i)indices|index|out of (data )?bounds|range|zero|died", complaint)
         flag = "--range INPUT=LO..HI" if about_values or not self._domain.sizes else "--dim NAME=N"
         remedy = f"Set {flag}, or give samples with --inputs"
-        return f"the original rejected {counted(count, 'input')} with: {complaint}. {remedy}"def _amended(self, example: Example, names: list[str], known: Mapping[str, int]) -> Example:
+        return f"the original rejected {counted(count, 'input')} with: {complaint}. {remedy}"
+
+    def _amended(self, example: Example, names: list[str], known: Mapping[str, int]) -> Example:
         point = {name: size for name, size in example.point.items() if name not in names}
         point |= {name: known[name] for name in known if name in names}
         return replace(example, point=completed(point, self._domain.sizes), tame=example.tame or _VALUES in names)
