@@ -27,7 +27,7 @@ def check(model: ModelSource | Sequence[ModelSource], passes: PassSpec = "all", 
     settings = config.settings()
     drawn_recipes(settings.seed)
     with Pool(settings.jobs) as pool:
-        targets = list(model) if isinstance(model, list | tuple) else [model]
+        targets: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
         report = collect(checking.check(pool, targets, passes, config), settings)
     if report.exit_code == 2:
         raise EquivError("\n".join(report.errors))

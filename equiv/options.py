@@ -16,7 +16,7 @@ test_run_options: dict[str, Any] = {}
 
 def with_options(settings: Settings, options: Mapping[str, Any]) -> Settings:
     """`settings` overridden by `options`. Tables merge entry by entry."""
-    changes = {}
+    changes: dict[str, Any] = {}
     for key, raw in options.items():
         name = key.replace("-", "_")
         name = _FLAG_SPELLINGS.get(name, name)
@@ -120,7 +120,7 @@ def _table(value: Callable[[Any], Any], *, split_at_last: bool = True) -> Callab
 
 
 def _provider_options(raw: Any) -> dict[str, str]:
-    options = {}
+    options: dict[str, Any] = {}
     for name, entry in _table(lambda entry: entry, split_at_last=False)(raw).items():
         options |= {f"{name}.{key}": entry[key] for key in entry} if isinstance(entry, Mapping) else {name: entry}
     if not all("." in name for name in options):

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from equiv.engine.subject import Subject
 from equiv.graph.hashes import structure
 from equiv.graph.model import Model
 from equiv.isolation.worker import Caller
@@ -29,12 +28,14 @@ class Candidate:
 
     pipeline: Pipeline
     applied: Applied
-    fingerprint: Fingerprint | None
 
     @classmethod
-    def of(cls, caller: Caller, subject: Subject, pipeline: Pipeline, runtime: Runtime) -> "Candidate":
-        applied = apply(caller, pipeline, subject.model, runtime, subject.settings.timeout)
-        return cls(pipeline, applied, applied.model and Fingerprint(applied.model))
+    def of(cls, caller: Caller, model: Model, pipeline: Pipeline, runtime: Runtime, timeout: float) -> "Candidate":
+        return cls(pipeline, apply(caller, pipeline, model, runtime, timeout))
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint | None:
+        return Fingerprint(self.applied.model) if self.applied.model else None
 
     def fired(self, baseline: Fingerprint) -> bool:
         """Tools that always rewrite annotations have fired only if the nodes or the constants differ."""

@@ -31,7 +31,7 @@ _IN_FLIGHT_PER_THREAD = 2
 class _Parcel:
     """What comes back: events, and the files of their reproducers."""
 
-    events: list[Event]
+    events: Sequence[Event]
     files: dict[tuple[str, str], bytes]
 
 

@@ -17,7 +17,6 @@ from equiv.graph.model import Model
 from equiv.graph.walk import all_nodes
 from equiv.inputs.recipe import CORE_TURNS
 from equiv.isolation.worker import Worker
-from equiv.optimizers.apply import apply
 from equiv.optimizers.family import Pipeline
 from equiv.runtime.providers import Provider, Runtime
 from equiv.search.guarded import guarded_search
@@ -92,8 +91,7 @@ class Hunt:
         return fired
 
     def _applied(self, worker: Worker, model: Model, pipeline: Pipeline) -> Candidate:
-        applied = apply(worker, pipeline, model, self._runtime, self._settings.timeout)
-        return Candidate(pipeline, applied, applied.model and Fingerprint(applied.model))
+        return Candidate.of(worker, model, pipeline, self._runtime, self._settings.timeout)
 
     def _examine(self, worker: Worker, model: Model, candidate: Candidate) -> None:
         if candidate.pipeline.stages == ROUND_TRIP.stages and self._round_trip_faults:

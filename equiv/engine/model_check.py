@@ -99,7 +99,9 @@ class ModelCheck:
         wanted = {self._key(entry, provider): entry for entry in pipelines if entry not in (self._idle or ())}
         new = {key: entry for key, entry in wanted.items() if key not in self._candidates}
         made = yield from self._each(
-            "applying passes", lambda worker, entry: Candidate.of(worker, subject, entry, runtime), new.values()
+            "applying passes",
+            lambda worker, entry: Candidate.of(worker, subject.model, entry, runtime, subject.settings.timeout),
+            new.values(),
         )
         self._candidates |= dict(zip(new, made, strict=True))
 

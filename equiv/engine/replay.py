@@ -1,6 +1,6 @@
 """`replay`: runs a reproducer again."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,7 @@ def replay(pool: Pool, folder: Path, passes: str | None, flags: Mapping[str, Any
         if stored.verdict is Verdict.DRIFT:
             yield DriftFails()
         providers = ProviderCache(pool).of(settings)
-        named = pipelines_of(pool, passes, settings) if passes else []
+        named: Sequence[Pipeline | None] = pipelines_of(pool, passes, settings) if passes else []
         with pool.worker() as worker:
             subject = prepared(worker, str(folder), stored.original, settings)
             for pipeline in named or [_stored_pipeline(worker, stored, settings)]:
@@ -57,7 +57,7 @@ def _replayed(
     notes: tuple[str, ...] = ()
     how = f"to apply the pass again, install it or add --passes {'+'.join(map(str, stored.stages))}"
     if pipeline:
-        candidate = Candidate.of(worker, subject, pipeline, runtime)
+        candidate = Candidate.of(worker, subject.model, pipeline, runtime, subject.settings.timeout)
         optimized = candidate.applied.model
         if optimized is None:
             verdict = Verdict.CRASHED if candidate.applied.crash else Verdict.SKIPPED

@@ -64,7 +64,10 @@ class Subject:
     ) -> tuple[Result, Diagnosis | None]:
         """The outcome as a result of the report; a failure gets its culprit and its reproducer."""
         result = replace(
-            outcome.result, model=self.name, pass_=pipeline and pipeline.label, provider=task.runtime.provider.name
+            outcome.result,
+            model=self.name,
+            pass_=pipeline.label if pipeline else None,
+            provider=task.runtime.provider.name,
         )
         if not result.fails(self.settings.strict or self.settings.cross_provider) or task.function:
             return result, None

@@ -42,7 +42,7 @@ def likely_idle(caller: Caller, subject: Subject, pipelines: Sequence[Pipeline])
 def group_digest(caller: Caller, subject: Subject, group: Sequence[Pipeline]) -> str | None:
     together = Pipeline.of([pipeline.stages[0] for pipeline in group])
     model = apply(caller, together, subject.model, Runtime(), subject.settings.timeout).model
-    return model and model.digest()
+    return model.digest() if model else None
 
 
 def confirmed_idle(caller: Caller, subject: Subject, group: Sequence[Pipeline], round_trip: str) -> list[Pipeline]:

@@ -58,7 +58,8 @@ def _divide(a: Array, b: Array) -> Any:
 
 
 def _slice(node: NodeProto, data: Array, *bounds: Any) -> Array:
-    starts, ends, axes, steps = (*bounds, None, None)[:4] if bounds else (attribute(node, key) for key in _SLICE_KEYS)
+    given: list[Any] = [*bounds, None, None] if bounds else [attribute(node, key) for key in _SLICE_KEYS]
+    starts, ends, axes, steps = given[:4]
     index = [slice(None)] * data.ndim
     for at, axis in enumerate(range(len(starts)) if axes is None else axes):
         index[axis] = slice(int(starts[at]), int(ends[at]), 1 if steps is None else int(steps[at]))
@@ -93,10 +94,10 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Greater": np.greater,
     "GreaterOrEqual": np.greater_equal,
     "Where": np.where,
-    "Range": lambda *bounds: np.arange(*(bound.item() for bound in bounds)),
+    "Range": lambda start, limit, delta: np.arange(start.item(), limit.item(), delta.item()),
     "Tile": np.tile,
-    "Max": lambda *values: reduce(np.maximum, values),
-    "Min": lambda *values: reduce(np.minimum, values),
+    "Max": lambda first, *rest: reduce(np.maximum, rest, first),
+    "Min": lambda first, *rest: reduce(np.minimum, rest, first),
 }
 _WITH_ATTRIBUTES: dict[str, Callable[..., Any]] = {
     "Gather": lambda node, data, indices: np.take(data, indices, attribute(node, "axis", 0)),

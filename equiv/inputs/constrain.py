@@ -1,7 +1,7 @@
 """Turns raw numbers into a tensor that its input's role allows."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -117,7 +117,7 @@ def _mask(kind: str, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     return np.arange(shape[-1]) < lengths
 
 
-def _new_shape(rank: int, old: list[Extent], rng: np.random.Generator) -> Array:
+def _new_shape(rank: int, old: Sequence[Extent], rng: np.random.Generator) -> Array:
     """A legal shape for Reshape, which may use -1 for "the rest" and 0 for "as before"."""
     dims = np.ones(rank, np.int64)
     if not rank:

@@ -21,7 +21,7 @@ class Filling:
     shared_seed: int
 
     def normal(self) -> Array:
-        return self.rng.standard_normal(self.count) * self.scale
+        return np.asarray(self.rng.standard_normal(self.count) * self.scale)
 
     def planted(self, specials: Any, share: float) -> Array:
         """Normal values, with about `share` of them, and at least one, replaced."""

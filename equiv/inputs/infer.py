@@ -38,7 +38,8 @@ def infer_domain(model: Model, settings: Settings) -> Domain:
     }
     defaults = {port.name: flow.constants[port.name] for port in ports if port.name in flow.constants}
     samples = tuple(sample for path in settings.inputs for sample in read_samples(path, ports, max_bytes))
-    unsolved = inference.unsolved and f"{cite(inference.unsolved.node)} runs: {inference.unsolved.demand.text}"
+    conflict = inference.unsolved
+    unsolved = f"{cite(conflict.node)} runs: {conflict.demand.text}" if conflict else None
     return Domain(tuple(ports), inference.sizes, values, defaults, samples, max_bytes, inference.work, unsolved)
 
 

@@ -185,7 +185,10 @@ def _finite(use: Use, context: _Context) -> Values | None:
     span = _FINITE.get((name, use.operand))
     if (name, use.operand) == ("Pow", 0) and (power := context.flow.other_constant(use)) is not None:
         span = (0, _INF) if (power % 1).any() else None
-    return span and Values(Role.FINITE, *use.pulled_back(*span), reason=f"keeps {cite(use.node)} finite")
+    if span is None:
+        return None
+    low, high = use.pulled_back(*span)
+    return Values(Role.FINITE, low, high, reason=f"keeps {cite(use.node)} finite")
 
 
 def _last_hints(context: _Context) -> Values:

@@ -99,5 +99,5 @@ def warm_pool(owner: int = 0) -> Pool:
 @cache
 def _pool_of(process: int, owner: int) -> Pool:
     pool = Pool(1)
-    atexit.register(lambda: os.getpid() == process and pool.close())
+    atexit.register(lambda: pool.close() if os.getpid() == process else None)  # not in a forked child
     return pool

@@ -25,7 +25,7 @@ def _masks(model: ModelProto, types: Mapping[str, int]) -> set[str]:
     constants = small_constants(model.graph)
     with np.errstate(all="ignore"):
         whole = {n for n, value in constants.items() if is_float(value.dtype) and not (value.astype(float) % 1).any()}
-    large = set()
+    large: set[str] = set()
     for node in all_nodes(model.graph.node):
         name, operands = op(node), [entry for entry in node.input if entry]
         if name in _ACCUMULATORS or not large.isdisjoint(operands):

@@ -25,7 +25,7 @@ class _Precision:
     tiny: float
 
 
-_PRECISIONS = {
+_PRECISIONS: dict[int, _Precision] = {
     TensorProto.DOUBLE: _Precision(2.0**-52, 16, 2.0**-1022),
     TensorProto.FLOAT: _Precision(2.0**-23, 16, 2.0**-126),
     TensorProto.FLOAT16: _Precision(2.0**-10, 2, 2.0**-24),

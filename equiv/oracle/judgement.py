@@ -32,7 +32,7 @@ class Judgement:
         return self.gap / self.noise if self.gap is not None and self.noise else None
 
     def measurement(self) -> Measurement:
-        return Measurement(*(finite_or_none(figure) for figure in (self.gap, self.noise, self.ratio)))
+        return Measurement(finite_or_none(self.gap), finite_or_none(self.noise), finite_or_none(self.ratio))
 
 
 def finite_or_none(figure: float | None) -> float | None:

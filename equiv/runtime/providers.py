@@ -100,7 +100,7 @@ def wanted(providers: Sequence[Provider], settings: Settings) -> list[Provider]:
             raise unknown_name("provider", name.lower(), [provider.name for provider in providers])
         return by_name[name.lower()]
 
-    chosen = {}
+    chosen: dict[str, Provider] = {}
     for name in settings.providers:
         if name.lower() == "all":
             chosen |= {entry.name: entry for entry in providers if not entry.problem and entry.name != "reference"}

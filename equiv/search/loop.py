@@ -17,7 +17,7 @@ from equiv.oracle.judgement import Judgement
 from equiv.oracle.oracle import NOISE_RUNS
 from equiv.runtime.session import RuntimeFailure
 from equiv.search.branches import Branches
-from equiv.search.conclusion import conclude, noisiest_operator
+from equiv.search.conclusion import Conclusion, conclude, noisiest_operator
 from equiv.search.evidence import Evidence
 from equiv.search.memory import Failures, OriginalRuns
 from equiv.search.pair import Decided, Pair
@@ -34,6 +34,7 @@ _ENOUGH = 10  # valid inputs, unless fewer were asked for
 _SPARE_ATTEMPTS = 250
 _FATAL_BEFORE_TAME = 2
 _STEERED_BRANCHES = 6
+_BRANCHES_NOTED = 5
 _PLAIN_KINDS = ("normal", "sparse", "negative", "positive", "uniform")
 _ORIGINAL_RUNS = OriginalRuns()
 
@@ -150,45 +151,44 @@ class _Search:
     def _outcome(self) -> Outcome:
         pair, settings = self._pair, self._task.settings
         judgement, feeds, example = self._worst or (Judgement(Verdict.EQUIVALENT), None, None)
-        if pair.lost_defaults and judgement.verdict is not Verdict.DIFFERENT:
-            judgement, feeds, example = lost_default(pair), None, None
-        notes = [f"never reached {branch.text}" for branch in self._branches.unreached[:5]]
-        measurement, region_runs = None, 0
+        figures: dict[str, Any] = {"examples": self._examples, "rejected": sum(self._prober.complaints.values())}
+        measurement = None
         if judgement.verdict is not Verdict.DIFFERENT:
-            announce("attempt", None)
-            conclusion = conclude(pair, self._evidence) if not self._shortfall() and not self._task.hasty else None
-            doubt = self._shortfall() or (conclusion and conclusion.judgement) or self._unreached_change()
-            if doubt and (
-                doubt.verdict is Verdict.DIFFERENT or not (settings.strict and judgement.verdict is Verdict.DRIFT)
-            ):
-                judgement, feeds, example = doubt, conclusion and conclusion.witness, None
-            if conclusion:
-                notes, region_runs = notes + conclusion.notes, conclusion.region_runs
-                measurement = self._measurement(conclusion.smallest_fault)
-        if self._examples < min(CORE_TURNS, self._task.examples) and judgement.verdict is Verdict.EQUIVALENT:
-            notes.append("the time ended before each kind of input had its turn")
-        figures: dict[str, Any] = {
-            "examples": self._examples,
-            "rejected": sum(self._prober.complaints.values()),
-            "region_runs": region_runs,
-            "notes": tuple(notes if judgement.verdict is not Verdict.DIFFERENT else ()),
-        }
-        if example and feeds is not None and (judgement.verdict is Verdict.DIFFERENT or settings.strict):
+            if pair.lost_defaults:
+                judgement, feeds, example = lost_default(pair), None, None
+            conclusion = self._conclusion()
+            figures |= {"region_runs": conclusion.region_runs, "notes": tuple(conclusion.notes)}
+            measurement = self._measurement(conclusion.smallest_fault)
+            doubt = conclusion.judgement
+            fails_anyway = settings.strict and judgement.verdict is Verdict.DRIFT
+            if doubt and (doubt.verdict is Verdict.DIFFERENT or not fails_anyway):
+                return outcome_of(pair, doubt, conclusion.witness, measurement, **figures)
+        fails = judgement.verdict is Verdict.DIFFERENT or settings.strict
+        if example and fails:
             self._failures.save(example)
-        if feeds is not None and not (region_runs and judgement.verdict is Verdict.DIFFERENT):
+        cheap = self._domain.work < _LIGHT_WORK and not self._task.hasty
+        if feeds is not None and (fails or cheap):
             announce("found", outcome_of(pair, judgement, feeds, measurement, **figures))
-            if (
-                judgement.verdict is Verdict.DIFFERENT
-                or settings.strict
-                or self._task.domain.work < _LIGHT_WORK
-                and not self._task.hasty
-            ):
-                judgement, feeds = shrunk(pair, judgement, feeds, example, self._hints)
+            judgement, feeds = shrunk(pair, judgement, feeds, example, self._hints)
         return outcome_of(pair, judgement, feeds, measurement, **figures)
+
+    def _conclusion(self) -> Conclusion:
+        announce("attempt", None)
+        shortfall = self._shortfall()
+        if shortfall or self._task.hasty:
+            return Conclusion(shortfall)
+        conclusion = conclude(self._pair, self._evidence)
+        conclusion.judgement = conclusion.judgement or self._unreached_change()
+        conclusion.notes += [f"never reached {branch.text}" for branch in self._branches.unreached[:_BRANCHES_NOTED]]
+        if self._examples < min(CORE_TURNS, self._task.examples):
+            conclusion.notes.append("the time ended before each kind of input had its turn")
+        return conclusion
 
     def _measurement(self, smallest_fault: float | None) -> Measurement:
         evidence = self._evidence
         measurement = replace(evidence.measurement(), smallest_fault=smallest_fault)
+        if self._task.hasty:
+            return measurement
         if evidence.worst and evidence.worst.gap and evidence.ordinary and not self._task.settings.fixed_rule_only:
             measurement = replace(measurement, noisiest_operator=noisiest_operator(self._oracle, evidence.ordinary[0]))
         if self._task.original_runtime or not self._task.runtime.provider.repeatable:
