@@ -1,0 +1,116 @@
+"""What the page shows of a finding's reproducer: the graphs, the plot, the input and the command."""
+
+import json
+import math
+import os
+import shlex
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from equiv.diagnose.bug_report import graph_text
+from equiv.diagnose.reproducer import MANIFEST, Reproducer, read_reproducer
+from equiv.errors import EquivError
+from equiv.graph.model import Model
+from equiv.optimizers.family import Stage
+from equiv.oracle.gaps import leaves
+from equiv.report.change import excerpt_of
+from equiv.report.drawing import Drawing, draw
+from equiv.report.plot import Plot, plot
+from equiv.tolerance import Array, excerpt
+from equiv.verdict import Mismatch, Result, Verdict
+
+_MAX_INPUTS, _MAX_LINES, _MAX_LINE = 8, 16, 200
+
+
+@dataclass(frozen=True)
+class Side:
+    drawing: Drawing
+    text: str
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    kind: str
+    lines: list[str]
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    before: Side | None = None
+    after: Side | None = None
+    plot: Plot | None = None
+    inputs: list[Input] = field(default_factory=list)
+    more_inputs: int = 0
+    mismatch: Mismatch | None = None  # on the reduced graphs, unlike the result's
+    command: str = ""
+    remark: str = ""
+
+
+def exhibit(result: Result) -> Exhibit:
+    """A reproducer that is gone or damaged costs its finding the pictures, and not the report its page."""
+    if not result.reproducer:
+        figures = result.measurement
+        if result.verdict is Verdict.DRIFT and figures and figures.gap and figures.noise is not None:
+            return Exhibit(plot=plot([(figures.noise, figures.gap)]))
+        return Exhibit()
+    folder = Path(result.reproducer)
+    try:
+        with tempfile.TemporaryDirectory(prefix="equiv-") as scratch:
+            return _of_reproducer(folder, read_reproducer(folder, Path(scratch), math.inf), result.first_tensor)
+    except (EquivError, OSError, ValueError, KeyError, TypeError) as error:
+        return Exhibit(remark=f"The graphs cannot be shown: {error}")
+
+
+def _of_reproducer(folder: Path, stored: Reproducer, focus: str | None) -> Exhibit:
+    manifest = json.loads((folder / MANIFEST).read_bytes())
+    original, optimized = stored.original, stored.optimized
+    arrays = list(leaves(stored.feeds or {}).items())
+    # Under a fixed tolerance no noise is measured, and its zeros would mislead.
+    measured = stored.options["atol"] is None and stored.options["rtol"] is None
+    users = [stage.name for stage in stored.stages if stage.family == "user"]
+    # A function handed over in Python has only its bare name, which no command line can import.
+    unnamed = [name for name in users if ":" not in name]
+    return Exhibit(
+        before=_side(original, optimized, focus),
+        after=_side(optimized, original, focus) if optimized else None,
+        plot=plot(manifest["scatter"]) if measured else None,
+        inputs=[
+            Input(name, f"{value.dtype}{list(value.shape)}", _values(value)) for name, value in arrays[:_MAX_INPUTS]
+        ],
+        more_inputs=len(arrays[_MAX_INPUTS:]),
+        mismatch=manifest["mismatch"] and Mismatch(**manifest["mismatch"]),
+        command=_command(folder, stored.stages if users and not unnamed else ()),
+        remark=f"To apply {unnamed[0]} again, add --passes FILE.py:{unnamed[0]}" if unnamed else "",
+    )
+
+
+def _side(model: Model, other: Model | None, focus: str | None) -> Side:
+    return Side(draw(excerpt_of(model.proto, other.proto if other else None, focus)), graph_text(model))
+
+
+def _values(array: Array) -> list[str]:
+    text = excerpt(array)
+    # Shrinking leaves mostly zeros, and an excerpt would skip the few elements that matter.
+    if "..." in text and array.dtype.kind != "O" and 0 < np.count_nonzero(array) < _MAX_LINES:
+        return ["zeros, except", *(f"{at.tolist()} = {array[tuple(at)]!s}" for at in np.argwhere(array))]
+    lines = [line if len(line) <= _MAX_LINE else f"{line[:_MAX_LINE]} ..." for line in text.split("\n") if line]
+    return lines if len(lines) <= _MAX_LINES else [*lines[:_MAX_LINES], "... the rest is in inputs.npz"]
+
+
+def _command(folder: Path, stages: Sequence[Stage]) -> str:
+    words = ["equiv", "replay", f"./{folder}" if str(folder).startswith("-") else str(folder)]
+    words += ["--passes", "+".join(map(str, stages))] if stages else []
+    return " ".join(map(_quoted, words))
+
+
+def _quoted(word: str) -> str:
+    """The page spells control characters out, so they take the quotes in which a shell reads them back."""
+    if word.isprintable():
+        return shlex.quote(word)
+    plain = set(range(32, 127)) - set(b"'\\!")
+    return "$'" + "".join(chr(byte) if byte in plain else f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"

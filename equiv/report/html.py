@@ -1,0 +1,81 @@
+"""The report as one page that needs no network and runs no script."""
+
+import base64
+import hashlib
+from dataclasses import replace
+from importlib import resources
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from equiv.files import write_text
+from equiv.oracle.gaps import MARGIN
+from equiv.report.exhibit import exhibit
+from equiv.report.findings import details, findings
+from equiv.report.matrix import cleared_lines, matrices, tally
+from equiv.text import counted, printable
+from equiv.verdict import Report, Result, Verdict
+
+# A browser lays out nothing inside a closed fold, which keeps a long report quick to open.
+_MAX_UNFOLDED = 5
+
+
+def write_html(report: Report, path: Path) -> None:
+    found = findings(report)
+    numbers = {id(result): number for number, finding in enumerate(found, 1) for result in finding.results}
+    style = (resources.files("equiv.report") / "templates" / "report.css").read_text(encoding="utf-8")
+    page = _environment().get_template("report.html.jinja")
+    text = page.render(
+        report=report,
+        headline=_headline(report),
+        counts=tally(report.results),
+        findings=[(finding, exhibit(finding.first)) for finding in found],
+        finding_number=lambda result: numbers.get(id(result)),
+        matrices=matrices(report.results),
+        style=Markup(style),
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+    )
+    write_text(path, text)
+
+
+def _headline(report: Report) -> str:
+    verdicts = {result.verdict for result in report.results}
+    if report.exit_code == 1:
+        failing = [finding for finding in findings(report) if finding.first.fails(report.strict)]
+        return f"{counted(sum(not finding.first.known for finding in failing), 'fault')} found"
+    if report.exit_code:
+        return "Not everything could be checked"
+    if any(result.known for result in report.results):
+        return "No faults beyond the baseline"
+    if Verdict.DRIFT in verdicts:
+        return "No faults on the inputs tried, but some drift"
+    if Verdict.EQUIVALENT in verdicts:
+        return "No difference beyond rounding on the inputs tried"
+    return "No pass fired, so there is no evidence" if verdicts else "Nothing was checked"
+
+
+def _facts(result: Result, seed: int) -> list[str]:
+    """The culprit is in the finding's heading, and the reproducer in its command."""
+    return list(details(replace(result, culprit=None, reproducer=None), seed))
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("equiv.report"),
+        autoescape=True,
+        finalize=_harmless,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters |= {"counted": counted, "facts": _facts, "cleared_lines": cleared_lines}
+    environment.globals |= {"MARGIN": MARGIN, "MAX_UNFOLDED": _MAX_UNFOLDED}
+    return environment
+
+
+def _harmless(value: object) -> object:
+    """Applied to every value in a template: escaping alone lets control and direction characters through."""
+    needs_it = isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable()
+    return printable(str(value)) if needs_it else value
