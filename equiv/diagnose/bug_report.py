@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import jinja2
-import numpy as np
 import onnx
 
+from equiv.diagnose.stored_inputs import NUMPY_TYPES
 from equiv.diagnose.trials import Case
 from equiv.graph.model import Model, is_external
 from equiv.graph.walk import all_tensors
@@ -17,7 +17,6 @@ from equiv.runtime.providers import Provider
 from equiv.text import printable
 from equiv.tolerance import excerpt
 
-_PLAIN_TYPES = {np.dtype(code).name for code in np.typecodes["All"]}
 _MAX_LINES, _MAX_LINE = 80, 600
 
 
@@ -56,7 +55,7 @@ def script(manifest: Mapping[str, Any], provider: Provider) -> str:
     if not crashed and any(stage["family"] in ("user", "equiv") for stage in stages):
         stages = []
     has_exotic = any(
-        isinstance(entry, dict) and entry.get("dtype", "bool") not in _PLAIN_TYPES
+        isinstance(entry, dict) and entry.get("dtype", "bool") not in NUMPY_TYPES
         for entry in (manifest["inputs"] or {}).values()
     )
     allowed = min(MARGIN * (measurement.get("noise") or 0), (measurement.get("gap") or float("inf")) / 2)
@@ -68,7 +67,7 @@ def script(manifest: Mapping[str, Any], provider: Provider) -> str:
         levels=LEVELS,
         runs_on=provider,
         allowed=allowed,
-        plain_types=_PLAIN_TYPES,
+        plain_types=NUMPY_TYPES,
         has_exotic=has_exotic,
     )
 

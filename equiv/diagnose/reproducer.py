@@ -124,7 +124,9 @@ def read_reproducer(folder: Path, scratch: Path, max_bytes: float) -> Reproducer
         verdict, arrays = Verdict(manifest["verdict"]), read_npz(folder / "inputs.npz", max_bytes)
         return Reproducer(
             original=load(folder / "original.onnx", scratch),
-            optimized=None if verdict is Verdict.CRASHED else load(folder / "optimized.onnx", scratch),
+            optimized=None
+            if verdict is Verdict.CRASHED
+            else load(folder / "optimized.onnx", scratch, may_be_hollow=manifest["kind"] in ("invalid", "interface")),
             feeds=None if manifest["inputs"] is None else restore_inputs(manifest["inputs"], arrays),
             stages=tuple(Stage(str(stage["family"]), str(stage["name"])) for stage in manifest["stages"]),
             verdict=verdict,

@@ -10,6 +10,8 @@ import numpy as np
 from equiv.diagnose.reduce import is_plain
 from equiv.tolerance import Array, Feeds
 
+NUMPY_TYPES = frozenset(np.dtype(code).name for code in np.typecodes["All"])
+
 
 def write_inputs(path: Path, feeds: Feeds) -> dict[str, Any]:
     """Returns the layout, which says how the arrays make up each input."""
@@ -22,7 +24,7 @@ def write_inputs(path: Path, feeds: Feeds) -> dict[str, Any]:
             return [describe(f"{key}-{at}", item) for at, item in enumerate(value)]
         if isinstance(value, dict):
             return {"map": list(value.items())}
-        plain = value.dtype.isbuiltin == 1
+        plain = value.dtype.name in NUMPY_TYPES
         arrays[key] = (
             value.astype(str) if value.dtype.kind == "O" else value if plain else value.view(f"u{value.itemsize}")
         )

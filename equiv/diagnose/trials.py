@@ -1,5 +1,6 @@
 """Asks, within a time budget, whether a variant of a failure still fails in the same way."""
 
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from equiv.optimizers.family import Pipeline
 from equiv.search.guarded import guarded_recheck
 from equiv.search.task import Outcome, Task
 from equiv.tolerance import Feeds
-from equiv.verdict import Result, Verdict
+from equiv.verdict import Kind, Result, Verdict
 
 T = TypeVar("T")
 
@@ -84,7 +85,7 @@ class Trials:
             shrink=domain is not None,
             locally=self.locally and original is self.task.original,
         )
-        same = (outcome.result.verdict, outcome.result.kind) == (self._failure.verdict, self._failure.kind)
+        same = _symptom(outcome.result) == _symptom(self._failure)
         return Case(original, optimized, None, outcome) if same else None
 
     def task_for(self, original: Model, optimized: Model, domain: Domain | None = None) -> Task:
@@ -103,6 +104,12 @@ class Trials:
         if left <= 0:
             raise OutOfTime
         return min(self.task.settings.timeout, left + 5)
+
+
+def _symptom(result: Result) -> object:
+    """The verdict and kind; for an invalid model also how the complaint starts, or a cut could swap the cause."""
+    complaint = re.sub(r"'.*?'|\(.*?\)", "", result.message) if result.kind is Kind.INVALID else ""
+    return result.label, re.findall("[A-Za-z]+", complaint)[:9]
 
 
 def _crash_kind(message: str) -> str:

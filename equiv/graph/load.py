@@ -66,15 +66,19 @@ def models_in(path: Path) -> list[Path]:
     return sorted(found)
 
 
-def load(source: ModelSource, folder: Path) -> Model:
-    """The model, with its weights copied into `folder`. The source is never altered."""
+def load(source: ModelSource, folder: Path, *, may_be_hollow: bool = False) -> Model:
+    """The model, with its weights copied into `folder`. The source is never altered.
+
+    A model without outputs or an opset is taken for a damaged file, unless a pass may have left it so.
+    """
     path = path_of(source)
     try:
         if isinstance(source, ModelProto):
             proto = Model(source, folder).copy().proto
         else:
             proto = _read(path) if path else parse_text(str(source))
-        _require_a_graph(proto)
+        if not may_be_hollow:
+            _require_a_graph(proto)
         names = dict.fromkeys(map(location, filter(is_external, all_tensors(proto))))
         fetch_external_data(proto, path, folder)
         return replace(shelved(proto, folder), data_files=tuple(path.parent / name for name in names) if path else ())

@@ -62,7 +62,7 @@ def of_type(dtype: ir.DataType | None) -> Interval:
     if dtype == ir.DataType.BOOL:
         return Interval(0, 1)
     if dtype is not None and dtype.is_integer():
-        info = ml_dtypes.iinfo(dtype.numpy())  # type: ignore[no-untyped-call]
+        info = ml_dtypes.iinfo(dtype.numpy())
         return Interval(int(info.min), int(info.max))
     return ANYTHING
 
@@ -70,7 +70,7 @@ def of_type(dtype: ir.DataType | None) -> Interval:
 @functools.cache
 def float_limits(dtype: ir.DataType) -> tuple[float, float, float]:
     """Epsilon, the smallest normal number and the largest finite one."""
-    info = ml_dtypes.finfo(dtype.numpy())  # type: ignore[no-untyped-call]
+    info = ml_dtypes.finfo(dtype.numpy())
     return float(info.eps), float(info.smallest_normal), float(info.max)
 
 

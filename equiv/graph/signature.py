@@ -74,8 +74,10 @@ def renamed(model: Model, names: Mapping[str, str]) -> Model:
     names = {new: f"{new}/displaced" for new in names.values()} | dict(names)
     model = model.copy()
     for graph in all_graphs(model.proto.graph):
-        for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        for value in (*graph.input, *graph.output, *graph.value_info):
             value.name = names.get(value.name, value.name)
+        for tensor in graph.initializer:
+            tensor.name = names.get(tensor.name, tensor.name)
     for node in all_nodes(model.proto.graph.node):
         for field in (node.input, node.output):
             field[:] = [names.get(name, name) for name in field]

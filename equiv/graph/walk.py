@@ -55,8 +55,8 @@ def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
 
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     yield from model.graph.initializer
-    for owner in (model.graph, *model.functions):
-        for node in all_nodes(owner.node):
+    for nodes in (model.graph.node, *(function.node for function in model.functions)):
+        for node in all_nodes(nodes):
             for entry in node.attribute:
                 if entry.type == AttributeProto.TENSOR and entry.HasField("t"):
                     yield entry.t
@@ -71,7 +71,7 @@ def reads(node: NodeProto) -> list[str]:
     """The node's inputs, and the outer values that its subgraphs use."""
     names = [name for name in node.input if name]
     for graph in subgraphs(node):
-        local = {value.name for value in (*graph.input, *graph.initializer)}
+        local = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
         local.update(name for inner in graph.node for name in inner.output)
         used = [name for inner in graph.node for name in reads(inner)] + [value.name for value in graph.output]
         names.extend(name for name in used if name not in local)

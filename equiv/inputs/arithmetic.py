@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -96,10 +95,10 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Where": np.where,
     "Range": lambda start, limit, delta: np.arange(start.item(), limit.item(), delta.item()),
     "Tile": np.tile,
-    "Max": lambda first, *rest: reduce(np.maximum, rest, first),
-    "Min": lambda first, *rest: reduce(np.minimum, rest, first),
+    "Max": lambda *values: np.max(np.broadcast_arrays(*values), axis=0),
+    "Min": lambda *values: np.min(np.broadcast_arrays(*values), axis=0),
 }
-_WITH_ATTRIBUTES: dict[str, Callable[..., Any]] = {
+_WITH_ATTRIBUTES: dict[str, Any] = {
     "Gather": lambda node, data, indices: np.take(data, indices, attribute(node, "axis", 0)),
     "Concat": lambda node, *values: np.concatenate(values, attribute(node, "axis")),
     "Transpose": lambda node, data: np.transpose(data, attribute(node, "perm")),

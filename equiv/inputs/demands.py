@@ -21,6 +21,11 @@ class Demand:
     gap: int | None
     text: str
     broadcasts: bool = False
+    axis: int | None = None
+
+    def same_as(self, other: "Demand") -> bool:
+        """A node may make several demands, which are met one at a time."""
+        return (self.text, self.axis) == (other.text, other.axis)
 
 
 def demand_of(node: NodeProto, operands: Sequence[Known | None]) -> Demand | None:
@@ -52,7 +57,7 @@ def _fit_together(shapes: Sequence[Sequence[int]]) -> Demand:
     for axis in range(-1, -1 - max(map(len, shapes)), -1):
         sizes = list(dict.fromkeys(shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1))
         if len(sizes) > 1:
-            return Demand(False, sizes[0] - sizes[1], "its operands must broadcast", broadcasts=True)
+            return Demand(False, sizes[0] - sizes[1], "its operands must broadcast", broadcasts=True, axis=axis)
     return Demand(True, 0, "", broadcasts=True)
 
 
@@ -79,7 +84,23 @@ def _gemm(node: NodeProto, a: Known, b: Known, *bias: Known) -> Demand:
 def _conv(node: NodeProto, data: Known, *rest: Known) -> Demand:
     weight = rest[2 if node.op_type == "QLinearConv" else 0]
     channels = weight.shape[0] if node.op_type == "ConvTranspose" else weight.shape[1] * attribute(node, "group", 1)
-    return _equal(data.shape[1], channels, f"its weight takes {channels} channels")
+    demand = _equal(data.shape[1], channels, f"its weight takes {channels} channels")
+    return (_window(node, data, weight.shape[2:]) if demand.met and node.op_type != "ConvTranspose" else None) or demand
+
+
+def _window(node: NodeProto, data: Known, kernel: Sequence[int]) -> Demand | None:
+    """None if it fits."""
+    if attribute(node, "auto_pad", b"").startswith(b"SAME") or attribute(node, "ceil_mode"):
+        return None
+    pads, dilations = attribute(node, "pads", [0] * 2 * len(kernel)), attribute(node, "dilations", [1] * len(kernel))
+    for axis, size in enumerate(kernel):
+        if data.shape[2 + axis] + pads[axis] + pads[len(kernel) + axis] <= (size - 1) * dilations[axis]:
+            return Demand(False, None, "its window must fit in its input", axis=axis)
+    return None
+
+
+def _pool(node: NodeProto, data: Known) -> Demand | None:
+    return _window(node, data, attribute(node, "kernel_shape"))
 
 
 def _per_channel(node: NodeProto, data: Known, scale: Known, *_: Known) -> Demand:
@@ -88,8 +109,11 @@ def _per_channel(node: NodeProto, data: Known, scale: Known, *_: Known) -> Deman
 
 def _concat(node: NodeProto, first: Known, *rest: Known) -> Demand:
     joined = attribute(node, "axis") % len(first.shape)
-    sizes = ((size, other.shape[axis]) for other in rest for axis, size in enumerate(first.shape) if axis != joined)
-    return _equal(*next(((a, b) for a, b in sizes if a != b), (0, 0)), "its other axes must agree")
+    for other in rest:
+        for axis, size in enumerate(first.shape):
+            if axis != joined and size != other.shape[axis]:
+                return Demand(False, size - other.shape[axis], "its other axes must agree", axis=axis)
+    return _equal(0, 0, "")
 
 
 def _reshape(node: NodeProto, data: Known, shape: Known) -> Demand | None:
@@ -157,6 +181,7 @@ _RULES: dict[str, Callable[..., Demand | None]] = {
     "TopK": _top_k,
     "Einsum": _einsum,
     "LayerNormalization": _broadcast,
+    **dict.fromkeys(("MaxPool", "AveragePool", "LpPool"), _pool),
     **dict.fromkeys(("MatMul", "MatMulInteger"), _matmul),
     **dict.fromkeys(("Conv", "ConvInteger", "ConvTranspose", "QLinearConv"), _conv),
     **dict.fromkeys(("BatchNormalization", "InstanceNormalization"), _per_channel),

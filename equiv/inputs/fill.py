@@ -34,7 +34,7 @@ class Filling:
 
     @property
     def landmarks(self) -> Array:
-        return np.array(self.constants or (0.0, 1.0, -1.0, 0.5))
+        return np.asarray(self.constants or (0.0, 1.0, -1.0, 0.5))
 
 
 def _neighbours(filling: Filling) -> Array:
@@ -46,7 +46,7 @@ def _neighbours(filling: Filling) -> Array:
 
 
 def _one_hot(filling: Filling) -> Array:
-    return np.asarray(filling.planted([filling.scale], 0.002) == filling.scale) * filling.scale
+    return np.where(filling.planted([filling.scale], 0.002) == filling.scale, filling.scale, 0)
 
 
 def _offset(filling: Filling) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from equiv.inputs.demands import Demand
 from equiv.inputs.trace import Conflict, Point, Trace, Tracer
 
 LARGEST_DIMENSION = 2**20
@@ -22,7 +23,7 @@ def repaired(tracer: Tracer, start: Point, movable: Sequence[str]) -> tuple[dict
         earlier = {entry.position for entries in causes.values() for entry in entries}
         scope = tracer.leading_to({conflict.position} | {at for at in earlier if at < conflict.position})
         for group in _groups(tracer, point, movable, causes, conflict, scope):
-            value = solve(tracer, point, group, conflict.position, scope)
+            value = solve(tracer, point, group, conflict, scope)
             if value is not None:
                 for name in group:
                     point[name] = value
@@ -51,39 +52,55 @@ def _groups(
     bystanders = []
     for name in reversed(movable):
         moved = tracer.trace({**point, name: point[name] + 32}, scope)
-        demand = moved.demands.get(conflict.position)
-        if demand and demand.gap is not None and conflict.demand.gap not in (None, demand.gap):
-            slopes[name] = 1 if demand.gap > (conflict.demand.gap or 0) else -1
+        gap = _gap(moved, conflict)
+        if gap is not None and conflict.demand.gap is not None and gap != conflict.demand.gap:
+            slopes[name] = 1 if gap > conflict.demand.gap else -1
         elif operands(moved) != here or conflict.node.op_type == "If":
             bystanders.append(name)
     signs = list(slopes.values())
     # In total = past + current, `total` pulls alone, and is the one to derive.
     singles = sorted(slopes, key=lambda name: (name in causes, signs.count(slopes[name])))
     together = [list(slopes)] if len(slopes) > 1 and len(set(signs)) == 1 else []  # an image stays square
-    alike = [[name for name in bystanders if name in causes]] if len(bystanders) > 1 else []
-    return [*together, *([name] for name in singles + bystanders), *filter(None, alike)]
+    return [*together, *([name] for name in singles + bystanders), *([bystanders] if len(bystanders) > 1 else [])]
 
 
-def solve(tracer: Tracer, point: Point, group: Sequence[str], position: int, scope: Sequence[int]) -> int | None:
-    """A value for the dimensions of `group` at which `scope` has no conflict."""
+def solve(tracer: Tracer, point: Point, group: Sequence[str], conflict: Conflict, scope: Sequence[int]) -> int | None:
+    """A value for the dimensions of `group` that settles this conflict and raises no earlier one."""
 
     def at(value: int) -> Trace:
         return tracer.trace({**point, **dict.fromkeys(group, value)}, scope)
 
     def gap(value: int) -> int | None:
-        demand = at(value).demands.get(position)
-        return demand.gap if demand else None
+        return _gap(at(value), conflict)
+
+    def settled(value: int) -> bool:
+        found = at(value).conflict
+        return found is None or (found.position == conflict.position and _comes_later(found.demand, conflict.demand))
 
     start = max(point[name] for name in group)
     root = _secant(gap, start)
     if root is not None:
         # A stride leaves several sizes with one result; the roundest is the one that the model was made for.
-        around = range(max(1, root - 32), root + 33) if root > 8 else [root]
-        exact = [value for value in around if gap(value) == 0 and at(value).conflict is None]
+        around = range(max(2, root - 32), root + 33) if root > 8 else [root]
+        exact = [value for value in around if gap(value) == 0 and settled(value)]
         if exact:
             return max(exact, key=lambda value: (len(exact) < 60 and value & -value, -abs(value - root)))
     candidates = (*range(start + 1, start + _SCAN), *(size for size in _LADDER if size > start))
-    return next((value for value in candidates if at(value).conflict is None), None)
+    return next(filter(settled, candidates), None)
+
+
+def _comes_later(found: Demand, wanted: Demand) -> bool:
+    """Whether the node got past `wanted` and stopped at another demand."""
+    if found.text != wanted.text:
+        return found.gap is None or found.broadcasts
+    return abs(found.axis or 0) > abs(wanted.axis or 0)
+
+
+def _gap(trace: Trace, conflict: Conflict) -> int | None:
+    demand = trace.demands.get(conflict.position)
+    if demand is None or demand.met or demand.same_as(conflict.demand):
+        return demand.gap if demand else None
+    return 0 if _comes_later(demand, conflict.demand) and conflict.demand.gap is not None else None
 
 
 def _secant(gap: Callable[[int], int | None], start: int) -> int | None:

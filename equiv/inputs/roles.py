@@ -196,8 +196,8 @@ def _last_hints(context: _Context) -> Values:
     dims = port.shape or ()
     few = all(isinstance(dim, int) for dim in dims) and math.prod(map(int, dims)) <= _SCALAR_LIKE
     if (few or is_integer(port.dtype)) and (node := context.flow.sets_a_size(port.name)):
-        span = (0.25, 1.25) if is_float(port.dtype) else (1, 6)
-        return Values(Role.RANGE, *span, reason=f"it scales the size of {cite(node)}, and so its memory")
+        low, high = (0.25, 1.25) if is_float(port.dtype) else (1, 6)
+        return Values(Role.RANGE, low, high, reason=f"it scales the size of {cite(node)}, and so its memory")
     if "mask" in port.name.lower() and not is_float(port.dtype):
         return Values(Role.MASK, 0, 1, reason="only its name suggests so")
     return Values()

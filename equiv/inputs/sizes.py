@@ -8,7 +8,9 @@ from equiv.inputs.domain import Size, cite, completed
 from equiv.inputs.repair import repaired, solve
 from equiv.inputs.trace import Conflict, Point, Tracer
 
-_UNLIKE = (2, 3, 5, 7)  # no 1, which broadcasts by accident
+# Primes, so that no two sizes fit by accident; 1 would broadcast.
+_UNLIKE = tuple(n for n in range(2, 500) if all(n % divisor for divisor in range(2, n)))
+_ORDINARY = 3
 _FAR = 2**15 + 1
 _STEPS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 48, 64, 128)
 _USUAL_WORK, _UTMOST_WORK = 1.5e9, 2e10
@@ -24,7 +26,7 @@ class SizeInference:
             low, high = pins[name]
             self.sizes[name] = Size(low, high, pinned=True, reason="you set it")
             start[name] = self.sizes[name].nearest(start[name])
-        self.point, causes = repaired(tracer, start, [name for name in names if name not in pins])
+        self.point, causes = _repaired_twice(tracer, start, [name for name in names if name not in pins])
         self._scope = tracer.leading_to(entry.position for entries in causes.values() for entry in entries)
         self.unsolved = tracer.trace(self.point).conflict
         for name, conflicts in causes.items():
@@ -48,6 +50,8 @@ class SizeInference:
 
         reason = f"{cite(conflicts[-1].node)}: {conflicts[-1].demand.text}"
         step = next((step for step in _STEPS if all(fits(value + step * n) for n in (1, 2, 3, 37))), None)
+        if step is None and value > 2 and all(map(fits, (2, value // 2 + 1, value - 1))):  # it began above its limit
+            return Size(reason=reason)
         if step is None:
             also_one = all(entry.demand.broadcasts for entry in conflicts) and value != 1 and fits(1)
             return Size(value, value, also_one=also_one, reason=reason)
@@ -68,7 +72,7 @@ class SizeInference:
             moved = completed({**self.point, other: self.point[other] + stride}, self.sizes)
             found = self._tracer.trace(moved, scope).conflict
             if found and found.position == conflict.position:
-                value = solve(self._tracer, moved, [name], conflict.position, scope)
+                value = solve(self._tracer, moved, [name], found, scope)
                 if value is not None and (value - self.point[name]) % stride == 0:
                     terms[other] = (value - self.point[name]) // stride
         if terms:
@@ -96,7 +100,7 @@ class SizeInference:
             if far < self.point[name]:
                 return
             reason = f"beyond that, {cite(conflict.node)} fails: {conflict.demand.text}"
-            self.sizes[name] = replace(size, high=far, reason=reason)
+            self.sizes[name] = replace(size, high=far, reason=size.reason if far == size.low > 1 else reason)
 
     def _price(self) -> None:
         """Sets how large each dimension may grow before a run costs too much time or memory."""
@@ -119,8 +123,23 @@ class SizeInference:
             if not size.pinned and size.high and not affordable(size.high, float("inf")):
                 utmost = greatest(_UTMOST_STEPS, float("inf"))
             self.sizes[name] = replace(size, usual=utmost if size.pinned else usual, utmost=max(usual, utmost))
-        ordinary = {name: min(self.point[name], size.usual) for name, size in self.sizes.items() if size.free}
+        ordinary = {name: min(size.nearest(_ORDINARY), size.usual) for name, size in self.sizes.items() if size.free}
         self.work = self._tracer.trace(completed({**self.smallest, **ordinary}, self.sizes)).work
+
+
+def _repaired_twice(
+    tracer: Tracer, start: Point, movable: list[str]
+) -> tuple[dict[str, int], dict[str, list[Conflict]]]:
+    """Sizes can fit by accident, as 2 + 3 fits 5, so a second try starts well away from where the first ended."""
+    first = repaired(tracer, start, movable)
+    second = repaired(
+        tracer, {**start, **{name: 2 * first[0][name] + start[name] ** 2 % 11 for name in movable}}, movable
+    )
+    met = [
+        {(entry.position, entry.demand.text) for entries in causes.values() for entry in entries}
+        for _, causes in (first, second)
+    ]
+    return second if met[1] - met[0] and tracer.trace(second[0]).conflict is None else first
 
 
 def _last(holds: Callable[[int], bool], most: int) -> int:

@@ -131,8 +131,8 @@ class Tracer:
         except (onnx.defs.SchemaError, onnx.checker.ValidationError, KeyError, ValueError, RuntimeError):
             return [], demand, 0
         if outputs and (first := outputs[0]):
-            if min(first.shape, default=0) < 0 or (first.size == 0 and ("Conv" in node.op_type or "Pool" in op(node))):
-                return [], Demand(False, None, "its window must fit in its input"), 0
+            if min(first.shape, default=0) < 0:
+                return [], Demand(False, None, "its result cannot have a negative size"), 0
             if first.size <= MAX_COMPUTED:
                 outputs[0] = Known(first.elem_type, first.shape, evaluate(node, known, first))
             return outputs, demand, work_of(node, known, first)

@@ -44,7 +44,7 @@ def _size_arithmetic(model: ModelProto) -> set[str]:
     """Floats computed from shapes alone on their way to being a size, which noise would push off by one."""
     nodes = list(all_nodes(model.graph.node))
     live = dependents(model.graph, [port.name for port in inputs(model)], through_shapes=False)
-    sinks = []
+    sinks: list[str] = []
     for node in nodes:
         if op(node) == "Cast" and attribute(node, "to") not in FLOATS:
             sinks += node.input

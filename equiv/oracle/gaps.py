@@ -12,6 +12,7 @@ from equiv.verdict import Kind, Mismatch
 # one quantization step never explains two.
 MARGIN = 1.9
 _SAMPLE = 2**16
+_CHAOTIC, _CHAOTIC_IN_EPS = 2e-3, 64
 
 Leaves = dict[str, Array]
 
@@ -106,10 +107,22 @@ class Gap:
             self.resolution = self._resolution(thinned(moved), thinned(self.magnitude()))
         np.maximum(self.noise, moved, out=self.noise, casting="unsafe")
         noise = self.noise[self.open]
+        if self._is_chaotic:
+            noise = np.maximum(noise, self.noise[np.isfinite(self.noise)].max(initial=0))
         with np.errstate(all="ignore"):
             # An index that noise can change at all may land anywhere.
             explained = noise > 0 if self._is_index else self.size[self.open] <= MARGIN * noise
         self.open = self.open[~explained]
+
+    @property
+    def _is_chaotic(self) -> bool:
+        """Once flips have spread through a tensor, more noise moves it no further than real rounding does.
+
+        Noise then has no margin over the gap, and by chance some element always outruns its own noisy runs.
+        """
+        if not is_float(self.a.dtype) or self.resolution is None:
+            return False
+        return max(_CHAOTIC, _CHAOTIC_IN_EPS * epsilon(self.a.dtype)) < self.resolution < float("inf")
 
     def _resolution(self, moved: Array, magnitude: Array) -> float:
         if not is_float(self.a.dtype):

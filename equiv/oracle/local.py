@@ -51,9 +51,12 @@ def check_locally(oracle: Oracle, inputs: Sequence[Feeds]) -> LocalFinding | Non
         for count, feeds in enumerate(inputs, 1):
             gaps = stretches.compare(feeds)
             for gap in gaps:
-                if gap.name in resolutions and gap.resolution is not None:
-                    resolutions[gap.name] = min(resolutions[gap.name], gap.resolution)
-            judgement = _interpret(regions, feeds, [gap for gap in gaps if gap.open.size and gap.name in regions.cuts])
+                # Whole numbers cannot be nudged, so a gap in them cannot be interpreted.
+                readable = gap.resolution is not None and (is_float(gap.a.dtype) or not gap.open.size)
+                if gap.name in resolutions and readable:
+                    resolutions[gap.name] = min(resolutions[gap.name], gap.resolution or 0)
+            suspects = [gap for gap in gaps if gap.open.size and gap.name in resolutions and is_float(gap.a.dtype)]
+            judgement = _interpret(regions, feeds, suspects)
             if judgement and judgement.verdict is Verdict.DIFFERENT:
                 return LocalFinding(judgement, feeds, resolutions, count)
             doubt = doubt or judgement

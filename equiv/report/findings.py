@@ -66,6 +66,19 @@ def details(result: Result, seed: int) -> Iterator[str]:
     yield from result.notes
 
 
+def cleared_lines(result: Result) -> list[str]:
+    """How much an `equivalent` is worth."""
+    figures = [counted(result.examples, "input")]
+    if result.graphs is not None:
+        figures.append(f"fired on {result.fired:,} of {counted(result.graphs, 'graph')}")
+    if result.provider not in ("cpu", "reference") and result.nodes is not None:
+        figures.append(f"{result.nodes_on_provider} of {counted(result.nodes, 'node')} there")
+    if measurement := result.measurement:
+        figures += ["no gap"] * (measurement.gap == 0) + [gap_and_noise(measurement)]
+    advice = tolerance(measurement) if measurement else ""
+    return list(filter(None, [", ".join(filter(None, figures)), advice, *result.notes]))
+
+
 def gap_and_noise(measurement: Measurement) -> str:
     parts = [f"gap {measurement.gap:.2g}"] if measurement.gap else []
     if parts and measurement.noise is not None:

@@ -12,8 +12,8 @@ from markupsafe import Markup
 from equiv.files import write_text
 from equiv.oracle.gaps import MARGIN
 from equiv.report.exhibit import exhibit
-from equiv.report.findings import details, findings
-from equiv.report.matrix import cleared_lines, matrices, tally
+from equiv.report.findings import cleared_lines, details, findings
+from equiv.report.matrix import matrices, tally
 from equiv.text import counted, printable
 from equiv.verdict import Report, Result, Verdict
 

@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from equiv.report.findings import gap_and_noise, tolerance
-from equiv.text import counted
 from equiv.verdict import Result, Verdict
 
 
@@ -30,19 +28,6 @@ def matrices(results: Sequence[Result]) -> list[Matrix]:
 def tally(results: Iterable[Result]) -> list[tuple[Verdict, int]]:
     counts = Counter(result.verdict for result in results)
     return [(verdict, counts[verdict]) for verdict in reversed(Verdict) if counts[verdict]]
-
-
-def cleared_lines(result: Result) -> list[str]:
-    """How much an `equivalent` is worth."""
-    figures = [counted(result.examples, "input")]
-    if result.graphs is not None:
-        figures.append(f"fired on {result.fired:,} of {counted(result.graphs, 'graph')}")
-    if result.provider not in ("cpu", "reference") and result.nodes is not None:
-        figures.append(f"{result.nodes_on_provider} of {counted(result.nodes, 'node')} there")
-    if measurement := result.measurement:
-        figures += ["no gap"] * (measurement.gap == 0) + [gap_and_noise(measurement)]
-    advice = tolerance(measurement) if measurement else ""
-    return list(filter(None, [", ".join(filter(None, figures)), advice, *result.notes]))
 
 
 def _matrix(results: list[Result]) -> Matrix:

@@ -8,8 +8,8 @@ from rich.progress import Progress as ProgressBar
 from rich.text import Text
 
 from equiv.engine.events import Event, Progress
-from equiv.report.findings import details, findings, gap_and_noise, summary, tolerance
-from equiv.text import counted, printable
+from equiv.report.findings import cleared_lines, details, findings, summary
+from equiv.text import printable
 from equiv.verdict import Report, Result, Verdict
 
 _STYLES = {
@@ -66,14 +66,8 @@ def print_report(report: Report) -> None:
 
 
 def _print_cleared(result: Result) -> None:
-    figures = [counted(result.examples, "input")]
-    if result.graphs is not None:
-        figures.append(f"fired on {result.fired:,} of {counted(result.graphs, 'graph')}")
-    if result.provider not in ("cpu", "reference") and result.nodes is not None:
-        figures.append(f"{result.nodes_on_provider} of {counted(result.nodes, 'node')} there")
-    if result.measurement:
-        figures += ["no gap"] * (result.measurement.gap == 0) + [gap_and_noise(result.measurement)]
+    figures, *others = cleared_lines(result)
     subject = "  ".join(filter(None, [result.model, result.pass_, f"[{result.provider}]"]))
-    say(f"  {subject}  {', '.join(filter(None, figures))}", label=result.label, style=_STYLES[result.verdict])
-    for line in filter(None, [result.measurement and tolerance(result.measurement), *result.notes]):
+    say(f"  {subject}  {figures}", label=result.label, style=_STYLES[result.verdict])
+    for line in others:
         say(f"    {line}")

@@ -92,11 +92,9 @@ class Branches:
             yield Branch(f"the {word} side of {cite(node)}", distance, steerable, changed)
 
     def _branch_changed(self, node: NodeProto, key: str) -> bool:
-        if self._touched.isdisjoint(node.output):
-            return False
         twin = self._optimized.get(node.output[0])
         if twin is None or op(twin) != "If":
-            return True
+            return not self._touched.isdisjoint(node.output)
         graphs = attribute(node, key), attribute(twin, key)
         inner = {name for graph in graphs for entry in all_nodes(graph.node) for name in entry.output}
         return not self._touched.isdisjoint(inner) or graphs[0].initializer != graphs[1].initializer

@@ -36,20 +36,18 @@ def conclude(pair: Pair, evidence: Evidence) -> Conclusion:
         conclusion.notes.append("both graphs compute each output with the same operators")
         return conclusion
     if pair.unseedable:
-        conclusion.notes.append(
-            f"random draws cannot be shared, so only shapes and types were compared for {pair.unseedable}"
+        message = (
+            f"the graphs cannot share their random draws, so of {pair.unseedable} only shapes and types were compared"
         )
+        if set(pair.unseedable) & set(pair.changed_outputs):
+            return Conclusion(Judgement(Verdict.INCONCLUSIVE, message=f"{message}; choose other --outputs"))
+        conclusion.notes.append(message)
     changed = {
         name: entry
         for name, entry in evidence.outputs.items()
         if name in pair.changed_outputs or name.partition("[")[0] in pair.changed_outputs
     }
     blind = [(name, why) for name, entry in changed.items() if (why := _blindness(pair, evidence, name, entry))]
-    blind += [
-        (name, "follows random draws that the graphs cannot share")
-        for name in pair.unseedable
-        if name in pair.changed_outputs
-    ]
     if not evidence.ordinary:
         blind.append((pair.changed_outputs[0], "was compared only on edge cases"))
     conclusion.smallest_fault = finite_or_none(MARGIN * max((e.resolution for e in changed.values()), default=math.inf))
@@ -110,10 +108,7 @@ def noisiest_operator(oracle: Oracle, feeds: Feeds) -> str | None:
         noisy = oracle.noise.run(feeds, only=group)
         if base is None or noisy is None or structural_difference(base, noisy):
             return 0
-        return max(
-            rms(distance(base[name], noisy[name])) / (rms(distance(value, np.zeros_like(value))) or 1)
-            for name, value in base.items()
-        )
+        return max(rms(distance(value, noisy[name])) for name, value in base.items())
 
     while len(operators) > _TRIED_SINGLY:  # halving first saves runs
         operators = max(operators[::2], operators[1::2], key=spread)

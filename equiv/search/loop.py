@@ -129,7 +129,7 @@ class _Search:
         self._branches.observe(feeds)
         if judgement.verdict is Verdict.INCONCLUSIVE:
             self._void += 1
-        elif judgement.verdict is Verdict.EQUIVALENT or (judgement.kind is Kind.EDGE and judgement.gap == 0):
+        elif judgement.verdict is not Verdict.DIFFERENT and not (judgement.kind is Kind.EDGE and judgement.gap):
             recipe = example.recipe if example else Recipe("steered")
             plain = recipe.values in _PLAIN_KINDS and recipe.sizes != "longest" and 0.1 <= recipe.scale <= 10
             self._evidence.add(feeds, judgement, unit_scale=plain and recipe.scale <= 1, plain=plain)

@@ -7,7 +7,8 @@ from equiv.passes.eliminate_nop_relu import EliminateNopRelu
 from equiv.passes.eliminate_redundant_requantize import EliminateRedundantRequantize
 from equiv.passes.fold_pad_into_maxpool import FoldPadIntoMaxPool
 from equiv.passes.merge_transposes import MergeTransposes
-from own_passes.guards import assert_pass_does_not_fire, assert_pass_preserves
+
+from equiv.testing import assert_pass_does_not_fire, assert_pass_preserves
 
 
 def graph(nodes, outputs="float[N] y", constants=""):

@@ -1,6 +1,7 @@
 import pytest
 from equiv.passes.eliminate_nop_clip import EliminateNopClip
-from own_passes.guards import assert_pass_does_not_fire, assert_pass_preserves
+
+from equiv.testing import assert_pass_does_not_fire, assert_pass_preserves
 
 
 def graph(nodes, inputs="", opset=21, dtype="float", constants=None):

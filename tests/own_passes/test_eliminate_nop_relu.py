@@ -1,6 +1,7 @@
 import pytest
 from equiv.passes.eliminate_nop_relu import EliminateNopRelu
-from own_passes.guards import assert_pass_does_not_fire, assert_pass_preserves
+
+from equiv.testing import assert_pass_does_not_fire, assert_pass_preserves
 
 
 def relu_after(nodes, constants="", inputs="", opset=21):

@@ -1,6 +1,7 @@
 import pytest
 from equiv.passes.eliminate_redundant_requantize import EliminateRedundantRequantize
-from own_passes.guards import assert_pass_does_not_fire, assert_pass_preserves
+
+from equiv.testing import assert_pass_does_not_fire, assert_pass_preserves
 
 PER_TENSOR = "float s = {0.3}, int8 z = {-5}"
 PER_AXIS = "float[2] s = {0.3, 7}, int8[2] z = {-5, 100}"

@@ -1,7 +1,8 @@
 import onnx_ir as ir
 import pytest
 from equiv.passes.fold_batchnorm_into_conv import FoldBatchNormIntoConv
-from own_passes.guards import assert_pass_does_not_fire, assert_pass_preserves
+
+from equiv.testing import assert_pass_does_not_fire, assert_pass_preserves
 
 CONSTANTS = {
     "w": "float[2,2,2] w = {1, -2, 0.5, 3, -1, 0.25, 2, 1.5}",

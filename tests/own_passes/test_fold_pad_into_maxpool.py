@@ -1,7 +1,8 @@
 import onnx_ir as ir
 import pytest
 from equiv.passes.fold_pad_into_maxpool import FoldPadIntoMaxPool
-from own_passes.guards import assert_pass_does_not_fire, assert_pass_preserves
+
+from equiv.testing import assert_pass_does_not_fire, assert_pass_preserves
 
 
 def graph(before="r = Relu(x)", pad="Pad(r, p)", pool="", pads="0,0,1,0, 0,0,2,1", inputs="", outputs="", opset=21):

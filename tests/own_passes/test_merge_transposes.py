@@ -3,7 +3,8 @@ import itertools
 import onnx_ir as ir
 import pytest
 from equiv.passes.merge_transposes import MergeTransposes
-from own_passes.guards import assert_pass_does_not_fire, assert_pass_preserves
+
+from equiv.testing import assert_pass_does_not_fire, assert_pass_preserves
 
 
 def graph(nodes, outputs=""):

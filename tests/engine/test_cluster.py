@@ -1,0 +1,82 @@
+"""A real scheduler and two workers on the loopback address, each in a folder of its own."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from support import DROP_RELU, EQUIV, NOP_RELU, RELU, normal, run, run_for_results, saved
+
+pytestmark = pytest.mark.dask
+FLAGS = "--passes", "mine.py:drop_relu,mine.py:dawdle,eliminate_nop_relu", "--providers", "cpu"
+DAWDLE = """
+import pathlib, time
+def dawdle(model):
+    pathlib.Path("busy").touch()
+    time.sleep(1)
+"""
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    def start(name, *arguments):
+        (tmp_path / name).mkdir()
+        flags = (
+            "--host",
+            "127.0.0.1",
+            "--no-dashboard",
+            "--dashboard-address",
+            "127.0.0.1:0",
+            "--scheduler-file",
+            tmp_path / "scheduler.json",
+        )
+        return subprocess.Popen([sys.executable, "-m", "dask", *arguments, *flags], cwd=tmp_path / name)
+
+    processes = [start("scheduler", "scheduler", "--port", "0")]
+    processes += [start(name, "worker", "--nthreads", "1", "--no-nanny") for name in ("first", "second")]
+    try:
+        from distributed import Client
+
+        with Client(scheduler_file=str(tmp_path / "scheduler.json"), timeout=60) as client:
+            client.wait_for_workers(2, timeout=60)
+            address = client.scheduler.address
+        yield address, processes[1]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+@pytest.fixture
+def models():
+    Path("mine.py").write_text(DROP_RELU + DAWDLE)
+    for index in range(3):
+        saved(f"models/a{index}.onnx", RELU.replace("4", str(index + 2)))
+        saved(
+            f"models/b{index}.onnx",
+            NOP_RELU.replace("a = Abs(x)", "h = MatMul(x, w)  a = Abs(h)").replace("4", "128"),
+            w=normal(128, 128),
+        )
+    return "models"
+
+
+def test_the_results_are_those_of_a_local_run_even_when_a_worker_is_killed(cluster, models):
+    address, first_worker = cluster
+    process = subprocess.Popen([*EQUIV, "check", models, *FLAGS, "--scheduler", address, "--json", "remote.json"])
+    while not Path("first/busy").exists() and process.poll() is None:
+        time.sleep(0.05)
+    assert process.poll() is None
+    first_worker.kill()
+    assert process.wait(timeout=300) == 1
+    remote = json.loads(Path("remote.json").read_text())["results"]
+    assert run("replay", remote[0]["reproducer"]).returncode == 1
+    assert len(remote) == 18
+    assert remote == run_for_results("check", models, *FLAGS)[1]
+
+
+def test_fuzzing(cluster, models):
+    flags = "--passes", "mine.py:drop_relu", "--providers", "cpu", "--time", "30", "--scheduler", cluster[0]
+    done, (result,) = run_for_results("fuzz", *flags)
+    assert (done.returncode, Path(result["reproducer"], "original.onnx").exists()) == (1, True)

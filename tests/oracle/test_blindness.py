@@ -1,0 +1,69 @@
+"""When the outputs could not have shown a fault, the verdict is never `equivalent`."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from support import compared, model, normal
+
+SATURATED = """g (float[N,4] x) => (float[N,4] y) <float k = {%s}, float far = {100}> {
+  t = Tanh(x)  h = %s(t, k)  s = Add(h, far)  y = Tanh(s) }"""
+
+
+def test_a_fault_behind_a_saturated_output_is_not_cleared():
+    assert compared(SATURATED % (2, "Mul"), SATURATED % (3, "Mul")).verdict == "inconclusive"
+
+
+def test_a_sound_rewrite_behind_it_is_cleared_locally():
+    result = compared(SATURATED % (2, "Mul"), SATURATED % (0.5, "Div"))
+    assert (result.verdict, result.region_runs > 0) == ("equivalent", True)
+
+
+def test_an_output_that_is_always_nan_is_no_evidence():
+    text = "g (float[N] x) => (float[N] y) <float k = {%s}> { a = Abs(x)  b = Sub(k, a)  y = Log(b) }"
+    assert compared(text % -1, text % -2).verdict == "inconclusive"
+
+
+def test_a_graph_that_is_constant_by_design_is_decided():
+    original = "g (float[2,3] x) => (int64[2] y) { y = Shape(x) }"
+    folded = "g (float[2,3] x) => (int64[2] y) { y = Constant<value_ints = [2, %d]>() }"
+    assert [compared(original, folded % size).verdict for size in (3, 4)] == ["equivalent", "different"]
+
+
+def test_a_changed_branch_that_no_input_reaches_is_reported():
+    text = """g (float[4] x) => (float[4] y) <float never = {-1}, float k = {%s}> {
+      a = Abs(x)  m = ReduceMax<keepdims = 0>(a)  c = Less(m, never)
+      y = If(c) <then_branch = t () => (float[4] p) { p = Mul(x, k) }, else_branch = e () => (float[4] q) { q = Neg(x) }> }"""
+    result = compared(text % 2, text % 3)
+    assert result.verdict == "inconclusive"
+    assert "then side of If" in result.message
+
+
+def quantized_chain(first_scale=0.3, fold=False):
+    """Requantizing again and again turns rounding into noise of whole steps."""
+    body, weights = ["h0 = MatMul(x, w)" if fold else "p = MatMul(x, w)  h0 = Mul(p, k)"], {}
+    for layer in range(12):
+        body.append(
+            f"q{layer}, s{layer}, z{layer} = DynamicQuantizeLinear(h{layer})"
+            f" i{layer} = MatMulInteger(q{layer}, w{layer}, z{layer})  f{layer} = Cast<to = 1>(i{layer})"
+            f" m{layer} = Mul(f{layer}, s{layer})  n{layer} = Mul(m{layer}, unit)  h{layer + 1} = Sin(n{layer})"
+        )
+        weights[f"w{layer}"] = (normal(256, 256, seed=layer) * 30).astype(np.int8)
+    weight, scale = normal(256, 256, seed=99), np.float32(first_scale)
+    weights |= {"w": weight * scale} if fold else {"w": weight, "k": scale}
+    text = f"g (float[64,256] x) => (float[64,256] h12) <float unit = {{0.006}}> {{ {' '.join(body)} }}"
+    return model(text, **weights)
+
+
+def test_where_noise_drowns_the_outputs_the_changed_nodes_are_checked_locally():
+    options = {"examples": 3}
+    sound = compared(quantized_chain(), quantized_chain(fold=True), **options)
+    assert (sound.verdict, sound.region_runs > 0) == ("equivalent", True)
+    assert compared(quantized_chain(), quantized_chain(0.3001, fold=True), **options).verdict == "different"
+
+
+def test_a_model_with_a_constant_output_is_never_cleared_against_a_wrong_twin():
+    original = onnx.load(Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx")
+    twin = onnx.ModelProto.FromString(original.SerializeToString())
+    [node for node in twin.graph.node if node.op_type == "Relu"][20].op_type = "Sigmoid"
+    assert compared(original, twin, examples=3).verdict in ("different", "inconclusive")

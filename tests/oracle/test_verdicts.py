@@ -1,0 +1,119 @@
+import numpy as np
+import pytest
+from support import NO_RELU, RELU, compared, model, normal
+
+
+def unary(body, constants=""):
+    return f"g (float[N,4] x) => (float[N,4] y) <{constants}> {{ {body} }}"
+
+
+def scaled(factor):
+    return unary("y = Mul(x, k)", f"float k = {{{factor}}}")
+
+
+def test_an_equivalent_result_gives_its_figures():
+    result = compared(unary("y = Div(x, k)", "float k = {7}"), scaled(1 / 7))
+    measured = result.measurement
+    assert (result.verdict, result.examples, measured.noisiest_operator) == ("equivalent", 100, "Div")
+    assert measured.ratio == pytest.approx(measured.gap / measured.noise)
+    assert 0 < measured.ratio < 2
+    assert 1e-8 < measured.smallest_fault < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("original", "optimized", "label"),
+    [
+        (scaled(1), scaled(1.00003), "drift (small)"),
+        (scaled(1), scaled(1.001), "different (values)"),
+        (unary("y = Identity(x)"), unary("t = Add(x, k)  y = Sub(t, k)", "float k = {1000}"), "drift (less-stable)"),
+        (unary("y = Add(x, k)", "float k = {0}"), unary("y = Identity(x)"), "drift (edge)"),
+        (unary("t = Sub(x, x)  y = Add(t, x)"), unary("y = Identity(x)"), "drift (edge)"),
+        (RELU, "g (float[N,4] x) => (double[N,4] y) { y = Cast<to = 11>(x) }", "different (dtype)"),
+        (RELU, "g (float[N,4] x) => (float[4,N] y) { y = Transpose(x) }", "different (shape)"),
+        (RELU, "g (float[N,4] z) => (float[N,4] y) { y = Neg(z) }", "different (interface)"),
+        (RELU, "g (float[N,4] x) => (float[N,4] z) { z = Neg(x) }", "different (interface)"),
+        (RELU, "g (float[N,4] x) => (float[N,4] y) { y = Neg(nowhere) }", "different (invalid)"),
+        (RELU, "g (float[1,4] x) => (float[1,4] y) { r = Relu(x)  y = Neg(r) }", "different (runtime-error)"),
+        (
+            "g (float[2] x, float k) => (float[2] y) <float k = {2}> { y = Mul(x, k) }",
+            "g (float[2] x) => (float[2] y) <float k = {2}> { y = Mul(x, k) }",
+            "drift (interface)",
+        ),
+    ],
+)
+def test_each_kind(original, optimized, label):
+    assert compared(original, optimized).label == label
+
+
+def test_only_strict_fails_on_drift():
+    result = compared(scaled(1), scaled(1.00003))
+    assert (result.fails(strict=False), result.fails(strict=True)) == (False, True)
+
+
+def test_with_a_tolerance_the_fixed_rule_alone_decides():
+    assert compared(scaled(1), scaled(1.001), rtol=0.01).verdict != "different"
+    assert compared(unary("y = Div(x, k)", "float k = {7}"), scaled(1 / 7), atol=0, rtol=0).verdict == "different"
+
+
+def test_outputs_narrows_and_rename_aligns():
+    original = "g (float[2] x) => (float[2] y, float[2] z) { y = Neg(x)  z = Abs(x) }"
+    optimized = "g (float[2] u) => (float[2] v, float[2] z) { v = Neg(u)  z = Relu(u) }"
+    assert compared(original, optimized, rename={"x": "u", "y": "v"}).label == "different (values)"
+    assert compared(original, optimized, rename={"x": "u", "y": "v"}, outputs="y").verdict == "equivalent"
+
+
+LOOP = """g (float[4] x) => (float[4] y) <int64 n = {5}, bool go = {1}, float k = {%s}> {
+  y = Loop(n, go, x) <body = b (int64 i, bool c, float[4] v) => (bool d, float[4] w) { d = Identity(c)  w = %s(v, k) }>
+}"""
+FUNCTION = """<ir_version: 8, opset_import: ["" : 17, "my" : 1]>
+g (float[4] x) => (float[4] y) { y = my.F(x) }
+<domain: "my", opset_import: ["" : 17]>
+F (a) => (b) { k = Constant<value_float = %s>()  b = %s(a, k) }"""
+
+
+@pytest.mark.parametrize("template", [LOOP, FUNCTION], ids=["loop", "function"])
+def test_noise_reaches_inside(template):
+    rounding = compared(template % (7.0, "Div"), template % (1 / 7, "Mul"))
+    assert (rounding.verdict, rounding.measurement.gap > 0) == ("equivalent", True)
+    assert compared(template % (7.0, "Div"), template % (0.143, "Mul")).verdict == "different"
+
+
+def test_an_operator_that_onnx_does_not_know_gets_the_safe_default():
+    header = '<ir_version: 8, opset_import: ["" : 17, "com.microsoft" : 1]>'
+    fused = header + unary("t = com.microsoft.FusedMatMul<alpha = 0.3>(x, w)  y = Tanh(t)")
+    plain = unary("t = MatMul(x, w)  y = Tanh(t)")
+    weight = normal(4, 4)
+    assert not compared(model(fused, w=weight), model(plain, w=weight * np.float32(0.3))).fails()
+    assert compared(model(fused, w=weight), model(plain, w=weight * np.float32(0.301))).fails()
+
+
+def test_a_mask_penalty_does_not_blind_the_check():
+    text = """g (float[N,8] x, %s[N,8] m) => (float[N,8] y) <float one = {1}, float big = {-3.4e38}, float k = {%s}> {
+      f = Cast<to = 1>(m)  inverse = Sub(one, f)  penalty = Mul(inverse, big)
+      s = Mul(x, k)  masked = Add(s, penalty)  y = Softmax(masked) }"""
+    for kind in ("int64", "float"):
+        assert compared(text % (kind, 1), text % (kind, 1.001)).verdict == "different"
+
+
+def test_the_same_seed_gives_the_same_result():
+    assert compared(RELU, NO_RELU) == compared(RELU, NO_RELU)
+
+
+class TestRandomOperators:
+    DRAW = (
+        "g (float[N,4] x) => (float[N,4] y) <float k = {%s}> { %s = RandomNormalLike(x)  s = %s(%s, k)  y = Add(x, s) }"
+    )
+
+    def test_both_graphs_get_the_same_draws_even_after_a_rename(self):
+        assert not compared(self.DRAW % (4, "r", "Div", "r"), self.DRAW % (0.25, "q", "Mul", "q")).fails()
+
+    def test_a_fault_behind_them_is_caught(self):
+        assert compared(self.DRAW % (4, "r", "Div", "r"), self.DRAW % (0.251, "r", "Mul", "r")).verdict == "different"
+
+    def test_draws_that_cannot_be_shared_are_no_evidence(self):
+        original = unary("p = Sigmoid(x)  y = Bernoulli(p)")
+        result = compared(
+            original, unary("p = Sigmoid(x)  u = RandomUniformLike(x)  b = Less(u, p)  y = Cast<to = 1>(b)")
+        )
+        assert result.verdict == "inconclusive"
+        assert "random draws" in result.message

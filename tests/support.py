@@ -1,0 +1,75 @@
+"""What many tests share."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+import equiv
+from equiv.graph.load import parse_text
+
+ROOT = Path(__file__).parent.parent
+EQUIV = [sys.executable, "-P", "-m", "equiv"]
+RELU = "g (float[N,4] x) => (float[N,4] y) { r = Relu(x)  y = Neg(r) }"
+NO_RELU = "g (float[N,4] x) => (float[N,4] y) { y = Neg(x) }"
+NOP_RELU = "g (float[N,4] x) => (float[N,4] y) { a = Abs(x)  r = Relu(a)  y = Neg(r) }"
+DROP_RELU = """
+def drop_relu(model):
+    for node in model.graph.node:
+        if node.op_type == "Relu":
+            node.op_type = "Identity"
+"""
+
+
+def drop_relu(model):
+    for node in model.graph.node:
+        if node.op_type == "Relu":
+            node.op_type = "Identity"
+
+
+def model(text, **weights):
+    """ONNX text, with NumPy arrays as further initializers."""
+    proto = parse_text(text)
+    proto.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(v), name) for name, v in weights.items())
+    return proto
+
+
+def saved(name, text, **weights):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(model(text, **weights), name)
+    return str(name)
+
+
+def normal(*shape, seed=0, dtype=np.float32):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def compared(original, optimized, **options):
+    """The one result of comparing on the CPU, undiagnosed."""
+    return equiv.compare(
+        original, optimized, **{"providers": "cpu", "out": None, "diagnose_time": 0, **options}
+    ).results[0]
+
+
+def run(*arguments, **keywords):
+    done = subprocess.run([*EQUIV, *map(str, arguments)], capture_output=True, text=True, timeout=600, **keywords)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def run_for_results(*arguments):
+    done = run(*arguments, "--json", "report.json")
+    return done, json.loads(Path("report.json").read_text())["results"]
+
+
+def operators(path):
+    return [node.op_type for node in onnx.load(path).graph.node]
+
+
+def run_script(folder):
+    """Runs a reproducer's own script, with equiv made unimportable."""
+    code = "import runpy, sys; sys.modules['equiv'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
+    return subprocess.run([sys.executable, "-c", code, Path(folder, "reproduce.py")], capture_output=True, text=True)
