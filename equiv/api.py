@@ -10,7 +10,6 @@ from equiv.engine import compare as comparing
 from equiv.engine.events import collect
 from equiv.errors import EquivError
 from equiv.graph.load import ModelSource
-from equiv.inputs.recipe import drawn_recipes
 from equiv.isolation.pool import Pool, warm_pool
 from equiv.optimizers.spec import PassSpec
 from equiv.verdict import Report
@@ -25,7 +24,6 @@ def check(model: ModelSource | Sequence[ModelSource], passes: PassSpec = "all", 
     """
     config = _config(options)
     settings = config.settings()
-    drawn_recipes(settings.seed)
     with Pool(settings.jobs) as pool:
         targets: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
         report = collect(checking.check(pool, targets, passes, config), settings)

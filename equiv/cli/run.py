@@ -35,16 +35,15 @@ def run(
     config = find_config({name: value for name, value in flags.items() if name != "config"}, flags.get("config"))
     settings = config.settings()
     with Pool(workers or settings.jobs) as pool:
-        pool.warm_up(1 if settings.scheduler else 2)
+        pool.warm_up(1)
         # Hypothesis would otherwise leave a cache in the working folder.
         os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = str(pool.scratch)
         from equiv.engine.events import collect
-        from equiv.inputs.recipe import drawn_recipes
         from equiv.report import machine, terminal
         from equiv.report.baseline import Baseline
 
+        pool.warm_up(1 if settings.scheduler else 2)
         baseline = baseline_file and Baseline(baseline_file, may_be_absent=update)
-        drawn_recipes(settings.seed)  # before any thread starts, so that the draw repeats
         report = collect(terminal.with_progress(job(pool, config)), settings)
     if baseline:
         if update:

@@ -10,9 +10,9 @@ from equiv.engine.compare import compare_models
 from equiv.engine.events import Event, Progress, Unreadable
 from equiv.engine.model_check import ModelCheck
 from equiv.engine.request import NameCheck, ProviderCache, pipelines_of, sources_of
-from equiv.engine.subject import Subject, prepared, with_providers_compared, workers_that_fit
+from equiv.engine.subject import Subject, loaded, prepared, with_providers_compared, workers_that_fit
 from equiv.errors import EquivError
-from equiv.graph.load import ModelSource, load, name_of, path_of
+from equiv.graph.load import ModelSource, name_of, path_of
 from equiv.isolation.pool import Pool
 from equiv.optimizers.family import Pipeline
 from equiv.optimizers.spec import PassSpec
@@ -37,7 +37,7 @@ def check(pool: Pool, targets: Sequence[ModelSource], passes: PassSpec, config: 
             chosen = [] if cluster else providers.of(own)
             try:
                 with pool.folder() as folder:
-                    model = load(source, folder)
+                    (model,) = loaded(pool, [source], folder, own)
                     with pool.worker() as worker:
                         subject = prepared(worker, name_of(source), model, names.narrowed(own, model))
                     yield from (

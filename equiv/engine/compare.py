@@ -8,7 +8,7 @@ from equiv.config import Config
 from equiv.diagnose.diagnosis import Diagnosis
 from equiv.engine.events import Event, Progress
 from equiv.engine.request import NameCheck, ProviderCache, one_source
-from equiv.engine.subject import Subject, prepared, with_providers_compared
+from equiv.engine.subject import Subject, loaded, prepared, with_providers_compared
 from equiv.errors import unknown_name
 from equiv.graph.load import ModelSource, load, name_of, path_of
 from equiv.graph.model import Model
@@ -39,8 +39,8 @@ def compare(
             original = one_source(original)
             settings, name, function = config.settings(path_of(original)), name_of(original), None
             yield Progress(f"{name}: loading")
-            before = load(original, folder)
-            after = _under_the_old_names(before, load(optimized, folder), settings)
+            before, after = loaded(pool, [original, optimized], folder, settings)
+            after = _under_the_old_names(before, after, settings)
         settings = NameCheck().narrowed(replace(settings, cross_provider=False), before)
         providers = ProviderCache(pool).of(settings)
         with pool.worker() as worker:

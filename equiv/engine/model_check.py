@@ -1,7 +1,7 @@
 """Checks every pipeline on one model and one provider, doing nothing twice."""
 
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import as_completed
+from concurrent.futures import Future, as_completed
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -10,10 +10,12 @@ from equiv.diagnose.diagnosis import Diagnosis
 from equiv.engine.candidates import Candidate, Fingerprint, round_trip_of
 from equiv.engine.events import Progress
 from equiv.engine.subject import Subject, load_problem
-from equiv.engine.triage import ROUND_TRIP, confirmed_idle, likely_idle
+from equiv.engine.triage import ROUND_TRIP, Triage, sketchable
 from equiv.graph.model import Model
+from equiv.inputs.recipe import CORE_TURNS
 from equiv.isolation.pool import Pool
 from equiv.isolation.worker import Worker
+from equiv.optimizers.apply import Applied
 from equiv.optimizers.family import Pipeline, Stage
 from equiv.runtime.providers import Provider
 from equiv.search.guarded import guarded_search
@@ -23,7 +25,7 @@ from equiv.verdict import Result, Verdict
 T = TypeVar("T")
 U = TypeVar("U")
 Steps = Generator[Progress, None, T]
-_EXAMPLES_IF_IDLE = 4  # enough to see that new annotations broke nothing
+_EXAMPLES_IF_IDLE = 3  # enough to see that new annotations broke nothing
 
 
 class ModelCheck:
@@ -32,7 +34,7 @@ class ModelCheck:
         self._pool, self._subject, self._workers = pool, subject, workers
         self._original = Fingerprint(subject.model)
         self._candidates: dict[tuple[tuple[Stage, ...], str], Candidate] = {}
-        self._idle: set[Pipeline] | None = None
+        self._triaged = False
         self._problems: dict[str, str | None] = {}
         self._outcomes: dict[object, Outcome] = {}
         self._diagnoses = diagnoses
@@ -45,8 +47,7 @@ class ModelCheck:
                 self._problems[provider.name] = load_problem(worker, subject.model, runtime, subject.settings.timeout)
         if problem := self._problems[provider.name]:
             return [self._plain(pipeline, provider, Verdict.SKIPPED, problem) for pipeline in pipelines]
-        yield from self.rule_out_idle(pipelines, provider, meanwhile=pipelines)
-        yield from self._apply([*filter(None, map(round_trip_of, pipelines)), *pipelines], provider)
+        yield from self._apply(pipelines, provider)
         # A round trip that breaks the model speaks for its whole family.
         trips = [ROUND_TRIP] if any(round_trip_of(pipeline) == ROUND_TRIP for pipeline in pipelines) else []
         outcomes = yield from self._search(
@@ -74,36 +75,40 @@ class ModelCheck:
         return pipeline.stages, provider.name if pipeline.uses("ort") else ""
 
     def _candidate(self, pipeline: Pipeline, provider: Provider) -> Candidate:
-        if self._idle and pipeline in self._idle:
-            return self._candidates[self._key(ROUND_TRIP, provider)]
         return self._candidates[self._key(pipeline, provider)]
 
-    def rule_out_idle(
-        self, pipelines: Sequence[Pipeline], provider: Provider, meanwhile: Sequence[Pipeline] = ()
-    ) -> Steps[None]:
-        """Marks the passes that need no call of their own. Those of `meanwhile` that do are applied alongside."""
-        if self._idle is not None:
+    def triage(self, pipelines: Sequence[Pipeline]) -> None:
+        """Gets the results that need no call of their own on the whole model."""
+        if self._triaged or not (alone := sketchable(self._subject, pipelines)):
             return
-        subject = self._subject
-        likely = self._pool.submit(lambda worker: likely_idle(worker, subject, pipelines))
-        yield from self._apply(filter(None, map(round_trip_of, meanwhile)), provider)
-        suspects = likely.result()
-        yield from self._apply([ROUND_TRIP] if suspects else [], provider)
-        trip = self._candidate(ROUND_TRIP, provider).fingerprint if suspects else None
-        idle = self._pool.submit(lambda worker: confirmed_idle(worker, subject, suspects, trip.digest) if trip else [])
-        yield from self._apply((entry for entry in meanwhile if entry not in suspects), provider)
-        self._idle = set(idle.result()) - {ROUND_TRIP}
+        self._triaged = True
+        for pipeline, model in Triage(self._pool, self._subject).results(alone).items():
+            self._candidates[pipeline.stages, ""] = Candidate(pipeline, Applied(model))
 
-    def _apply(self, pipelines: Iterable[Pipeline], provider: Provider) -> Steps[None]:
+    def _apply(self, pipelines: Sequence[Pipeline], provider: Provider) -> Steps[None]:
         subject, runtime = self._subject, self._subject.runtime(provider, self._workers)
-        wanted = {self._key(entry, provider): entry for entry in pipelines if entry not in (self._idle or ())}
-        new = {key: entry for key, entry in wanted.items() if key not in self._candidates}
-        made = yield from self._each(
-            "applying passes",
-            lambda worker, entry: Candidate.of(worker, subject.model, entry, runtime, subject.settings.timeout),
-            new.values(),
+        futures: dict[tuple[tuple[Stage, ...], str], Future[Candidate]] = {}
+
+        def submit(wanted: Iterable[Pipeline]) -> None:
+            for pipeline in wanted:
+                if (key := self._key(pipeline, provider)) not in self._candidates and key not in futures:
+                    job = partial(
+                        Candidate.of,
+                        model=subject.model,
+                        pipeline=pipeline,
+                        runtime=runtime,
+                        timeout=subject.settings.timeout,
+                    )
+                    futures[key] = self._pool.submit(job)
+
+        later = sketchable(subject, pipelines)
+        submit(pipeline for pipeline in pipelines if pipeline not in later)
+        yield Progress(f"{subject.name}: applying passes")
+        self.triage(pipelines)
+        submit([*later, *filter(None, map(round_trip_of, pipelines))])
+        self._candidates |= zip(
+            futures, (yield from self._gathered("applying passes", list(futures.values()))), strict=True
         )
-        self._candidates |= dict(zip(new, made, strict=True))
 
     def _fired(self, candidate: Candidate, provider: Provider) -> bool:
         trip = round_trip_of(candidate.pipeline)
@@ -128,11 +133,18 @@ class ModelCheck:
                     if key not in self._outcomes:
                         jobs.setdefault(key, candidate)
             keys.append(key)
-        full = sum(self._fired(candidate, provider) for candidate in jobs.values())
-        sharing = max(1, min(self._workers, full))
-        share = time and time * sharing / max(full, 1)
-        found = yield from self._each("comparing", partial(self._search_one, provider, sharing, share), jobs.values())
-        self._outcomes |= dict(zip(jobs, found, strict=True))
+        full = [candidate for candidate in jobs.values() if self._fired(candidate, provider)]
+        share = time and time * min(self._workers, len(full)) / max(len(full), 1)
+        last_round = full[len(full) - len(full) % self._workers :]
+
+        def search(worker: Worker, key: object) -> Outcome:
+            # The searches of a last, incomplete round have more cores each.
+            sharing = len(last_round) if any(jobs[key] is entry for entry in last_round) else self._workers
+            return self._search_one(provider, sharing, share, worker, jobs[key])
+
+        in_order = sorted(jobs, key=lambda key: self._fired(jobs[key], provider))
+        found = yield from self._each("comparing", search, in_order)
+        self._outcomes |= dict(zip(in_order, found, strict=True))
         return [
             self._outcomes[key] if key else _without_a_search(candidate)
             for key, candidate in zip(keys, candidates, strict=True)
@@ -145,9 +157,12 @@ class ModelCheck:
         assert candidate.applied.model and candidate.fingerprint
         task = subject.task(candidate.applied.model, subject.runtime(provider, sharing), candidate.pipeline)
         if self._fired(candidate, provider):
-            return guarded_search(worker, replace(task, settings=replace(subject.settings, time=time)))
+            return guarded_search(
+                worker,
+                replace(task, settings=replace(subject.settings, time=time), has_siblings=len(self._candidates) > 2),
+            )
         same_nodes = candidate.fingerprint.structure == self._original.structure
-        examples = (1 if task.costly else _EXAMPLES_IF_IDLE) if same_nodes else subject.settings.examples
+        examples = (CORE_TURNS if task.light else _EXAMPLES_IF_IDLE) if same_nodes else subject.settings.examples
         outcome = guarded_search(
             worker, replace(task, settings=replace(subject.settings, examples=examples, time=None))
         )
@@ -169,6 +184,9 @@ class ModelCheck:
 
     def _each(self, doing: str, job: Callable[[Worker, U], T], items: Iterable[U]) -> Steps[list[T]]:
         futures = [self._pool.submit(partial(lambda item, worker: job(worker, item), item)) for item in items]
+        return self._gathered(doing, futures)
+
+    def _gathered(self, doing: str, futures: Sequence[Future[T]]) -> Steps[list[T]]:
         text = f"{self._subject.name}: {doing}"
         yield Progress(text, 0, len(futures))
         for done, _ in enumerate(as_completed(futures), 1):

@@ -9,9 +9,9 @@ from equiv.engine.compare import compare_models
 from equiv.engine.events import Event, Written
 from equiv.engine.model_check import ModelCheck
 from equiv.engine.request import NameCheck, ProviderCache, one_source, pipelines_of
-from equiv.engine.subject import prepared, workers_that_fit
+from equiv.engine.subject import loaded, prepared, workers_that_fit
 from equiv.errors import EquivError
-from equiv.graph.load import load, name_of, path_of
+from equiv.graph.load import name_of, path_of
 from equiv.graph.model import Model
 from equiv.graph.save import save
 from equiv.graph.walk import all_nodes
@@ -27,7 +27,7 @@ def optimize(pool: Pool, target: str, out: Path, passes: str, config: Config) ->
     pipelines = pipelines_of(pool, passes, settings, left_out_of_all=["ort"])
     providers = ProviderCache(pool).of(settings)
     with pool.folder() as folder:
-        original = load(source, folder)
+        (original,) = loaded(pool, [source], folder, settings)
         own_data = list(original.data_files)
         _require_a_free_name(out, [path, *own_data] if path else [])
         settings = NameCheck().narrowed(settings, original)
@@ -37,7 +37,7 @@ def optimize(pool: Pool, target: str, out: Path, passes: str, config: Config) ->
         with pool.narrowed(workers):
             step = ModelCheck(pool, subject, workers)
             for index, pipeline in enumerate(pipelines):
-                yield from step.rule_out_idle(pipelines[index:], providers[0])
+                step.triage(pipelines[index:])
                 results: list[Result] = []
                 for provider in providers:
                     results += yield from step.run(

@@ -1,7 +1,10 @@
 """One model under test, and the steps that every command takes with it."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import wait
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -10,12 +13,13 @@ from equiv.diagnose.diagnosis import Diagnosis, diagnose
 from equiv.diagnose.reproducer import write_reproducer
 from equiv.diagnose.trials import Case
 from equiv.errors import EquivError
+from equiv.graph.load import ModelSource, load, name_of
 from equiv.graph.model import PROTOBUF_LIMIT, Model
 from equiv.inputs.domain import Domain
 from equiv.inputs.infer import infer_domain
 from equiv.inputs.recipe import Recipe, drawn_recipes
-from equiv.isolation.pool import usable_cores
-from equiv.isolation.worker import Caller, WorkerFailed
+from equiv.isolation.pool import Pool, usable_cores
+from equiv.isolation.worker import Caller, InProcess, Worker, WorkerFailed
 from equiv.optimizers.family import Pipeline
 from equiv.runtime.providers import CPU, Provider, Runtime
 from equiv.runtime.session import RuntimeFailure, Session
@@ -81,6 +85,22 @@ class Subject:
             "reproducer": folder and str(folder),
         }
         return replace(result, notes=result.notes + notes, **found), diagnosis  # type: ignore[arg-type]
+
+
+def loaded(pool: Pool, sources: Sequence[ModelSource], folder: Path, settings: Settings) -> list[Model]:
+    """Files are read in a worker, where a parser's crash is only an error, while Hypothesis draws here."""
+
+    def read(worker: Worker, source: ModelSource) -> Model:
+        try:
+            caller = worker if isinstance(source, str | Path) else InProcess()
+            return caller.call(load, source, folder, timeout=settings.timeout)
+        except WorkerFailed as failure:
+            raise EquivError(f"{name_of(source)}: it is damaged; the parser {failure}") from None
+
+    futures = [pool.submit(partial(read, source=source)) for source in sources]
+    drawn_recipes(settings.seed)
+    wait(futures)
+    return [future.result() for future in futures]
 
 
 def prepared(caller: Caller, name: str, model: Model, settings: Settings) -> Subject:

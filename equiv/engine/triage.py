@@ -1,58 +1,96 @@
-"""Rules out onnxoptimizer's idle passes in one call, since each call spends most of its time copying weights.
+"""Spares onnxoptimizer most calls on the whole model, each of which spends its time copying weights.
 
-A pass counts as idle only on two grounds. Alone, it left the graph without weights as it was, which rules out passes
-that undo each other or fire only alone. And in a group with the rest, it left the whole model as it was, which rules
-out passes that need to read a weight.
+Each pass first runs alone on a sketch, in which a short tag stands for each weight. That shows what the pass does
+alone, so passes that undo each other or fire only alone are no trap. A sketch is believed only once the passes, run as
+a group on the whole model, give just what they give on the sketch, which shows that none needed to read a weight.
 """
 
 from collections.abc import Sequence
 
+from onnx import ModelProto
+
 from equiv.engine.subject import Subject
-from equiv.graph.hashes import digest
-from equiv.graph.model import Model
+from equiv.graph.model import PROTOBUF_LIMIT, Model, is_external, location, make_external, make_inline, shelved
+from equiv.graph.walk import all_tensors
+from equiv.isolation.pool import Pool
 from equiv.isolation.steps import step
-from equiv.isolation.worker import Caller, WorkerFailed
+from equiv.isolation.worker import Worker, WorkerFailed
 from equiv.optimizers.apply import apply
 from equiv.optimizers.family import DEFAULT, Pipeline, Stage
 from equiv.optimizers.onnxoptimizer import OnnxOptimizer
 from equiv.runtime.providers import Runtime
 
+ROUND_TRIP = Pipeline.of([Stage(OnnxOptimizer.name, "nop")])
 _WORTH_IT_BYTES = 2e6
 _WORTH_IT_PASSES = 4
-ROUND_TRIP = Pipeline.of([Stage(OnnxOptimizer.name, "nop")])
+_TAG = b"equiv's weight: "
 
 
-def likely_idle(caller: Caller, subject: Subject, pipelines: Sequence[Pipeline]) -> list[Pipeline]:
+def sketchable(subject: Subject, pipelines: Sequence[Pipeline]) -> list[Pipeline]:
     alone = [p for p in pipelines if len(p.stages) == 1 and p.uses(OnnxOptimizer.name) and p.stages[0].name != DEFAULT]
-    if not subject.settings.shortcuts or subject.model.size() < _WORTH_IT_BYTES or len(alone) < _WORTH_IT_PASSES:
-        return []
+    fits = _WORTH_IT_BYTES <= subject.model.size() <= PROTOBUF_LIMIT
+    return alone if subject.settings.shortcuts and fits and len(alone) >= _WORTH_IT_PASSES else []
 
-    def without_weights(pipeline: Pipeline) -> str | None:
+
+class Triage:
+    def __init__(self, pool: Pool, subject: Subject) -> None:
+        self._pool, self._subject = pool, subject
+        sketch = subject.model.copy().proto
+        for tensor in filter(is_external, all_tensors(sketch)):
+            make_inline(tensor, _TAG + location(tensor).encode())
+        self._sketch = sketch.SerializeToString()
+
+    def results(self, pipelines: Sequence[Pipeline]) -> dict[Pipeline, Model]:
+        """The optimized model, for each pipeline whose sketch can be believed."""
+        pipelines = list(dict.fromkeys([ROUND_TRIP, *pipelines]))
+        sketches = dict(zip(pipelines, self._pool.map(lambda w, p: self._sketched(w, [p]), pipelines), strict=True))
+        if sketches[ROUND_TRIP] is None:
+            return {}
+        idle = [entry for entry in pipelines if sketches[entry] == sketches[ROUND_TRIP]]
+        firing = [entry for entry in pipelines if sketches[entry] and entry not in idle]
+        # Idle passes go first, where they see the model as it is. The others go in both orders, since one may
+        # remove the very nodes at which the next would have read a weight.
+        together, *backwards = self._pool.map(self._agree, [idle + firing, *([firing[::-1]] if firing[1:] else [])])
+        believed = idle + firing * all(backwards) if together else self._agreeing(idle)
+        models = {sketch: self._restored(sketch) for sketch in set(map(sketches.get, believed)) if sketch}
+        return {entry: model for entry in believed if (model := models.get(sketches[entry] or b""))}
+
+    def _agreeing(self, group: list[Pipeline]) -> list[Pipeline]:
+        if self._pool.submit(lambda worker: self._agree(worker, group)).result():
+            return group
+        middle = len(group) // 2
+        return self._agreeing(group[:middle]) + self._agreeing(group[middle:]) if len(group) > 2 else []
+
+    def _agree(self, worker: Worker, group: Sequence[Pipeline]) -> bool:
+        together = Pipeline.of([entry.stages[0] for entry in group])
+        sketch = self._sketched(worker, group)
+        expected = self._restored(sketch) if sketch else None
+        if expected is None:
+            return False
+        whole = apply(worker, together, self._subject.model, Runtime(), self._subject.settings.timeout).model
+        return whole is not None and whole.digest() == expected.digest()
+
+    def _sketched(self, worker: Worker, group: Sequence[Pipeline]) -> bytes | None:
+        stages = [entry.stages[0] for entry in group]
         try:
-            return caller.call(
-                _result_without_weights, subject.model, pipeline.stages, timeout=subject.settings.timeout
-            )
+            return worker.call(_optimize, self._sketch, stages, timeout=self._subject.settings.timeout)
         except WorkerFailed:
             return None
 
-    baseline = without_weights(ROUND_TRIP)
-    return [pipeline for pipeline in alone if baseline and without_weights(pipeline) == baseline]
+    def _restored(self, sketch: bytes) -> Model | None:
+        proto, folder = ModelProto.FromString(sketch), self._subject.model.folder
+        files = {_TAG + file.name.encode(): file for file in self._subject.model.weight_files()}
+        for tensor in all_tensors(proto):
+            if file := files.get(tensor.raw_data):
+                make_external(tensor, file.name, 0, file.stat().st_size)
+            elif _TAG in tensor.raw_data:  # the pass made something of a weight
+                return None
+        return shelved(proto, folder)
 
 
-def group_digest(caller: Caller, subject: Subject, group: Sequence[Pipeline]) -> str | None:
-    together = Pipeline.of([pipeline.stages[0] for pipeline in group])
-    model = apply(caller, together, subject.model, Runtime(), subject.settings.timeout).model
-    return model.digest() if model else None
-
-
-def confirmed_idle(caller: Caller, subject: Subject, group: Sequence[Pipeline], round_trip: str) -> list[Pipeline]:
-    """Those of `group` that leave the model as its round trip, whose digest is given, does."""
-    if not group or group_digest(caller, subject, group) == round_trip:
-        return list(group)
-    halves = (group[: len(group) // 2], group[len(group) // 2 :]) if len(group) > 2 else ()
-    return [pipeline for half in halves for pipeline in confirmed_idle(caller, subject, half, round_trip)]
-
-
-def _result_without_weights(model: Model, stages: Sequence[Stage]) -> str:
-    with step("apply the pass"):
-        return digest(OnnxOptimizer().optimize(model.proto.SerializeToString(), stages).SerializeToString())
+def _optimize(sketch: bytes, stages: Sequence[Stage]) -> bytes | None:
+    try:
+        with step("apply the pass"):
+            return OnnxOptimizer().optimize(sketch, stages)
+    except (RuntimeError, ValueError, IndexError, MemoryError):
+        return None

@@ -105,7 +105,9 @@ def _plain_attribute(entry: AttributeProto) -> str:
 def structure(model: ModelProto) -> str:
     """Changes when a pass fires, and not when a tool only annotates, names or reorders nodes."""
     functions = sorted((entry.domain, entry.name, list(map(_node, entry.node))) for entry in model.functions)
-    ports = [(entry.name, entry.elem_type) for entry in inputs(model)]
+    ports = [
+        (p.name, p.elem_type, [dim if isinstance(dim, int) else None for dim in p.shape or ()]) for p in inputs(model)
+    ]
     return digest(_graph(model.graph), ports, functions)
 
 

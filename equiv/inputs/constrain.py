@@ -99,7 +99,9 @@ def _integers(kind: str, values: Values, extents: list[Any], filling: Filling) -
     elif narrow and kind in ("normal", "uniform", "near-copy", "wide") and filling.scale >= 1:
         numbers = rng.integers(low, high, count, whole_type, endpoint=True)
     else:
-        raw = np.nan_to_num(VALUE_KINDS[kind](filling)) * (1 if kind in LITERAL_KINDS else _INTEGER_SPREAD)
+        raw = np.nan_to_num(VALUE_KINDS[kind](filling), posinf=1, neginf=-1) * (
+            1 if kind in LITERAL_KINDS else _INTEGER_SPREAD
+        )
         numbers = np.rint(abs(raw) if low >= 0 else raw).clip(-(2**52), 2**52)
         stray = (numbers < low) | (numbers > high)
         numbers = np.where(stray, low + (numbers - low) % float(high - low + 1), numbers).astype(whole_type)

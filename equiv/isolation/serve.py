@@ -1,6 +1,5 @@
 """The worker's side: runs the calls that arrive on its standard input."""
 
-import faulthandler
 import importlib
 import os
 import pickle
@@ -14,21 +13,23 @@ from equiv.errors import EquivError
 from equiv.isolation import steps
 
 
-def serve(parent: int, preload: list[str]) -> None:
+def serve(parent: int, respawns: bool, preload: str) -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # Passes print and may read; keep them off the two pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    faulthandler.enable(all_threads=False)
-    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
 
     def send(topic: str, content: Any) -> None:
         replies.write(pickle.dumps((topic, content), pickle.HIGHEST_PROTOCOL))
         replies.flush()
 
     steps.listeners.append(send)
-    for module in preload:
-        importlib.import_module(module)
+    importlib.import_module(preload)
+    # This process has imported the runtime and never used it, so a fork of it is safe, and starts at once.
+    while respawns and (child := os.fork()):
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        send("died", status)  # once the parent is gone this raises, which ends the loop
+    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     while requests.peek(1):
         try:
             folder, function, arguments = pickle.load(requests)
@@ -50,4 +51,4 @@ def _die_with(parent: int) -> None:
 
 
 if __name__ == "__main__":
-    serve(int(sys.argv[1]), sys.argv[2:])
+    serve(int(sys.argv[1]), sys.argv[2] == "True", sys.argv[3])

@@ -13,7 +13,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -22,6 +22,8 @@ from equiv.errors import EquivError
 
 T = TypeVar("T")
 _PRELOAD = "equiv.search.loop"
+# Huge pages, and reuse of freed memory. Otherwise page faults take half of a pass call on a real model.
+_MALLOC_TUNING = f"glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold={2**23}:glibc.malloc.trim_threshold={2**25}"
 
 
 @dataclass
@@ -53,9 +55,8 @@ class InProcess:
 
 
 class Worker:
-    def __init__(self, scratch: Path, environment: Mapping[str, str] | None = None) -> None:
+    def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
-        self._environment = environment or {}
         self._process: subprocess.Popen[bytes] | None = None
         self._log = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115 (lives as long as the worker)
         self._lock = threading.Lock()
@@ -63,7 +64,8 @@ class Worker:
         self._deadline: float | None = None
         self._timed_out = False
         self._used = False
-        self.on_progress: Callable[[Any], None] = lambda _: None
+        # Set after a first death: crashes come in runs, and a restart takes as long as importing ONNX.
+        self._respawns = False
 
     def start(self) -> subprocess.Popen[bytes]:
         with self._lock:
@@ -82,7 +84,7 @@ class Worker:
         try:
             result = self._exchange(request, timeout)
         except WorkerFailed as failure:
-            if not inherited or failure.timed_out or self._process is not None:
+            if not inherited or failure.timed_out or self._used:
                 raise
             # An earlier call may have corrupted the heap, so only a death in a fresh process counts.
             result = self._exchange(request, timeout)
@@ -108,13 +110,13 @@ class Worker:
         environment = {
             "ORT_DISABLE_TELEMETRY": "1",
             "OPENBLAS_NUM_THREADS": "1",
+            "GLIBC_TUNABLES": _MALLOC_TUNING,
             **os.environ,
-            **self._environment,
             "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
             "TMPDIR": str(self._scratch),
         }
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "equiv.isolation.serve", str(os.getpid()), _PRELOAD],
+            [sys.executable, "-P", "-m", "equiv.isolation.serve", str(os.getpid()), str(self._respawns), _PRELOAD],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -134,20 +136,23 @@ class Worker:
             process.stdin.flush()
             while True:
                 topic, content = pickle.load(process.stdout)
-                if topic in ("result", "refused", "raised"):
+                if topic in ("result", "refused", "raised", "died"):
                     break
                 announced[topic] = content
                 if topic == "step":
                     self._deadline = time.monotonic() + timeout if content else None
-                elif topic == "progress":
-                    self.on_progress(content)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-            raise self._death(process, announced, timeout) from None
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(2)
+            self.retire()
+            topic, content = "died", process.returncode
         except KeyboardInterrupt:
             self.retire()
             raise
         finally:
             self._deadline = None
+        if topic == "died":
+            raise self._death(content, announced, timeout)
         if topic == "refused":
             raise EquivError(content)
         if topic == "raised":
@@ -156,20 +161,18 @@ class Worker:
             raise WorkerFailed(f"raised {content.strip().splitlines()[-1]}", None, announced)
         return content
 
-    def _death(self, process: subprocess.Popen[bytes], announced: dict[str, Any], timeout: float) -> BaseException:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(2)
-        self.retire()
+    def _death(self, status: int, announced: dict[str, Any], timeout: float) -> BaseException:
+        self._used, self._respawns = False, sys.platform == "linux"
         if self._stopped:
             return Stopped()
         if self._timed_out:
             cause = f"ran out of time after {timeout:g} s (--timeout)"
-        elif process.returncode < 0:
-            cause = f"died of {signal.Signals(-process.returncode).name}"
+        elif status < 0:
+            cause = f"died of {signal.Signals(-status).name}"
         else:
             self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 300))
             last_words = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
-            cause = ": ".join([f"exited with status {process.returncode}", *last_words])
+            cause = ": ".join([f"exited with status {status}", *last_words])
         return WorkerFailed(cause, announced.get("step"), announced, self._timed_out)
 
     def _watch(self, process: subprocess.Popen[bytes]) -> None:

@@ -35,13 +35,12 @@ class OnnxOptimizer(Family):
         return list(onnxoptimizer.get_fuse_and_elimination_passes()) if name == DEFAULT else [name]
 
     def apply(self, model: Model, stages: Sequence[Stage], runtime: Runtime) -> Model:
-        return shelved(self.optimize(model.whole().SerializeToString(), stages), model.folder)
+        result = self.optimize(model.whole().SerializeToString(), stages)
+        return shelved(onnx.ModelProto.FromString(result), model.folder)
 
-    def optimize(self, serialized: bytes, stages: Sequence[Stage]) -> onnx.ModelProto:
+    def optimize(self, serialized: bytes, stages: Sequence[Stage]) -> bytes:
         # This is the call inside `onnxoptimizer.optimize`, which would hold two more copies of the weights, and
         # which answers any ValueError with a retry through files that fails in its own way.
         from onnxoptimizer import onnx_opt_cpp2py_export as native
 
-        result = native.optimize(serialized, [name for stage in stages for name in self.members(stage.name)])
-        del serialized
-        return onnx.ModelProto.FromString(result)
+        return bytes(native.optimize(serialized, [name for stage in stages for name in self.members(stage.name)]))

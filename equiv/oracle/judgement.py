@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from equiv.oracle.gaps import Gap
+from equiv.oracle.gaps import MARGIN, Gap
 from equiv.tolerance import Array
 from equiv.verdict import Kind, Measurement, Mismatch, Verdict
 
@@ -30,6 +30,11 @@ class Judgement:
     @property
     def ratio(self) -> float | None:
         return self.gap / self.noise if self.gap is not None and self.noise else None
+
+    @property
+    def smallest_fault(self) -> float | None:
+        measured = [gap.resolution for gap in self.gaps if gap.resolution is not None]
+        return finite_or_none(MARGIN * max(measured)) if measured else None
 
     def measurement(self) -> Measurement:
         return Measurement(finite_or_none(self.gap), finite_or_none(self.noise), finite_or_none(self.ratio))

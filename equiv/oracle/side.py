@@ -1,6 +1,8 @@
 """One of the two graphs being compared, with what is derived from it on demand."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +12,7 @@ from equiv.graph.cut import extract, inlined
 from equiv.graph.hashes import tensor_hashes
 from equiv.graph.model import Model
 from equiv.graph.types import element_types
+from equiv.isolation.steps import step
 from equiv.oracle.gaps import Leaves, leaves
 from equiv.runtime.providers import Runtime
 from equiv.runtime.session import RuntimeFailure, Session
@@ -30,6 +33,7 @@ class Side:
         """With `function`, that gives the outputs, and the model only stands in for how it rounds."""
         self.model, self.runtime, self.role, self.outputs = model, runtime, role, list(outputs)
         self.stateful, self.function = stateful, function
+        self._started: Future[dict[str, Any]] | None = None
 
     def derived(self, model: Model, outputs: Sequence[str], role: str) -> "Side":
         return Side(model, self.runtime, role, outputs, stateful=self.stateful)
@@ -38,15 +42,28 @@ class Side:
     def session(self) -> Session:
         return Session(self.model, self.runtime, self.role, lean=self.role not in ("original", "optimized"))
 
+    @contextmanager
+    def running(self, feeds: Feeds) -> Iterator[None]:
+        """Runs on these feeds in the background, for a `run` inside the block to collect."""
+        with ThreadPoolExecutor(1) as thread:
+            self._started = thread.submit(self.session.run, feeds)
+            try:
+                yield
+            finally:
+                started, self._started = self._started, None
+                with step(f"run {self.role}"):
+                    wait([started] if started else [])
+
     def run(self, feeds: Feeds) -> Leaves:
-        if self.function:
+        started, self._started = self._started, None
+        if started:
+            with step(f"run {self.role}"):
+                values = started.result()
+        elif self.function:
             values = self.function(feeds)
         else:
             values = (Session(self.model, self.runtime, self.role) if self.stateful else self.session).run(feeds)
         return leaves({name: values[name] for name in self.outputs})
-
-    def release(self) -> None:
-        vars(self).pop("session", None)
 
     @cached_property
     def flat(self) -> Model:

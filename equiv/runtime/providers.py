@@ -62,6 +62,8 @@ class Runtime:
     provider: Provider = CPU
     custom_ops: tuple[Path, ...] = ()
     threads: int = 1
+    # The two graphs run at once, each on half of the threads, which scales better than threads within one.
+    overlap: bool = False
 
     @property
     def on_cpu(self) -> "Runtime":

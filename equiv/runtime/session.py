@@ -58,6 +58,8 @@ class Session:
         options = session_options(model, runtime)
         if lean or model.size() > _PREPACK_BYTES:
             options.add_session_config_entry("session.disable_prepacking", "1")
+        if runtime.overlap and not lean:
+            options.intra_op_num_threads = max(1, options.intra_op_num_threads // 2)
         elsewhere = runtime.provider.name != CPU.name
         if elsewhere:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")

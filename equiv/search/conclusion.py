@@ -17,6 +17,7 @@ from equiv.tolerance import Feeds, widened
 from equiv.verdict import Verdict
 
 _RESIDUE = 1e-3  # of the noise
+_LOCAL_RTOL = 1e-4  # a smaller gap between inner tensors is let pass
 _TRIED_SINGLY = 4
 _SUPPLY = "supply realistic samples with --inputs, or a --range that reaches it"
 
@@ -65,12 +66,23 @@ def conclude(pair: Pair, evidence: Evidence) -> Conclusion:
                 conclusion.notes.append(
                     f"output {blind[0][0]!r} {blind[0][1]}, so the changed nodes were checked locally"
                 )
-            conclusion.smallest_fault = max(MARGIN * coarsest, 1e-4) if blind else conclusion.smallest_fault
+            conclusion.smallest_fault = (
+                max(MARGIN * coarsest, _LOCAL_RTOL)
+                if blind or conclusion.smallest_fault is None
+                else conclusion.smallest_fault
+            )
             return conclusion
+    if not blind and conclusion.smallest_fault is None and not pair.task.settings.fixed_rule_only:
+        conclusion.smallest_fault = _measured_now(pair.oracle, evidence.ordinary[0])
     if blind:
         message = f"output {blind[0][0]!r} {blind[0][1]}, so a fault would not have shown; {_SUPPLY}"
         conclusion.judgement = Judgement(Verdict.INCONCLUSIVE, message=message)
     return conclusion
+
+
+def _measured_now(oracle: Oracle, feeds: Feeds) -> float | None:
+    """A thrifty search that saw no gap has not measured any noise yet."""
+    return oracle.judge(feeds, oracle.original.run(feeds), runs=1, worth_noise=lambda _: True).smallest_fault
 
 
 def _blindness(pair: Pair, evidence: Evidence, name: str, entry: OutputEvidence) -> str | None:

@@ -43,7 +43,7 @@ class Evidence:
         self._whole_numbers_moved = False
 
     def worth_noise(self, gaps: Sequence[Gap]) -> bool:
-        if self._to_measure:
+        if self._to_measure and (not self._thrifty or any(gap.open.size for gap in gaps)):
             self._to_measure -= 1
             return True
         sizes = {gap.name: _relative(gap) for gap in gaps if gap.open.size}

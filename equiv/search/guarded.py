@@ -18,6 +18,10 @@ _MAX_DEATHS = 5
 def guarded_search(caller: Caller, task: Task) -> Outcome:
     caller = InProcess() if task.function else caller
     warning: Outcome | None = None
+    # A sibling may be running the original for both; then all spare threads go to the optimized graph.
+    spare_core = (task.runtime.threads > 1) != task.has_siblings
+    if spare_core and task.runtime.provider.name == "cpu" and not task.light and not task.function:
+        task = replace(task, runtime=replace(task.runtime, overlap=task.settings.shortcuts))
     while True:
         try:
             outcome = caller.call(search, task, timeout=task.settings.timeout)
@@ -30,6 +34,9 @@ def guarded_search(caller: Caller, task: Task) -> Outcome:
         except WorkerFailed as failure:
             if found := failure.announced.get("found"):  # it died while shrinking
                 return found  # type: ignore[no-any-return]
+            if task.runtime.overlap:  # either graph may have killed it
+                task = replace(task, runtime=replace(task.runtime, overlap=False))
+                continue
             outcome = _of_death(task, failure)
             attempt = failure.announced.get("attempt")
             if outcome.result.verdict is Verdict.DRIFT:

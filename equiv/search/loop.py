@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -29,14 +30,12 @@ from equiv.text import counted
 from equiv.tolerance import Feeds
 from equiv.verdict import Kind, Measurement, Verdict
 
-_LIGHT_WORK = 1e7
 _ENOUGH = 10  # valid inputs, unless fewer were asked for
 _SPARE_ATTEMPTS = 250
 _FATAL_BEFORE_TAME = 2
 _STEERED_BRANCHES = 6
 _BRANCHES_NOTED = 5
 _PLAIN_KINDS = ("normal", "sparse", "negative", "positive", "uniform")
-_ORIGINAL_RUNS = OriginalRuns()
 
 
 def search(task: Task) -> Outcome:
@@ -56,13 +55,12 @@ class _Search:
             dim for tensor in constant_tensors(protos[0].graph).values() for dim in tensor.dims
         )
         self._prober = Prober(self._domain, tuple(size for size in weight_sizes if size > 1)[:6])
-        thrifty = task.settings.shortcuts and task.domain.work > _LIGHT_WORK
+        thrifty = task.settings.shortcuts and not task.light
         self._evidence = Evidence(thrifty=thrifty, measure=bool(pair.changed_outputs) and not task.hasty)
         self._branches = Branches(pair)
         self._failures = Failures(task)
-        self._cached = thrifty and not task.function and task.runtime.provider.repeatable
-        if self._cached:
-            _ORIGINAL_RUNS.adopt(self._oracle.original)
+        shared = thrifty and task.has_siblings and task.runtime.provider.repeatable
+        self._run_original = OriginalRuns(self._oracle.original).run if shared else self._oracle.original.run
         self._deadline = time.monotonic() + (task.settings.time or float("inf"))
         self._attempts = self._examples = self._void = 0
         self._worst: tuple[Judgement, Feeds, Example | None] | None = None
@@ -116,9 +114,13 @@ class _Search:
             self._prober.reject("the runtime died or hung")
             return False
         announce("attempt", (self._attempts, self._examples, feeds))
-        original = self._oracle.original
+        optimized = self._oracle.optimized
+        with optimized.running(feeds) if optimized.runtime.overlap and not optimized.stateful else nullcontext():
+            return self._compare(feeds, example)
+
+    def _compare(self, feeds: Feeds, example: Example | None) -> bool:
         try:
-            outputs = _ORIGINAL_RUNS.run(original, feeds) if self._cached else original.run(feeds)
+            outputs = self._run_original(feeds)
         except RuntimeFailure as failure:
             self._prober.reject(str(failure))
             return False
@@ -140,7 +142,7 @@ class _Search:
         return True
 
     def _steer(self) -> None:
-        runs = 16 if self._task.costly else 400 if self._task.domain.work < _LIGHT_WORK else 48
+        runs = 16 if self._task.costly else 400 if self._task.light else 48
         wanted = [branch for branch in self._branches.unreached if branch.steerable and branch.closest is not None]
         for branch in wanted[:_STEERED_BRANCHES]:
             if branch.best and branch.closest is not None and not self._done():
@@ -166,7 +168,7 @@ class _Search:
         fails = judgement.verdict is Verdict.DIFFERENT or settings.strict
         if example and fails:
             self._failures.save(example)
-        cheap = self._domain.work < _LIGHT_WORK and not self._task.hasty
+        cheap = self._task.light and not self._task.hasty
         if feeds is not None and (fails or cheap):
             announce("found", outcome_of(pair, judgement, feeds, measurement, **figures))
             judgement, feeds = shrunk(pair, judgement, feeds, example, self._hints)

@@ -3,8 +3,10 @@
 import contextlib
 import hashlib
 import json
+import pickle
+import sys
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -19,12 +21,15 @@ from equiv.oracle.side import Side
 from equiv.search.task import Task
 from equiv.tolerance import Feeds
 
+if sys.platform != "win32":
+    import fcntl
 if TYPE_CHECKING:
     from hypothesis.database import ExampleDatabase
 
 _ENTRY_VERSION = 1
 _MAX_REPLAYED = 8
-_CACHE_BYTES = 32e6
+_CACHE_BYTES = 256e6
+_LEAST_FILE_BYTES = 2**16
 
 
 class Failures:
@@ -75,27 +80,28 @@ def _still_legal(example: Example, domain: Domain) -> bool:
 
 
 class OriginalRuns:
-    """Most inputs are the same for every pass of a model, so a worker runs the original on each only once."""
+    """Most inputs are the same for every pass of a model, so the workers run the original on each only once."""
 
-    def __init__(self) -> None:
-        self._owner = ""
-        self._outputs: dict[str, Leaves] = {}
-        self._bytes = 0
+    def __init__(self, side: Side) -> None:
+        self._side = side
+        self._folder = side.model.folder / f"runs-{digest(side.model.digest(), side.runtime.provider, side.outputs)}"
+        self._folder.mkdir(exist_ok=True)
+        self._room = _CACHE_BYTES - sum(file.stat().st_size for file in self._folder.iterdir())
 
-    def adopt(self, side: Side) -> None:
-        owner = digest(side.model.digest(), side.runtime.provider, side.outputs)
-        if owner != self._owner:
-            self._owner, self._bytes = owner, 0
-            self._outputs.clear()
-
-    def run(self, side: Side, feeds: Feeds) -> Leaves:
+    def run(self, feeds: Feeds) -> Leaves:
         if not all(isinstance(value, np.ndarray) and value.dtype.kind != "O" for value in feeds.values()):
-            return side.run(feeds)
-        key = digest([(name, v.shape, hashlib.sha256(v.tobytes()).digest()) for name, v in feeds.items()])
-        if key in self._outputs:
-            return self._outputs[key]
-        outputs = side.run(feeds)
-        size = sum(value.nbytes + 500 for value in outputs.values())
-        if self._bytes + size <= _CACHE_BYTES:
-            self._outputs[key], self._bytes = outputs, self._bytes + size
-        return outputs
+            return self._side.run(feeds)
+        path = self._folder / digest([(n, v.shape, hashlib.sha256(v.tobytes()).digest()) for n, v in feeds.items()])
+        if self._room <= 0 and not path.exists():
+            return self._side.run(feeds)
+        with path.open("a+b") as file:
+            if sys.platform != "win32":  # wait for a worker that is running this very input
+                fcntl.flock(file, fcntl.LOCK_EX)
+            file.seek(0)
+            with contextlib.suppress(EOFError, pickle.UnpicklingError):  # not written yet, or its writer died
+                return cast(Leaves, pickle.load(file))  # our own file, in our own temporary folder
+            outputs = self._side.run(feeds)
+            file.truncate(0)
+            pickle.dump(outputs, file, pickle.HIGHEST_PROTOCOL)
+            self._room -= max(file.tell(), _LEAST_FILE_BYTES)
+            return outputs

@@ -13,7 +13,7 @@ from equiv.tolerance import Feeds
 from equiv.verdict import Result
 
 DEFAULT_EXAMPLES = 100
-_COSTLY_WORK = 1e9
+_LIGHT_WORK, _COSTLY_WORK = 1e7, 1e9
 _WORK_BUDGET = 1e11
 
 
@@ -33,8 +33,14 @@ class Task:
     function: Callable[[Feeds], dict[str, Any]] | None = None
     # Only a failure matters, as in fuzzing: no measurements, and no judging of how telling agreement is.
     hasty: bool = False
+    # Other passes are being checked against the same original.
+    has_siblings: bool = False
     # Attempts that killed an earlier worker.
     fatal: frozenset[int] = field(default_factory=frozenset)
+
+    @property
+    def light(self) -> bool:
+        return self.domain.work < _LIGHT_WORK
 
     @property
     def costly(self) -> bool:

@@ -13,7 +13,7 @@ from equiv.inputs.hints import Hints
 from equiv.inputs.recipe import Recipe
 from equiv.isolation.steps import announce
 from equiv.oracle.gaps import MARGIN, Gap, leaves
-from equiv.oracle.judgement import Judgement, finite_or_none
+from equiv.oracle.judgement import Judgement
 from equiv.oracle.local import check_locally
 from equiv.oracle.oracle import NOISE_RUNS
 from equiv.runtime.providers import Runtime
@@ -86,7 +86,7 @@ def outcome_of(
     measurement = overall or Measurement()
     if judgement.gap or (overall is None and judgement.gap is not None):
         own = judgement.measurement()
-        smallest_fault = measurement.smallest_fault or _resolution(judgement)
+        smallest_fault = measurement.smallest_fault or judgement.smallest_fault
         # A tolerance that held on ordinary inputs is still worth knowing beside a warning.
         kept = measurement if judgement.verdict is Verdict.DRIFT else Measurement()
         measurement = replace(kept, gap=own.gap, noise=own.noise, ratio=own.ratio, smallest_fault=smallest_fault)
@@ -113,11 +113,6 @@ def _scatter(gap: Gap) -> tuple[tuple[float, float], ...]:
     chosen = np.union1d(spread, [gap.worst(gap.open if gap.open.size else np.arange(gap.size.size))])
     finite = (at for at in chosen if np.isfinite(gap.size[at]) and np.isfinite(gap.noise[at]))
     return tuple((float(f"{gap.noise[at]:.3g}"), float(f"{gap.size[at]:.3g}")) for at in finite)
-
-
-def _resolution(judgement: Judgement) -> float | None:
-    measured = [gap.resolution for gap in judgement.gaps if gap.resolution is not None]
-    return finite_or_none(MARGIN * max(measured)) if measured else None
 
 
 def any_input(model: Model, runtime: Runtime, domain: Domain) -> Feeds | None:

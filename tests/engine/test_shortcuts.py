@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 from support import model, normal
 
 import equiv
@@ -14,6 +15,8 @@ def test_the_shortcuts_give_the_verdicts_of_the_plain_path():
     proto = model(
         TEXT.replace("N,768", "8,768").replace("N,1", "8,1"), w=weight, twin=weight, ones=np.ones((8, 768), np.float32)
     )
+
+    proto = onnx.shape_inference.infer_shapes(proto)
 
     def verdicts(shortcuts):
         report = equiv.check(

@@ -51,7 +51,7 @@ def quantized_chain(first_scale=0.3, fold=False):
         weights[f"w{layer}"] = (normal(256, 256, seed=layer) * 30).astype(np.int8)
     weight, scale = normal(256, 256, seed=99), np.float32(first_scale)
     weights |= {"w": weight * scale} if fold else {"w": weight, "k": scale}
-    text = f"g (float[64,256] x) => (float[64,256] h12) <float unit = {{0.006}}> {{ {' '.join(body)} }}"
+    text = f"g (float[64,256] x) => (float[64,256] h12) <float unit = {{0.003}}> {{ {' '.join(body)} }}"
     return model(text, **weights)
 
 

@@ -27,7 +27,7 @@ def test_the_usual_atol_misses_the_fault_near_zero():
 def test_the_suggested_tolerance_holds_and_comes_with_its_reason():
     pair = "corpus:field/convtranspose_gradient", "corpus:field/convtranspose_gradient_rewritten"
     measured = compared(*pair).measurement
-    assert measured.noisiest_operator == "Conv"
+    assert measured.noisiest_operator in ("Conv", "ReduceSum")  # both sum over a thousand terms
     assert 1e-6 < measured.unit_scale_atol < 1e-2
     assert compared(*pair, atol=measured.suggested_atol, rtol=measured.suggested_rtol).verdict != "different"
     assert compared(*pair, atol=measured.suggested_atol / 100, rtol=measured.suggested_rtol).verdict == "different"
