@@ -78,7 +78,7 @@ class OverflowProbe:
         outputs = [prefix + name for name in self._watched for prefix in (_PEAK, _POISON)]
         graph.output.extend(ValueInfoProto(name=name) for name in outputs)
         try:
-            self._session = Session(extract(model, outputs), side.runtime.on_cpu, "overflow probe", lean=True)
+            self._session = Session(extract(model, outputs), side.runtime, "overflow probe", lean=True)
         except RuntimeFailure:
             self._watched = []
 

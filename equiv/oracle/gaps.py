@@ -106,16 +106,16 @@ class Gap:
         if self.resolution is None:
             self.resolution = self._resolution(thinned(moved), thinned(self.magnitude()))
         np.maximum(self.noise, moved, out=self.noise, casting="unsafe")
+        if self.is_chaotic:
+            np.maximum(self.noise, self.noise[np.isfinite(self.noise)].max(initial=0), out=self.noise)
         noise = self.noise[self.open]
-        if self._is_chaotic:
-            noise = np.maximum(noise, self.noise[np.isfinite(self.noise)].max(initial=0))
         with np.errstate(all="ignore"):
             # An index that noise can change at all may land anywhere.
             explained = noise > 0 if self._is_index else self.size[self.open] <= MARGIN * noise
         self.open = self.open[~explained]
 
     @property
-    def _is_chaotic(self) -> bool:
+    def is_chaotic(self) -> bool:
         """Once flips have spread through a tensor, more noise moves it no further than real rounding does.
 
         Noise then has no margin over the gap, and by chance some element always outruns its own noisy runs.

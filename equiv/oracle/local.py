@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from onnx.helper import make_node
 
-from equiv.graph.cut import declared
+from equiv.graph.cut import declared, extract
 from equiv.graph.model import Model
-from equiv.graph.walk import ancestors, dependents, replace_nodes
+from equiv.graph.walk import ancestors, dependents, op, replace_nodes
 from equiv.oracle.gaps import Gap, Leaves, distance, rms, structural_difference
 from equiv.oracle.judgement import Judgement, pointing_at
 from equiv.oracle.oracle import Oracle
@@ -24,6 +24,8 @@ from equiv.verdict import Kind, Verdict
 _NUDGE = "equiv/nudge/"
 _MAX_SUSPECTS = 48
 _MAX_PARTINGS = 6
+_MAX_TAPS = 8
+_STEPS = ("Round", "Floor", "Ceil", "ArgMax", "ArgMin", "TopK", "Greater", "Less")
 _HEARD = 3  # times the noise
 _MAGNIFIED_TO = (0.03, 0.3, 1.0)  # of the tensor's own size
 _MAX_MAGNIFICATION = 3000
@@ -106,13 +108,12 @@ def _interpret(regions: Regions, feeds: Feeds, suspects: Sequence[Gap]) -> Judge
         scale = rms(gap.magnitude()) or rms(change)
         factors = [min(size * scale / (rms(change) or scale), _MAX_MAGNIFICATION) for size in _MAGNIFIED_TO]
         matters = any(ear.hears(gap, change * factor) for factor in factors if factor > 1)
-        if matters and any(effect.values()) and not _heals(regions, feeds, gap, suspects):
-            message = (
-                f"tensor {gap.name!r} differs by more than rounding; the outputs depend on it, but their noise hides it"
-            )
+        if matters and ear.survives(gap, change) and not _heals(regions, feeds, gap, suspects):
+            hidden = "the outputs depend on it, but their rounding hides it"
+            message = f"tensor {gap.name!r} differs by more than rounding; {hidden}"
             return pointing_at(Verdict.DIFFERENT, Kind.VALUES, message, [(gap, gap.open)], [gap])
         jolt = np.random.default_rng(0).standard_normal(gap.a.size) * scale
-        if (matters and not ear.has_floats) or not (matters or ear.hears(gap, jolt)):
+        if not (matters or ear.hears(gap, jolt)):
             message = f"tensor {gap.name!r} differs, and on the inputs tried the outputs do not respond to it"
             doubt = doubt or Judgement(Verdict.INCONCLUSIVE, message=message)
     return doubt
@@ -137,13 +138,11 @@ class _Ear:
     """The original, with an input that is added to each suspect tensor."""
 
     def __init__(self, regions: Regions, feeds: Feeds, suspects: Sequence[Gap]) -> None:
-        oracle = regions.oracle
-        self._side = oracle.original.derived(
-            _nudgeable(regions.models[0], suspects), oracle.original.outputs, "nudged copy"
-        )
+        self._oracle = oracle = regions.oracle
+        self._model = _nudgeable(regions.models[0], suspects)
+        self._side = oracle.original.derived(self._model, oracle.original.outputs, "nudged copy")
         self._feeds = feeds | {_NUDGE + gap.name: np.zeros((), gap.a.dtype) for gap in suspects}
         self._outputs = self._side.run(self._feeds)
-        self.has_floats = any(is_float(value.dtype) for value in self._outputs.values())
         self.actual = _shifts(self._outputs, oracle.optimized.run(feeds))
         base = oracle.noise.baseline(feeds, self._outputs) or self._outputs
         noisy = [oracle.noise.run(feeds) if oracle.noise.operators else base for _ in range(3)]
@@ -151,12 +150,24 @@ class _Ear:
         self.noise = {name: max((shift[name] for shift in shifts), default=0.0) for name in self._outputs}
 
     def effect(self, gap: Gap, change: Array) -> dict[str, float]:
-        with np.errstate(all="ignore"):
-            nudge = change.astype(gap.a.dtype).reshape(gap.a.shape)
         try:
-            return _shifts(self._outputs, self._side.run(self._feeds | {_NUDGE + gap.name: nudge}))
+            return _shifts(self._outputs, self._side.run(self._nudged(gap, change)))
         except RuntimeFailure:
             return dict.fromkeys(self._outputs, float("inf"))
+
+    def survives(self, gap: Gap, change: Array) -> bool:
+        """Whether the change gets as far as an output, or a step such as Round or ArgMax that rarely lets it by."""
+        if any(self.effect(gap, change).values()):
+            return True
+        graph = self._model.proto.graph
+        after = dependents(graph, [gap.name], through_shapes=False)
+        taps = [node.input[0] for node in graph.node if op(node) in _STEPS and node.input[0] in after][:_MAX_TAPS]
+        tapped = self._oracle.original.derived(extract(self._model, taps), taps, "nudged copy")
+        return bool(taps) and any(_shifts(tapped.run(self._feeds), tapped.run(self._nudged(gap, change))).values())
+
+    def _nudged(self, gap: Gap, change: Array) -> Feeds:
+        with np.errstate(all="ignore"):
+            return self._feeds | {_NUDGE + gap.name: change.astype(gap.a.dtype).reshape(gap.a.shape)}
 
     def hears(self, gap: Gap, change: Array) -> bool:
         return any(shift > _HEARD * self.noise[name] for name, shift in self.effect(gap, change).items())

@@ -42,7 +42,11 @@ _KNOWN = (
         "install onnxruntime-openvino in place of onnxruntime",
         {"device_type": "CPU", "load_config": json.dumps({"CPU": {"INFERENCE_PRECISION_HINT": "f32"}})},
     ),
-    Provider("webgpu", "WebGpuExecutionProvider", "run `pip install onnxruntime-ep-webgpu`"),
+    Provider(
+        "webgpu",
+        "WebGpuExecutionProvider",
+        "run `pip install onnxruntime-ep-webgpu`, and on Linux install libvulkan1 and a Vulkan driver",
+    ),
     Provider(
         "coreml",
         "CoreMLExecutionProvider",

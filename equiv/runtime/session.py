@@ -19,7 +19,9 @@ from equiv.tolerance import Feeds
 
 _PREPACK_BYTES = 200e6  # prepacking is faster, but gives each session its own copy of the weights
 _THREADED_BYTES = 1e6
-_BOILERPLATE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(cc|h):\d+ (.*?\) (const )?)?(\[with .*?\] )?")
+_BOILERPLATE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(cc|h):\d+ (.*?\) (const )?)?(\[with .*?\] )?(::<lambda\(\)> )?"
+)
 _COPIES = ("MemcpyFromHost", "MemcpyToHost")
 
 

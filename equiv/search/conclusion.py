@@ -54,7 +54,11 @@ def conclude(pair: Pair, evidence: Evidence) -> Conclusion:
     conclusion.smallest_fault = finite_or_none(MARGIN * max((e.resolution for e in changed.values()), default=math.inf))
     local = None
     if evidence.ordinary and not pair.task.settings.fixed_rule_only and not pair.task.function:
-        local = check_locally(pair.oracle, evidence.ordinary[: 1 if pair.task.costly and not blind else 3])
+        costly = pair.task.costly
+        local = check_locally(
+            pair.oracle,
+            evidence.ordinary[: 1 if costly and not blind else 3] + evidence.drowned[: 1 if costly else None],
+        )
     if local:
         conclusion.region_runs = local.runs
         if local.judgement:

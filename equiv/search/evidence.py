@@ -15,7 +15,7 @@ from equiv.verdict import Measurement
 SHARP = 1e-2  # the coarsest resolution that counts as evidence, in float32
 _SHARP_IN_EPS = 64
 _FIRST_MEASURED = 2
-_KEPT_INPUTS = 4
+_KEPT_INPUTS, _KEPT_DROWNED = 4, 12
 _RECORD = 2
 _SUGGESTION_MARGIN = 2
 
@@ -35,6 +35,7 @@ class Evidence:
         self._thrifty, self._to_measure = thrifty, _FIRST_MEASURED if measure else 0
         self.outputs: dict[str, OutputEvidence] = {}
         self.ordinary: list[Feeds] = []
+        self.drowned: list[Feeds] = []  # a fault that needs one of these can show only between inner tensors
         self.worst: Judgement | None = None
         self.worst_feeds: Feeds | None = None
         self._worst_size = -1.0
@@ -60,6 +61,8 @@ class Evidence:
             return
         if (plain and len(self.ordinary) < _KEPT_INPUTS) or not self.ordinary:
             self.ordinary.append(feeds)
+        elif len(self.drowned) < _KEPT_DROWNED and any(gap.is_chaotic and gap.size.any() for gap in judgement.gaps):
+            self.drowned.append(feeds)
         for gap in judgement.gaps:
             self._add_output(gap)
             self._add_tolerance(gap, unit_scale)

@@ -28,7 +28,7 @@ from equiv.verdict import Kind, Measurement, Result, Verdict
 _PLOTTED = 300
 _QUICK_RUNS = 3
 _CLEAR = 3 * MARGIN  # a smaller input must fail this plainly, or it might not fail again
-_SHRINK_WORK = 6e9
+_TRIVIAL_WORK, _SHRINK_WORK = 2e4, 3e9
 _TRIES = (6, 250)
 
 
@@ -67,7 +67,7 @@ def shrunk(
     pair: Pair, judgement: Judgement, feeds: Feeds, example: Example | None = None, hints: Hints | None = None
 ) -> tuple[Judgement, Feeds]:
     tries = max(_TRIES[0], min(_TRIES[1], int(_SHRINK_WORK / max(pair.domain.work, 1) / _QUICK_RUNS)))
-    runs = NOISE_RUNS if tries == _TRIES[1] and pair.nodes < 50 else _QUICK_RUNS
+    runs = NOISE_RUNS if pair.domain.work < _TRIVIAL_WORK and pair.nodes < 20 else _QUICK_RUNS
     clear = min(_CLEAR, judgement.ratio or _CLEAR)
 
     def fails(candidate: Feeds) -> bool:
