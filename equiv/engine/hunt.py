@@ -25,7 +25,8 @@ from equiv.settings import Settings
 from equiv.verdict import Result, Verdict
 
 NAME = "fuzz"
-_EXAMPLES = CORE_TURNS + 4
+# Most faults show on the first inputs, so more graphs beat more inputs; every fourth gets each kind.
+_EXAMPLES = (CORE_TURNS + 4, 10, 10, 10)
 
 
 class Hunt:
@@ -41,7 +42,7 @@ class Hunt:
         """`round_trip_faults` is shared between hunts, so that a fault of loading and saving counts once."""
         self.pipeline, self._explorer, self._folder = pipeline, explorer, folder
         self._runtime = Runtime(provider, settings.custom_ops)
-        self._settings = replace(settings, examples=settings.examples or _EXAMPLES, time=None)
+        self._settings = replace(settings, time=None)
         self._round_trip_faults = round_trip_faults
         self.seconds = 0.0
         self._graphs = self._fired = self._compared = self._examples = 0
@@ -86,8 +87,8 @@ class Hunt:
             return False
         fired = candidate.fired((baseline and baseline.fingerprint) or Fingerprint(model))
         if fired or candidate.applied.crash:
-            self._fired += 1
             self._examine(worker, model, candidate)
+            self._fired += 1
         return fired
 
     def _applied(self, worker: Worker, model: Model, pipeline: Pipeline) -> Candidate:
@@ -97,7 +98,8 @@ class Hunt:
         if candidate.pipeline.stages == ROUND_TRIP.stages and self._round_trip_faults:
             return
         try:
-            subject = prepared(worker, NAME, model, self._settings)
+            examples = self._settings.examples or _EXAMPLES[self._fired % len(_EXAMPLES)]
+            subject = prepared(worker, NAME, model, replace(self._settings, examples=examples))
         except EquivError:
             return
         task = subject.task(candidate.applied.model or model, self._runtime, candidate.pipeline)

@@ -4,11 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 from equiv.graph.model import Model, shelved
+from equiv.graph.walk import all_nodes
+from equiv.optimizers.family import CannotApply
 
 
 def run_ir_pass(the_pass: Callable[[Any], Any], model: Model) -> Model:
     import onnx_ir as ir
 
+    attributes = (entry for node in all_nodes(model.proto.graph.node) for entry in node.attribute)
+    if model.proto.graph.sparse_initializer or any(entry.HasField("sparse_tensor") for entry in attributes):
+        raise CannotApply("onnx-ir does not read sparse tensors")
     graph = ir.from_proto(model.copy().proto)
     for owner in (graph.graph, *(function.graph for function in graph.functions.values())):
         ir.external_data.set_base_dir(owner, model.folder)

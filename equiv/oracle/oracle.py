@@ -22,7 +22,7 @@ from equiv.tolerance import Array, Feeds, fixed_rule
 from equiv.verdict import Kind, Verdict
 
 NOISE_RUNS = 32
-_GROSS_AFTER, _GROSS_SHARE = 6, 0.25
+_FEWEST_RUNS, _MANY_ELEMENTS = 4, 64
 _SHRINKS_IN_FLOAT64 = 10
 
 
@@ -93,14 +93,14 @@ class Oracle:
 
     def explain(self, noise: Noise, feeds: Feeds, outputs: Leaves, gaps: Sequence[Gap], runs: int = NOISE_RUNS) -> None:
         """Closes the elements that noise moves as far as they differ."""
+        # A flipped quantization step moves many elements at once, and only some runs flip it.
+        may_stop_early = self.costly and not any("Quantize" in operator for operator in noise.operators)
         for count, (base, noisy) in enumerate(self._noisy_runs(noise, feeds, outputs, runs), 1):
             for gap in gaps:
                 if (gap.open.size or count == 1) and gap.name in noisy and noisy[gap.name].shape == gap.a.shape:
                     gap.allow(distance(base[gap.name], noisy[gap.name]))
-            gross = (
-                self.costly and count >= _GROSS_AFTER and any(g.open.size > _GROSS_SHARE * g.a.size > 4 for g in gaps)
-            )
-            if gross or not _any_open(gaps):
+            hopeless = may_stop_early and count >= _FEWEST_RUNS and any(map(_plainly_unexplained, gaps))
+            if hopeless or not _any_open(gaps):
                 return
 
     def _judge(
@@ -220,7 +220,7 @@ class Oracle:
             return False
 
     def _shape_wavers(self, feeds: Feeds, a: Leaves, runs: int) -> bool:
-        runs = min(runs, _GROSS_AFTER * 2) if self.costly else runs
+        runs = min(runs, _FEWEST_RUNS * 3) if self.costly else runs
         return any(structural_difference(base, noisy) for base, noisy in self._noisy_runs(self.noise, feeds, a, runs))
 
     def _noisy_runs(self, noise: Noise, feeds: Feeds, outputs: Leaves, runs: int) -> Iterator[tuple[Leaves, Leaves]]:
@@ -263,6 +263,10 @@ class Oracle:
 
 def _any_open(gaps: Sequence[Gap]) -> bool:
     return any(gap.open.size for gap in gaps)
+
+
+def _plainly_unexplained(gap: Gap) -> bool:
+    return bool(np.count_nonzero(gap.size[gap.open] > 3 * MARGIN * gap.noise[gap.open]) >= _MANY_ELEMENTS)
 
 
 def beyond_rtol(gap: Gap) -> Array:

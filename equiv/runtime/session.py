@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -99,6 +99,8 @@ def session_options(model: Model, runtime: Runtime) -> Any:
 
 def open_session(model: Model, runtime: Runtime, options: Any, **keywords: Any) -> Any:
     provider = runtime.provider
+    if provider.name in ("cuda", "tensorrt"):
+        _load_nvidia_libraries()
     if provider.name == CPU.name:
         keywords["providers"] = [(provider.full_name, dict(provider.options))]
     elif plugin_devices := _plugin_devices(provider.full_name):
@@ -109,6 +111,12 @@ def open_session(model: Model, runtime: Runtime, options: Any, **keywords: Any) 
     if provider.full_name not in session.get_providers():
         raise RuntimeFailure(f"ONNX Runtime fell back from {provider.full_name} to the CPU; are its libraries missing?")
     return session
+
+
+@cache
+def _load_nvidia_libraries() -> None:
+    """Finds the CUDA and cuDNN libraries that pip installs, which are on no search path."""
+    ort.preload_dlls()
 
 
 def _plugin_devices(full_name: str) -> list[Any]:

@@ -50,6 +50,7 @@ class Branches:
         forks = [node for node in forks if op(node) == "If" or node.input[0] in self._by_value]
         if pair.task.costly or not pair.changed_outputs:  # each watch costs a run
             forks = [node for node in forks if op(node) == "If" or not self._touched.isdisjoint(node.output)]
+        forks = [node for node in forks if op(node) == "If" or not pair.task.hasty]
         forks.sort(key=lambda node: (op(node) != "If", self._touched.isdisjoint(node.output)))
         self._all = [branch for node in forks[: _MAX_SIDES // 2] for branch in self._sides(node)]
         watched = list(self._watched)

@@ -66,7 +66,12 @@ def _judged(pair: Pair, feeds: Feeds, runs: int) -> Judgement:
 def shrunk(
     pair: Pair, judgement: Judgement, feeds: Feeds, example: Example | None = None, hints: Hints | None = None
 ) -> tuple[Judgement, Feeds]:
-    tries = max(_TRIES[0], min(_TRIES[1], int(_SHRINK_WORK / max(pair.domain.work, 1) / _QUICK_RUNS)))
+    tries = max(
+        0 if pair.domain.work > _SHRINK_WORK else _TRIES[0],
+        min(_TRIES[1], int(_SHRINK_WORK / max(pair.domain.work, 1) / _QUICK_RUNS)),
+    )
+    if not tries:  # reduction will shrink a small part of it instead
+        return judgement, feeds
     runs = NOISE_RUNS if pair.domain.work < _TRIVIAL_WORK and pair.nodes < 20 else _QUICK_RUNS
     clear = min(_CLEAR, judgement.ratio or _CLEAR)
 
