@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from equiv.config import Config
+from equiv.diagnose.bug_report import graph_text
 from equiv.diagnose.diagnosis import Diagnosis
+from equiv.engine.candidates import Candidate, Fingerprint, round_trip_of
 from equiv.engine.check import check_subject
 from equiv.engine.compare import compare
 from equiv.engine.events import Event, collect
@@ -21,6 +23,7 @@ from equiv.isolation.pool import warm_pool
 from equiv.optimizers.spec import PassSpec
 from equiv.options import test_run_options
 from equiv.report.story import story
+from equiv.runtime.providers import Runtime
 from equiv.verdict import Report, Verdict
 
 __all__ = [
@@ -65,9 +68,22 @@ def assert_pass_preserves_corpus(
 def assert_pass_does_not_fire(the_pass: PassSpec, model: ModelSource, **options: Any) -> None:
     """Fails unless the pass leaves the model alone, whether or not its rewrite would be right."""
     __tracebackhide__ = True
-    report, diagnoses, graphs = _check(the_pass, [one_source(model)], options)
-    if not report.ok or any(result.verdict not in (Verdict.UNCHANGED, Verdict.SKIPPED) for result in report.results):
-        raise AssertionError(f"the pass did not leave the model alone\n{story(report, diagnoses, graphs)}")
+    pool, settings = warm_pool(), _config(options).settings()
+    pipelines, runtime = pipelines_of(pool, the_pass, settings), Runtime(custom_ops=settings.custom_ops)
+    with pool.folder() as folder, pool.worker() as worker:
+        original = load(one_source(model), folder)
+        for pipeline in pipelines:
+            candidate, trip = (
+                Candidate.of(worker, original, entry, runtime, settings.timeout) if entry else None
+                for entry in (pipeline, round_trip_of(pipeline))
+            )
+            assert candidate
+            optimized = candidate.applied.model
+            if optimized is None:
+                raise AssertionError(f"{candidate.applied.crash or candidate.applied.refusal}\n{graph_text(original)}")
+            if candidate.fired((trip and trip.fingerprint) or Fingerprint(original)):
+                graphs = f"{graph_text(original)}\n\nbecame\n\n{graph_text(optimized)}"
+                raise AssertionError(f"{pipeline.label} did not leave the model alone:\n\n{graphs}")
 
 
 def _assert_preserves(the_pass: PassSpec, sources: list[ModelSource], options: dict[str, Any], if_idle: str) -> Report:

@@ -50,7 +50,10 @@ def write_reproducer(out: Path, model_name: str, task: Task, diagnosis: Diagnosi
     partner = None if diagnosis.case.pipeline else task.optimized.digest()
     identity = digest(task.original.digest(), partner, diagnosis.culprit, result.label, provider)[:8]
     folder = out / "-".join(
-        filter(None, [_slug(Path(model_name).stem), _slug(diagnosis.culprit or ""), provider, identity])
+        filter(
+            None,
+            [_slug(Path(model_name).stem), _slug((diagnosis.culprit or "").rpartition(":")[2]), provider, identity],
+        )
     )
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -68,7 +71,7 @@ def write_reproducer(out: Path, model_name: str, task: Task, diagnosis: Diagnosi
 
 
 def _slug(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_]+", "-", text)[-48:].strip("-")
+    return re.sub(r"[^A-Za-z0-9_]+", "-", text)[:48].strip("-")
 
 
 def _fill(folder: Path, model_name: str, task: Task, diagnosis: Diagnosis) -> None:

@@ -1,0 +1,30 @@
+"""What a release wrote must open in every later one. Never regenerate these samples; add a folder for a new version."""
+
+import json
+import shutil
+
+import pytest
+from support import ROOT, run, run_for_results
+
+
+@pytest.fixture(params=sorted(path.name for path in (ROOT / "tests/formats").glob("v*")))
+def stored(request, tmp_path):
+    shutil.copytree(ROOT / "tests/formats" / request.param, tmp_path, dirs_exist_ok=True)
+    return json.loads((tmp_path / "report.json").read_text())
+
+
+def test_the_reproducer_replays(stored):
+    done, (result,) = run_for_results("replay", "reproducer")
+    assert (done.returncode, result["culprit"]) == (1, stored["results"][0]["culprit"])
+
+
+def test_the_configuration_and_the_baseline_apply_and_the_report_keeps_its_fields(stored):
+    done, (result,) = run_for_results(
+        "check", "model.onnxtxt", "--passes", "fuse_pad_into_pool", "--baseline", "baseline.json"
+    )
+    assert (done.returncode, result["known"]) == (0, True)
+    old = stored["results"][0]
+    for field in (old, old["mismatch"], old["measurement"]):
+        assert field.keys() <= result.keys() | result["mismatch"].keys() | result["measurement"].keys()
+    assert all(result[key] == old[key] for key in ("model", "pass", "provider", "verdict", "kind", "culprit"))
+    assert "7 inputs" in run("compare", "model.onnxtxt", "model.onnxtxt").stdout
