@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,8 @@ def with_options(settings: Settings, options: Mapping[str, Any]) -> Settings:
     for key, raw in options.items():
         name = key.replace("-", "_")
         name = _FLAG_SPELLINGS.get(name, name)
+        if name in ("passes", "json", "junit", "html", "baseline"):
+            raise EquivError(f"{key!r} is no setting; give it on the command line, as --{name}")
         if name not in _PARSERS:
             raise unknown_name("option", key, _PARSERS)
         if raw is None and name != "out":
@@ -27,7 +30,9 @@ def with_options(settings: Settings, options: Mapping[str, Any]) -> Settings:
         try:
             value = _PARSERS[name](raw)
         except (TypeError, ValueError, OverflowError) as error:
-            raise EquivError(f"bad value {raw!r} for {key.replace('_', '-')}: {error}") from None
+            raise EquivError(
+                f"bad value {' '.join(map(repr, _several(raw)))} for {key.replace('_', '-')}: {error}"
+            ) from None
         changes[name] = {**getattr(settings, name), **value} if isinstance(value, dict) else value
     return replace(settings, **changes)
 
@@ -112,6 +117,8 @@ def _table(value: Callable[[Any], Any], *, split_at_last: bool = True) -> Callab
         if isinstance(raw, Mapping):
             return {str(name): value(entry) for name, entry in raw.items()}
         parts = [str(item).rpartition("=") if split_at_last else str(item).partition("=") for item in _several(raw)]
+        if split_at_last and any(re.search("=.*,", name) for name, _, _ in parts):
+            raise ValueError("give one NAME=VALUE each time, and repeat the option")
         if not all(name and equals for name, equals, _ in parts):
             raise ValueError("expected NAME=VALUE")
         return {name.strip(): value(entry.strip()) for name, _, entry in parts}

@@ -100,15 +100,16 @@ def _assert_preserves(the_pass: PassSpec, sources: list[ModelSource], options: d
 def _check(
     the_pass: PassSpec, sources: list[ModelSource], options: dict[str, Any]
 ) -> tuple[Report, list[Diagnosis], list[Model]]:
+    names = list(map(name_of, sources))  # first, so that swapped arguments are named as such
     pool, settings = warm_pool(), _config(options).settings()
     pipelines, providers = pipelines_of(pool, the_pass, settings), ProviderCache(pool).of(settings)
     diagnoses: list[Diagnosis] = []
     events: list[Event] = []
-    for source in sources:
+    for source, name in zip(sources, names, strict=True):
         with pool.folder() as folder:
             model = load(source, folder)
             with pool.worker() as worker:
-                subject = prepared(worker, name_of(source), model, NameCheck().narrowed(settings, model))
+                subject = prepared(worker, name, model, NameCheck().narrowed(settings, model))
             events += check_subject(pool, subject, pipelines, providers, diagnoses)
     return collect(events, settings), diagnoses, [model] if len(sources) == 1 else []
 

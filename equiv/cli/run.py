@@ -34,6 +34,7 @@ def run(
     _require_writable([*files.values(), *([baseline_file] if update else [])], reads)
     config = find_config({name: value for name, value in flags.items() if name != "config"}, flags.get("config"))
     settings = config.settings()
+    _require_writable([settings.out / "reproducer"] if settings.out else [], ())
     with Pool(workers or settings.jobs) as pool:
         pool.warm_up(1)
         # Hypothesis would otherwise leave a cache in the working folder.

@@ -91,7 +91,7 @@ def resized(model: Model, feeds: Feeds, size: int, window: slice) -> Piece:
         for dim in value.type.tensor_type.shape.dim:
             if dim.dim_value == size and value.name in cropped:
                 dim.dim_value = len(range(size)[window])
-            elif dim.dim_value == size and value in graph.output:
+            elif (dim.dim_value == size or dim.dim_param) and value in graph.output:
                 dim.Clear()
     return model, feeds | cropped
 

@@ -112,6 +112,8 @@ def _fill(folder: Path, model_name: str, task: Task, diagnosis: Diagnosis) -> No
 
 
 def read_reproducer(folder: Path, scratch: Path, max_bytes: float) -> Reproducer:
+    if not (folder / MANIFEST).is_file() and (inner := sorted(folder.glob(f"*/{MANIFEST}"))):
+        raise EquivError(f"{folder} holds reproducers; name one, such as {inner[0].parent}")
     if not (folder / MANIFEST).is_file():
         raise EquivError(
             f"{folder}: " + (f"it has no {MANIFEST}, so it is no reproducer" if folder.exists() else "no such folder")

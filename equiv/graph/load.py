@@ -43,7 +43,8 @@ def path_of(source: ModelSource) -> Path | None:
     if isinstance(source, ModelProto) or is_text(source):
         return None
     if not isinstance(source, str | os.PathLike):
-        raise EquivError(f"expected a path, a ModelProto or ONNX text, not {type(source).__name__}")
+        hint = "; a pass or a reference function goes first" if callable(source) else ""
+        raise EquivError(f"expected a path, a ModelProto or ONNX text, not {type(source).__name__}{hint}")
     return Path(source)
 
 

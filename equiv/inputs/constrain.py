@@ -14,6 +14,7 @@ _WORDS = np.array(
     ["", "a", "A", "the cat", " padded ", "0", "-1.5", "na\xefve", "\u65e5\u672c", "a,b;c", "a\nb"], object
 )
 _INTEGER_SPREAD = 4
+_ELASTIC_LIMIT = 300
 
 
 def tensor(kind: str, shape: tuple[int, ...], values: Values, point: Mapping[str, int], filling: Filling) -> Array:
@@ -51,8 +52,12 @@ def allows(values: Values, array: Array) -> bool:
         return bool(array.astype(bool).all())
     if values.role in (Role.INDEX, Role.RANGE, Role.LENGTH):
         numbers = array.astype(np.float64)
-        return bool(values.low <= numbers.min() and numbers.max() <= values.high)
+        return bool(values.low <= numbers.min() and numbers.max() <= _ceiling(values))
     return True
+
+
+def _ceiling(values: Values) -> float:
+    return max(values.high, _ELASTIC_LIMIT) if values.elastic else values.high
 
 
 def _floats(kind: str, values: Values, filling: Filling) -> Array:
@@ -88,7 +93,12 @@ def _integers(kind: str, values: Values, extents: list[Any], filling: Filling) -
     least, most = limits(filling.dtype)
     rows = min(extents, default=math.inf) if values.role is Role.INDEX else math.inf
     low = math.ceil(max(values.low, least, -rows))
-    high = max(low, math.floor(min(values.high, most, rows - 1)))
+    high = max(
+        low,
+        math.floor(
+            min(_ceiling(values) if "constant" in kind or kind == "neighbours" else values.high, most, rows - 1)
+        ),
+    )
     rng, count = filling.rng, filling.count
     whole_type = np.uint64 if high > 2**63 else np.int64
     if values.role is Role.INDEX and kind != "negative" and kind != "extremes":

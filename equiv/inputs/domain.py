@@ -69,6 +69,7 @@ class Values:
     # INDEX and LENGTH: a dynamic dimension that bounds the values. SHAPE: the shape of the tensor to be reshaped.
     extents: tuple[Extent, ...] = ()
     reason: str = "nothing constrains it"
+    elastic: bool = False  # a constant of the graph may take it well above `high`, at little cost
 
     def __str__(self) -> str:
         low, high = (f"{end:g}" if abs(end) > 1e15 or end % 1 else int(end) for end in (self.low, self.high))
@@ -80,7 +81,7 @@ class Values:
             Role.MASK: "mask of 0 and 1, right-padded",
             Role.LENGTH: f"lengths up to {bound}, the longest equal to it",
             Role.SHAPE: f"a shape for a tensor of {list(self.extents)}",
-            Role.RANGE: f"{low}..{high}",
+            Role.RANGE: f"{low}..{high}" + ", or near a constant of the graph" * self.elastic,
             Role.FINITE: f"mostly {low}..{high}",
             Role.DIVISOR: "not 0",
         }[self.role]

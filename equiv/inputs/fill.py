@@ -86,6 +86,7 @@ VALUE_KINDS: dict[str, Callable[[Filling], Array]] = {
     "constants": lambda f: f.planted(f.landmarks, 0.8),
     "neighbours": _neighbours,
     "one-constant": lambda f: np.full(f.count, f.landmarks[f.pick % len(f.landmarks)]),
+    "lone-constant": lambda f: np.where(np.arange(f.count) == 0, f.landmarks[f.pick % len(f.landmarks)], 0),
     "offset": _offset,
     "near-copy": _near_copy,
     "tiny": lambda f: f.normal() * 1e-8,
@@ -102,6 +103,8 @@ VALUE_KINDS: dict[str, Callable[[Filling], Array]] = {
 # These may leave a range that only keeps values finite.
 STRAYING_KINDS = frozenset({"outside", "negative-zero", "extremes", "inf", "nan", "zeros"})
 # These give numbers that mean something as they are, so integer inputs take them unscaled.
-LITERAL_KINDS = frozenset({"zeros", "constants", "neighbours", "one-constant", "extremes", "ties", "outside"})
+LITERAL_KINDS = frozenset(
+    {"zeros", "constants", "neighbours", "one-constant", "lone-constant", "extremes", "ties", "outside"}
+)
 # These test what IEEE 754 asks of a provider.
 IEEE_KINDS = frozenset({"negative-zero", "extremes", "inf", "nan", "outside"})

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import AttributeProto, ModelProto, NodeProto
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 
 from equiv.graph.operators import COMPARES, MOVES_FIRST_OPERAND
 from equiv.graph.walk import all_nodes, attribute, op
@@ -16,9 +16,29 @@ _MAX_HINTS = 48
 _FEW = 16
 _MAX_DEPTH = 12
 _MAX_NODES = 400
+_FIRST_LOST: dict[int, float] = {
+    TensorProto.INT8: 2**7 + 1,
+    TensorProto.UINT8: 2**8 + 1,
+    TensorProto.INT16: 2**15 + 1,
+    TensorProto.UINT16: 2**16 + 1,
+    TensorProto.INT32: 2**31 + 1,
+    TensorProto.UINT32: 2**32 + 1,
+    TensorProto.BFLOAT16: 2**8 + 1,
+    TensorProto.FLOAT16: 2**11 + 1,
+    TensorProto.FLOAT: 2**24 + 1,
+}
 _THRESHOLDS = COMPARES | {"Clip", "Min", "Max"}
 _PASS_THROUGH = MOVES_FIRST_OPERAND | {"Cast", "Relu", "Clip", "Floor", "Ceil", "Round"}
-_KEEP_A_CONSTANT_FILL = {"ReduceMean", "ReduceMax", "ReduceMin", "AveragePool", "GlobalAveragePool", "MaxPool"}
+# Filled with the value, or for a sum with the value and zeros, these give it back.
+_KEEP_A_CONSTANT_FILL = {
+    "ReduceSum",
+    "ReduceMean",
+    "ReduceMax",
+    "ReduceMin",
+    "AveragePool",
+    "GlobalAveragePool",
+    "MaxPool",
+}
 _INVERSES: dict[str, Callable[[float], tuple[float, ...]]] = {
     "Neg": lambda y: (-y,),
     "Abs": lambda y: (y, -y, 0.0),
@@ -58,9 +78,13 @@ def gather_hints(graphs: Sequence[tuple[ModelProto, Sequence[NodeProto]]]) -> Hi
     rounds += [(flow, list(all_nodes(model.graph.node))) for flow, (model, _) in zip(flows, graphs, strict=True)]
     values: list[float] = []
     sizes: list[float] = []
-    for flow, nodes in rounds:
+    for turn, (flow, nodes) in enumerate(rounds):
+        changed = turn < len(graphs)
         nodes = [node for node in nodes if op(node) != "Constant"][:_MAX_NODES]
         values += [x for node in nodes for tensor, y in _thresholds(node, flow) for x in _pulled_back(tensor, y, flow)]
+        values += [
+            x for node in nodes if changed for y in _cast_limits(node) for x in _pulled_back(node.input[0], y, flow)
+        ]
         constants = [number for node in nodes for number in _constants(node, flow)]
         values += [number for number, is_whole in constants if not is_whole or abs(number) > 3]
         sizes += [abs(number) for number, _ in constants if number % 1 == 0 and 4 <= abs(number) <= 2**16]
@@ -86,6 +110,12 @@ def _constants(node: NodeProto, flow: Flow) -> Iterator[tuple[float, bool]]:
             yield entry.f, False
         elif entry.type == AttributeProto.INTS:
             yield from ((float(number), True) for number in entry.ints[:_FEW])
+
+
+def _cast_limits(node: NodeProto) -> tuple[float, ...]:
+    """The first whole numbers that the type of a Cast cannot hold."""
+    first = _FIRST_LOST.get(attribute(node, "to")) if op(node) == "Cast" else None
+    return (first, -first) if first else ()
 
 
 def _thresholds(node: NodeProto, flow: Flow) -> Iterator[tuple[str, float]]:

@@ -61,6 +61,7 @@ TURNS = (
     *(Recipe("normal", "empty", pick=pick) for pick in (1, 2, 3)),
     *(Recipe("mixed", "broadcast", pick=pick) for pick in (1, 2)),
     *(Recipe("one-constant", "small", pick=pick) for pick in range(1, 8)),
+    *(Recipe(kind, "small", pick=pick) for pick in range(4) for kind in ("lone-constant", "neighbours")),
     *(Recipe(("normal", "constants")[pick % 2], "constant", pick=pick) for pick in range(1, 14)),
 )
 CORE_TURNS = 24

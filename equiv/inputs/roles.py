@@ -53,6 +53,7 @@ _MODEST = {
     ("QuantizeLinear", 1): (0.01, 2),
     ("DequantizeLinear", 1): (0.01, 2),
 }
+_ELASTIC = {("Loop", 0), ("Range", 1), ("Slice", 1), ("Slice", 2), ("Trilu", 1)}
 _AXIS_OPERANDS = {"Slice": 3, "Squeeze": 1, "Unsqueeze": 1, "CumSum": 1, "Pad": 3}
 # (operator, operand): the operand that holds the table.
 _FUSED_LOOKUPS = {
@@ -87,7 +88,9 @@ def infer_values(port: Port, flow: Flow, shapes: Shapes) -> Values:
         low, high = max(best.low, fact.low), min(best.high, fact.high)
         if fact.role is best.role and low <= high:
             tighter = fact if fact.high < best.high else best
-            best = replace(tighter, low=low, high=high, extents=best.extents or fact.extents)
+            best = replace(
+                tighter, low=low, high=high, elastic=best.elastic and fact.elastic, extents=best.extents or fact.extents
+            )
     return best
 
 
@@ -175,7 +178,9 @@ def _bounded(use: Use, context: _Context) -> Values | None:
         span = (0, 4)
     if span is None:
         return None
-    return Values(Role.RANGE, *use.pulled_back(*span), reason=f"keeps {cite(node)} legal and its output small")
+    low, high = use.pulled_back(*span)
+    elastic = (name, use.operand) in _ELASTIC
+    return Values(Role.RANGE, low, high, reason=f"keeps {cite(node)} legal and its output small", elastic=elastic)
 
 
 def _finite(use: Use, context: _Context) -> Values | None:

@@ -12,6 +12,7 @@ from equiv.isolation.steps import step
 from equiv.isolation.worker import Caller, InProcess, WorkerFailed
 from equiv.optimizers.family import CannotApply, Pipeline, Stage
 from equiv.optimizers.spec import FAMILIES
+from equiv.optimizers.user import BadResult
 from equiv.runtime.providers import Runtime
 
 
@@ -40,6 +41,8 @@ def apply_here(stages: Sequence[Stage], model: Model, runtime: Runtime) -> Appli
                 model = FAMILIES[family].apply(model, list(adjacent), runtime)
     except (TooLarge, CannotApply) as reason:
         return Applied(refusal=f"{family} cannot take this: {reason}")
+    except BadResult as error:
+        return Applied(crash=f"the pass {error}")
     except (Exception, SystemExit) as error:
         return Applied(crash=f"the pass raised {_described(error)}")
     return Applied(model)

@@ -19,6 +19,10 @@ from equiv.optimizers.ir_passes import run_ir_pass
 from equiv.runtime.providers import Runtime
 
 
+class BadResult(Exception):
+    pass
+
+
 class User(Family):
     name = "user"
     module = "equiv"
@@ -88,7 +92,7 @@ def _run(function: Callable[..., Any], model: Model) -> Model:
     proto = model.whole()
     result = function(proto)
     if result is not None and not isinstance(result, ModelProto):
-        raise TypeError(f"a pass must return a ModelProto or None, not {type(result).__name__}")
+        raise BadResult(f"returned {type(result).__name__}, and must return a ModelProto or None")
     if result is not None and result is not proto:
         proto = Model(result, model.folder).copy().proto  # the pass may keep what it returned
     fetch_external_data(proto, None, model.folder)

@@ -27,7 +27,10 @@ def edge_of_input(feeds: Feeds, asked_for_empty: Collection[str]) -> str | None:
                 if name not in asked_for_empty:
                     return "an empty input"
             elif is_float(array.dtype):
-                peak = float(np.abs(widened(array)).max())
+                sizes = np.abs(widened(array))
+                peak = float(sizes.max())
+                if array.itemsize >= 4 and ((sizes > 0) & (sizes < np.finfo(array.dtype).tiny)).any() and peak < 1:
+                    return "a subnormal input"
                 if not math.isfinite(peak):
                     return "NaN or Inf in the input"
                 if peak > limits(array.dtype)[1] / 2 and array.dtype.itemsize > 1:

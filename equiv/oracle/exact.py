@@ -20,6 +20,12 @@ def exact_tensors(model: ModelProto, types: Mapping[str, int]) -> set[str]:
     return _masks(model, types) | _size_arithmetic(model)
 
 
+def powers_of_two(model: ModelProto) -> set[str]:
+    """Constants of float32 or wider. Half precision may be computed in float32, and is then rounded all the same."""
+    floats = ((name, v) for name, v in small_constants(model.graph).items() if v.dtype.kind == "f" and v.itemsize >= 4)
+    return {name for name, value in floats if (abs(np.frexp(value)[0]) == 0.5).all()}
+
+
 def _masks(model: ModelProto, types: Mapping[str, int]) -> set[str]:
     """Whole numbers, such as `(1 - mask) * -3.4e38`, in which noise would drown the attention scores."""
     constants = small_constants(model.graph)

@@ -12,10 +12,11 @@ from onnx.helper import make_node, make_tensor_value_info
 from equiv.graph.cut import forget_shapes
 from equiv.graph.model import Model
 from equiv.graph.walk import attribute, constant_tensors, op, opset, replace_nodes, set_attribute, subgraphs
-from equiv.oracle.exact import FLOATS
-from equiv.oracle.rules import Magnitude, Rule, Shake, rule_for
+from equiv.oracle.exact import FLOATS, powers_of_two
+from equiv.oracle.rules import HALF_PRECISION, Magnitude, Rule, Shake, rule_for
 
 GAIN = "equiv/gain/"
+DRAWS, DRAWS_COUNT = "equiv/draws", 4093  # a prime, so that tiling them lines up with no axis
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,16 @@ _PRECISIONS: dict[int, _Precision] = {
 }
 _TERMS_PER_UNIT = 32
 _WHERE_OPSET = 9
+_NO_GENERATOR_OPSET = 22  # from which ONNX Runtime has no RandomUniformLike
 
 
 def instrumented(
     model: Model, types: Mapping[str, int], is_quiet: Callable[[NodeProto], bool]
 ) -> tuple[Model, list[str]]:
-    """The noisy model, and the operators that got noise. Each has a scalar input, `GAIN + operator`."""
+    """The noisy model, and the operators that got noise. Each has a scalar input, `GAIN + operator`.
+
+    The input `DRAWS` takes fresh numbers between -1 and 1 for each run.
+    """
     model = model.copy()
     forget_shapes(model.proto)
     writer = _Writer(model, types, is_quiet)
@@ -46,6 +51,7 @@ def instrumented(
     graph = model.proto.graph
     replace_nodes(graph, [*writer.preamble, *graph.node])
     graph.input.extend(make_tensor_value_info(GAIN + name, TensorProto.FLOAT, []) for name in writer.operators)
+    graph.input.append(make_tensor_value_info(DRAWS, TensorProto.FLOAT, [DRAWS_COUNT]))
     return model, list(writer.operators)
 
 
@@ -53,7 +59,9 @@ class _Writer:
     def __init__(self, model: Model, types: Mapping[str, int], is_quiet: Callable[[NodeProto], bool]) -> None:
         self._types, self._is_quiet = types, is_quiet
         self._constants = constant_tensors(model.proto.graph).keys()
+        self._powers_of_two = powers_of_two(model.proto)
         self._has_where = opset(model.proto) >= _WHERE_OPSET
+        self._has_generator = opset(model.proto) < _NO_GENERATOR_OPSET
         self._seeds = np.random.default_rng(0)
         self._count = 0
         self._nodes: list[NodeProto] = []
@@ -67,7 +75,9 @@ class _Writer:
             for inner in subgraphs(node):
                 self.rewrite(inner)
             self._nodes = nodes
-            rule = rule_for(node)
+            rule = rule_for(
+                node, self._powers_of_two, in_half=any(self._types.get(n) in HALF_PRECISION for n in node.output)
+            )
             if rule is None or self._is_quiet(node):
                 nodes.append(node)
             else:
@@ -101,6 +111,8 @@ class _Writer:
             total = self._emit("Sum", *(self._emit("Abs", self._widened(name, elem_type)) for name in operands))
             # Operands that cancel exactly did not round; `1 - mask` must stay 0.
             return self._emit("Mul", total, self._emit("Sign", size)) if self._has_where else total
+        if kind is Magnitude.UNDERFLOW:
+            return self._constant(0, elem_type)
         if kind is Magnitude.TERMS:
             return self._terms(node, operands, size, elem_type)
         if kind is Magnitude.RESULT_OR_ONE:
@@ -134,7 +146,7 @@ class _Writer:
             return self._emit("Cast", self._emit("Size", name), to=wide)
 
         def extent(name: str, axis: int) -> str:
-            index = self._once(("axis", axis), "Constant", value=onnx.numpy_helper.from_array(np.array(axis, np.int64)))
+            index = self._whole(axis)
             return self._emit("Cast", self._emit("Gather", self._emit("Shape", name), index), to=wide)
 
         if node.op_type in ("MatMul", "Gemm", "Einsum"):
@@ -156,13 +168,25 @@ class _Writer:
         )
         if not exact_zero:
             magnitude = self._emit("Add", magnitude, self._constant(2 * precision.tiny / precision.eps, wide))
-        # Seeded, so a given sequence of runs repeats. Unlike a fed tensor it fits any shape, inside loops too.
-        draw = self._emit("RandomUniformLike", y, low=-1.0, high=1.0, seed=float(self._seeds.integers(2**24)))
+        draw = self._draw(y, wide)
         noisy = self._emit("Add", y, self._emit("Mul", self._emit("Mul", draw, scale), magnitude))
         if self._has_where:  # noise that overflows is dropped
             finite = self._emit("Less", self._emit("Abs", noisy), self._constant(np.inf, wide))
             noisy = self._emit("Where", finite, noisy, y)
         return noisy if wide == elem_type else self._emit("Cast", noisy, to=elem_type)
+
+    def _draw(self, like: str, wide: int) -> str:
+        """Numbers between -1 and 1 in the shape of `like`. A given sequence of runs repeats."""
+        if self._has_generator:
+            return self._emit("RandomUniformLike", like, low=-1.0, high=1.0, seed=float(self._seeds.integers(2**24)))
+        start = self._whole([int(self._seeds.integers(DRAWS_COUNT))])
+        end = self._emit("Add", self._emit("Size", like), start)
+        copies = self._emit("Add", self._emit("Div", end, self._whole(DRAWS_COUNT)), self._whole(1))
+        draws = self._emit("Tile", self._once((DRAWS, wide), "Cast", DRAWS, to=wide), copies)
+        return self._emit("Reshape", self._emit("Slice", draws, start, end), self._emit("Shape", like), allowzero=1)
+
+    def _whole(self, value: int | list[int]) -> str:
+        return self._once(repr(value), "Constant", value=onnx.numpy_helper.from_array(np.array(value, np.int64)))
 
     def _widened(self, name: str, elem_type: int | None = None) -> str:
         elem_type = elem_type or self._types[name]

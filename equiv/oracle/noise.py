@@ -7,7 +7,7 @@ from onnx import NodeProto
 
 from equiv.oracle.exact import exact_tensors
 from equiv.oracle.gaps import Leaves
-from equiv.oracle.instrument import GAIN, instrumented
+from equiv.oracle.instrument import DRAWS, DRAWS_COUNT, GAIN, instrumented
 from equiv.oracle.rules import HALF_PRECISION
 from equiv.oracle.side import Side
 from equiv.runtime.session import RuntimeFailure
@@ -31,6 +31,7 @@ class Noise:
         model, self.operators = instrumented(side.flat, side.types, is_quiet)
         self._noisy = Side(model, side.runtime.on_cpu, "noisy copy", side.outputs)
         self._gain = 1.0 if side.runtime.provider.repeatable else _FOREIGN_GAIN
+        self._rng = np.random.default_rng(0)
         self.problem: str | None = None
         if self.operators:
             self._load()
@@ -56,7 +57,8 @@ class Noise:
             GAIN + name: np.array(self._gain if only is None or name in only else 0, np.float32)
             for name in self.operators
         }
+        draws = self._rng.random(DRAWS_COUNT, np.float32) * 2 - 1
         try:
-            return None if self.problem else self._noisy.run(feeds | gains)
+            return None if self.problem else self._noisy.run(feeds | gains | {DRAWS: draws})
         except RuntimeFailure:  # noise can push an index out of range
             return None

@@ -167,7 +167,9 @@ class Oracle:
             return _beyond_both(gaps)
         if self._persists_in_float64(feeds, suspects, own_noise):
             return replace(beyond_rounding, message="the gap is more than rounding: it stays in float64")
-        message = "the optimized model rounds worse than the original"
+        message = "the optimized model rounds worse than the original" + ", as far as NaN or Inf" * (
+            beyond_rounding.gap == np.inf
+        )
         return replace(beyond_rounding, verdict=Verdict.DRIFT, kind=Kind.LESS_STABLE, message=message)
 
     def measure_run_to_run(self, feeds: Feeds) -> None:

@@ -1,5 +1,6 @@
 """How each operator rounds. docs/oracle.md gives the reasons."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -13,6 +14,7 @@ class Magnitude(Enum):
     """What the rounding error of a result y is proportional to."""
 
     NONE = auto()
+    UNDERFLOW = auto()  # exact, unless the result is subnormal
     RESULT = auto()  # |y|
     OPERANDS = auto()  # |a| + |b| + ...
     TERMS = auto()  # the operator on |inputs|, plus |y| for every 32 terms summed
@@ -71,8 +73,14 @@ HALF_PRECISION = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 INDEX_OUTPUTS = {("ArgMax", 0), ("ArgMin", 0), ("TopK", 1), ("NonZero", 0), ("MaxPool", 1), ("NonMaxSuppression", 0)}
 
 
-def rule_for(node: NodeProto) -> Rule | None:
-    name = op(node)
+def rule_for(node: NodeProto, powers_of_two: Collection[str], *, in_half: bool) -> Rule | None:
+    name, operands = op(node), list(node.input)
+    # Scaling by a power of two is exact, and noise there would hide a wrong tie or `>` against `>=`.
+    factors = {"Mul": operands, "Div": operands[1:], "QuantizeLinear": operands[1:2]}.get(name, ())
+    if any(factor in powers_of_two for factor in factors) or (
+        name == "Add" and operands[0] == operands[1] and not in_half
+    ):
+        return Rule(Magnitude.UNDERFLOW)
     if name == "Cast" and attribute(node, "to") in HALF_PRECISION:
         return Rule(Magnitude.RESULT)  # the runtime may skip this rounding
     if name in _EXACT or (name.startswith("Scatter") and attribute(node, "reduction", b"none") == b"none"):

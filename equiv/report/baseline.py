@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -53,6 +54,7 @@ class Baseline:
         model = result.model
         if Path(model).exists():  # so that the file holds from any working folder
             model = Path(os.path.relpath(model, self._path.absolute().parent)).as_posix()
+        result = replace(result, pass_=result.pass_ and re.sub(r"(^|\+)\./", r"\1", result.pass_))
         # Which of a pass's faults the fuzzer meets first is chance.
         if result.graphs is not None and result.verdict is not Verdict.INCONCLUSIVE:
             return Entry(

@@ -1,5 +1,7 @@
 """Calls a Python function or a `torch.nn.Module` as if it were the original graph."""
 
+import contextlib
+import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -15,10 +17,15 @@ from equiv.tolerance import Array, Feeds, is_float
 
 def as_reference(function: Callable[..., Any], export: ModelProto) -> Callable[[Feeds], dict[str, Any]]:
     """It is given the export's inputs in order, and its results are matched to the outputs by name or in order."""
+    names = [port.name for port in inputs(export) if not port.has_default]
+    try:
+        with contextlib.suppress(ValueError):  # a built-in may have no signature
+            inspect.signature(getattr(function, "forward", function)).bind(*names)
+    except TypeError as error:
+        raise EquivError(f"the reference must take the model's inputs, {names}, in order: {error}") from None
     torch = sys.modules.get("torch")
     if torch and isinstance(function, torch.nn.Module):
         function = _on_arrays(function, torch)
-    names = [port.name for port in inputs(export) if not port.has_default]
     results = outputs(export)
 
     def run(feeds: Feeds) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from equiv.graph.signature import inputs
-from equiv.graph.walk import dependents
+from equiv.graph.walk import dependents, op
 from equiv.oracle.gaps import MARGIN, distance, rms, structural_difference
 from equiv.oracle.judgement import Judgement, finite_or_none
 from equiv.oracle.local import check_locally
@@ -43,6 +43,14 @@ def conclude(pair: Pair, evidence: Evidence) -> Conclusion:
         if set(pair.unseedable) & set(pair.changed_outputs):
             return Conclusion(Judgement(Verdict.INCONCLUSIVE, message=f"{message}; choose other --outputs"))
         conclusion.notes.append(message)
+    if (
+        any(not entry.exact for entry in evidence.outputs.values())
+        and not pair.task.settings.fixed_rule_only
+        and (problem := pair.oracle.noise.problem)
+    ):
+        conclusion.notes.append(f"the fixed rule alone decided, since noise cannot be measured: {problem}")
+    if any(op(node) == "If" for node in pair.nested_changes):
+        conclusion.notes.append("an If inside a subgraph changed, and whether inputs reached its branches is not known")
     changed = {
         name: entry
         for name, entry in evidence.outputs.items()
@@ -91,7 +99,7 @@ def _measured_now(oracle: Oracle, feeds: Feeds) -> float | None:
 
 def _blindness(pair: Pair, evidence: Evidence, name: str, entry: OutputEvidence) -> str | None:
     if len(entry.seen) < 2 and _follows_values(pair, name):
-        return "was the same on every input" if entry.seen else "was never finite and not empty"
+        return "was the same on every input" if entry.seen else "was always empty, NaN or Inf"
     drowned = entry.sharp_enough < entry.resolution and not entry.exact and not pair.task.settings.fixed_rule_only
     if drowned and pair.oracle.noise.problem is None and not _is_residue(pair.oracle, evidence.ordinary[0], name):
         return f"is drowned in rounding noise ({entry.resolution:.0e} of its size)"

@@ -39,7 +39,7 @@ def test_a_pass_that_raises_dies_or_hangs_costs_only_its_own_result():
     done, results = run_for_results("check", saved("m.onnx", NOP_RELU), "--passes", spec, *flags)
     assert (done.returncode, [result["verdict"] for result in results]) == (1, ["crashed"] * 5 + ["equivalent"])
     for result, cause in zip(
-        results, ["ValueError: no", "SIGABRT", "status 3", "out of time", "not int"], strict=False
+        results, ["ValueError: no", "SIGABRT", "status 3", "out of time", "returned int"], strict=False
     ):
         assert cause in result["message"]
 

@@ -95,6 +95,54 @@ def test_a_mask_penalty_does_not_blind_the_check():
         assert compared(text % (kind, 1), text % (kind, 1.001)).verdict == "different"
 
 
+@pytest.mark.parametrize("opset", [9, 13, 21, 22, 24])
+def test_noise_works_in_every_opset(opset):
+    text = f'<ir_version: 10, opset_import: ["" : {opset}]>' + unary(
+        "h = MatMul(x, w)  s = Mul(h, k)  y = Softmax(s)", "float k = {%s}"
+    )
+    weight = normal(4, 4)
+    rounding = compared(model(text % 0.3, w=weight), model(text % 0.7, w=weight * np.float32(3 / 7)))
+    assert (rounding.fails(), rounding.measurement.smallest_fault < 1e-4, rounding.notes) == (False, True, ())
+    assert compared(model(text % 0.3, w=weight), model(text % 0.3003, w=weight)).fails()
+
+
+@pytest.mark.parametrize(
+    ("signature", "constants", "right", "wrong"),
+    [
+        (
+            "(float[N] x) => (bool[N] y)",
+            "float two = {2}, float k = {6}",
+            "t = Add(x, x)  y = Greater(t, k)",
+            "t = Mul(x, two)  y = GreaterOrEqual(t, k)",
+        ),
+        (
+            "(float[N] x) => (uint8[N] y)",
+            "float s = {0.5}, uint8 z = {0}, float lo = {0}, float hi = {255}",
+            "y = QuantizeLinear(x, s, z)",
+            "a = Div(x, s)  b = Add(a, s)  f = Floor(b)  c = Clip(f, lo, hi)  y = Cast<to = 2>(c)",
+        ),
+        ("(int32[N] x) => (int32[N] y)", "", "y = Identity(x)", "t = Cast<to = 5>(x)  y = Cast<to = 6>(t)"),
+        (
+            "(int32[N] x) => (int32[N] y)",
+            "int32 l = {0}, int32 h = {1000000000}",
+            "y = Clip(x, l, h)",
+            "c = Clip(x, l, h)  t = Cast<to = 1>(c)  y = Cast<to = 6>(t)",
+        ),
+        (
+            "(float[2] x, int64 n) => (float[2] y)",
+            "int64 cap = {100}, bool go = {1}",
+            *(
+                f"m = {trips}  y = Loop(m, go, x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w) {{ d = Identity(c)  w = Neg(v) }}>"
+                for trips in ("Identity(n)", "Min(n, cap)")
+            ),
+        ),
+    ],
+    ids=["an exact doubling", "an exact tie", "a narrowing cast", "a cast that rounds", "a cap on a loop"],
+)
+def test_a_fault_that_only_exact_values_show(signature, constants, right, wrong):
+    assert compared(*(f"g {signature} <{constants}> {{ {body} }}" for body in (right, wrong))).verdict == "different"
+
+
 def test_the_same_seed_gives_the_same_result():
     assert compared(RELU, NO_RELU) == compared(RELU, NO_RELU)
 
