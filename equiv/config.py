@@ -69,7 +69,7 @@ def _read(path: Path) -> Any:
 
 def _validated(table: Any, flags: Mapping[str, Any], folder: Path) -> Config:
     shared = _anchored(table, folder)
-    if shared.pop("version", CONFIG_VERSION) != CONFIG_VERSION:
+    if str(shared.pop("version", CONFIG_VERSION)) != str(CONFIG_VERSION):
         raise EquivError(f"this equiv reads configuration version {CONFIG_VERSION}; upgrade it")
     models = shared.pop("models", {})
     if not isinstance(models, dict):

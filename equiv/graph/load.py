@@ -120,7 +120,7 @@ def _read(path: Path) -> ModelProto:
     form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) or "protobuf"
     try:
         if form == "onnxtxt" or path.suffix == ".txt" or _TEXT_HEADER.match(data[:4096].decode("utf-8-sig", "replace")):
-            return parse_text(data.decode("utf-8-sig").replace("\r\n", "\n"))
+            return parse_text(path.read_text(encoding="utf-8-sig"))
         return onnx.load_model_from_string(data, form)
     except UnicodeDecodeError:
         raise EquivError("it is not UTF-8 text; save it as UTF-8") from None

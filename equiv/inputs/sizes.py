@@ -118,7 +118,7 @@ class SizeInference:
                 values = [size.nearest(size.low + size.step * (steps - 1)) for steps in (1, *ladder)]
                 return values[_last(lambda rung: affordable(values[rung], work), len(ladder))]
 
-            usual = greatest(_USUAL_STEPS, max(_USUAL_WORK, 2.1 * base.work))
+            usual = greatest(_USUAL_STEPS, max(_USUAL_WORK, min(2.1 * base.work, _UTMOST_WORK)))
             utmost = size.high or greatest(_UTMOST_STEPS, max(_UTMOST_WORK, 2.1 * base.work))
             if not size.pinned and size.high and not affordable(size.high, float("inf")):
                 utmost = greatest(_UTMOST_STEPS, float("inf"))

@@ -17,8 +17,8 @@ _FOREIGN_GAIN = 2.0  # other providers' kernels are a little less exact than the
 
 
 class Noise:
-    def __init__(self, side: Side, shared_hashes: Collection[str]) -> None:
-        """A node whose hash is in `shared_hashes` gives the same bits in both graphs, so it gets no noise."""
+    def __init__(self, side: Side, shared: Collection[str]) -> None:
+        """The tensors in `shared` have the same bits in both graphs, so they get no noise."""
         self._side = side
         exact = exact_tensors(side.flat.proto, side.types)
 
@@ -26,7 +26,7 @@ class Noise:
             # The runtime computes runs of half-precision nodes in float32, so their rounding depends on neighbours.
             halves = any(side.types.get(name) in HALF_PRECISION for name in node.output)
             outputs = [name for name in node.output if name]
-            return exact.issuperset(outputs) or (not halves and all(side.hashes[n] in shared_hashes for n in outputs))
+            return exact.issuperset(outputs) or (not halves and all(name in shared for name in outputs))
 
         model, self.operators = instrumented(side.flat, side.types, is_quiet)
         self._noisy = Side(model, side.runtime.on_cpu, "noisy copy", side.outputs)

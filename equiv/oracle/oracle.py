@@ -15,6 +15,7 @@ from equiv.oracle.judgement import Judgement, pointing_at
 from equiv.oracle.lift import Lifted
 from equiv.oracle.noise import Noise
 from equiv.oracle.rules import INDEX_OUTPUTS
+from equiv.oracle.shared import shared_tensors
 from equiv.oracle.side import Side
 from equiv.runtime.session import RuntimeFailure
 from equiv.settings import Settings
@@ -48,11 +49,11 @@ class Oracle:
 
     @cached_property
     def noise(self) -> Noise:
-        return Noise(self.original, self._shared_hashes)
+        return Noise(self.original, self._shared(self.original, self.optimized))
 
     @cached_property
     def optimized_noise(self) -> Noise:
-        return Noise(self.optimized, self._shared_hashes)
+        return Noise(self.optimized, self._shared(self.optimized, self.original))
 
     @cached_property
     def lifted(self) -> Lifted:
@@ -207,7 +208,8 @@ class Oracle:
         for (gap, among), own in zip(suspects, noise, strict=True):
             lifted = distance(a[gap.name], b[gap.name])[among]
             # Constants that the rewrite folded stay rounded, which is worth as much as the original's noise.
-            if (lifted > np.maximum(gap.size[among] / _SHRINKS_IN_FLOAT64, MARGIN * own[among])).any():
+            slack = MARGIN * own[among] + fixed_rule(gap.a.dtype)[1] * gap.magnitude(among)
+            if (lifted > np.maximum(gap.size[among] / _SHRINKS_IN_FLOAT64, slack)).any():
                 return True
         return False
 
@@ -240,11 +242,8 @@ class Oracle:
     def _same_kernels(self) -> bool:
         return self.original.runtime.provider == self.optimized.runtime.provider and self.original.function is None
 
-    @cached_property
-    def _shared_hashes(self) -> frozenset[str]:
-        if not (self._same_kernels and self.original.runtime.provider.repeatable):
-            return frozenset()
-        return frozenset(self.original.hashes.values()).intersection(self.optimized.hashes.values())
+    def _shared(self, side: Side, other: Side) -> set[str]:
+        return shared_tensors(side, other) if self._same_kernels and side.runtime.provider.repeatable else set()
 
     @cached_property
     def _indices(self) -> set[str]:

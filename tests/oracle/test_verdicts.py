@@ -143,6 +143,17 @@ def test_a_fault_that_only_exact_values_show(signature, constants, right, wrong)
     assert compared(*(f"g {signature} <{constants}> {{ {body} }}" for body in (right, wrong))).verdict == "different"
 
 
+@pytest.mark.parametrize("last", ["y = Identity(s)", "y = Max(s, low)"])
+def test_a_node_that_a_fusion_keeps_and_also_redoes_still_gets_noise(last):
+    text = "g (float[N,64] x) => (float[N,64] h, float[N,64] y) <float k = {0.3}, float far = {-1e3}> { h = MatMul(x, w)  low = Add(h, far)  s = %s  %s }"
+    weight = normal(64, 64)
+    result = compared(
+        model(text % ("Mul(h, k)", last), w=weight),
+        model(text % ("MatMul(x, v)", last), w=weight, v=weight * np.float32(0.3)),
+    )
+    assert result.verdict == "equivalent" or result.kind == "edge"
+
+
 def test_the_same_seed_gives_the_same_result():
     assert compared(RELU, NO_RELU) == compared(RELU, NO_RELU)
 
