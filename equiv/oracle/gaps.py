@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from equiv.tolerance import Array, epsilon, is_float, widened
+from equiv.tolerance import Array, epsilon, is_float, limits, widened
 from equiv.verdict import Kind, Mismatch
 
 # A gap is rounding if some noisy run moved the element at least 1/MARGIN as far. Just under two, so that a flip by
@@ -87,7 +87,9 @@ class Gap:
         self.signs = np.empty(0, np.intp)  # where they are zeros of opposite sign
         if is_float(a.dtype) and not identical(a, b):
             x, y = widened(a).reshape(-1), widened(b).reshape(-1)
-            self.aside = np.flatnonzero(~np.isfinite(x) & (self.size > 0))
+            # Some kernels, MaxPool among them, give the largest number for an infinite one.
+            saturated = np.isinf(y) & (x == np.sign(y) * limits(a.dtype)[1])
+            self.aside = np.flatnonzero((~np.isfinite(x) | saturated) & (self.size > 0))
             self.size[self.aside] = 0
             self.signs = np.flatnonzero((x == 0) & (y == 0) & (np.signbit(x) != np.signbit(y)))
         self.open = np.flatnonzero(self.size)

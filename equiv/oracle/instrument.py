@@ -33,7 +33,10 @@ _PRECISIONS: dict[int, _Precision] = {
     TensorProto.BFLOAT16: _Precision(2.0**-7, 2, 2.0**-126),
 }
 _TERMS_PER_UNIT = 32
-_WHERE_OPSET = 9
+_WHERE_OPSET, _ALLOWZERO_OPSET = 9, 14
+_LARGE_BYTES = 1e6
+_CANNOT_OVERFLOW = 1e30  # below half a step of the largest float32
+_OWN_MAGNITUDE = (Magnitude.UNDERFLOW, Magnitude.RESULT, Magnitude.OPERANDS)
 _NO_GENERATOR_OPSET = 22  # from which ONNX Runtime has no RandomUniformLike
 
 
@@ -61,7 +64,9 @@ class _Writer:
         self._constants = constant_tensors(model.proto.graph).keys()
         self._powers_of_two = powers_of_two(model.proto)
         self._has_where = opset(model.proto) >= _WHERE_OPSET
-        self._has_generator = opset(model.proto) < _NO_GENERATOR_OPSET
+        # On large tensors the runtime's generator and its Where are slow; on small ones, more nodes are.
+        self._fast = model.size() > _LARGE_BYTES and opset(model.proto) >= _ALLOWZERO_OPSET
+        self._has_generator = opset(model.proto) < _NO_GENERATOR_OPSET and not self._fast
         self._seeds = np.random.default_rng(0)
         self._count = 0
         self._nodes: list[NodeProto] = []
@@ -90,9 +95,7 @@ class _Writer:
             shaken = {Shake.FIRST: at == 0, Shake.COMPUTED: name not in self._constants, Shake.ALL: True}
             if self._types.get(name) in FLOATS and shaken.get(rule.shake):
                 wide = self._widened(name)
-                node.input[at] = self._perturbed(
-                    node, wide, self._emit("Abs", wide), self._types[name], exact_zero=True
-                )
+                node.input[at] = self._perturbed(node, wide, self._emit("Abs", wide), self._types[name], None)
         results = {}
         for at, name in enumerate(node.output):
             if self._types.get(name) in FLOATS and rule.magnitude is not Magnitude.NONE:
@@ -102,7 +105,7 @@ class _Writer:
             elem_type = self._types[name]
             y = self._widened(clean, elem_type)
             magnitude = self._magnitude(rule.magnitude, node, operands, y, elem_type)
-            self._perturbed(node, y, magnitude, elem_type, exact_zero=rule.magnitude is Magnitude.OPERANDS)
+            self._perturbed(node, y, magnitude, elem_type, rule.magnitude)
             self._nodes[-1].output[0] = name
 
     def _magnitude(self, kind: Magnitude, node: NodeProto, operands: Sequence[str], y: str, elem_type: int) -> str:
@@ -159,30 +162,36 @@ class _Writer:
             return self._emit("Div", elements(operands[1]), extent(operands[1], int(node.op_type != "Conv")))
         return self._emit("Div", elements(operands[0]), elements(result))
 
-    def _perturbed(self, node: NodeProto, y: str, magnitude: str, elem_type: int, *, exact_zero: bool) -> str:
+    def _perturbed(self, node: NodeProto, y: str, magnitude: str, elem_type: int, kind: Magnitude | None) -> str:
+        """`kind` is None for an operand."""
         precision, wide = _PRECISIONS[elem_type], _wide(elem_type)
         self.operators[op(node)] = None
         gain = self._once((op(node), wide), "Cast", GAIN + op(node), to=wide)
         scale = self._once(
             (gain, elem_type), "Mul", gain, self._constant(precision.amplitude * precision.eps / 2, wide)
         )
-        if not exact_zero:
+        if kind not in (None, Magnitude.OPERANDS):
             magnitude = self._emit("Add", magnitude, self._constant(2 * precision.tiny / precision.eps, wide))
-        draw = self._draw(y, wide)
-        noisy = self._emit("Add", y, self._emit("Mul", self._emit("Mul", draw, scale), magnitude))
+        noise = self._emit("Mul", self._draw(y, wide, scale), magnitude)
+        if self._fast and elem_type == TensorProto.FLOAT and kind in (None, *_OWN_MAGNITUDE):
+            bounds = (self._constant(bound, wide) for bound in (-_CANNOT_OVERFLOW, _CANNOT_OVERFLOW))
+            return self._emit("Add", y, self._emit("Clip", noise, *bounds))
+        noisy = self._emit("Add", y, noise)
         if self._has_where:  # noise that overflows is dropped
             finite = self._emit("Less", self._emit("Abs", noisy), self._constant(np.inf, wide))
             noisy = self._emit("Where", finite, noisy, y)
         return noisy if wide == elem_type else self._emit("Cast", noisy, to=elem_type)
 
-    def _draw(self, like: str, wide: int) -> str:
-        """Numbers between -1 and 1 in the shape of `like`. A given sequence of runs repeats."""
+    def _draw(self, like: str, wide: int, scale: str) -> str:
+        """Numbers between -scale and scale in the shape of `like`. A given sequence of runs repeats."""
         if self._has_generator:
-            return self._emit("RandomUniformLike", like, low=-1.0, high=1.0, seed=float(self._seeds.integers(2**24)))
+            seed = float(self._seeds.integers(2**24))
+            return self._emit("Mul", self._emit("RandomUniformLike", like, low=-1.0, high=1.0, seed=seed), scale)
         start = self._whole([int(self._seeds.integers(DRAWS_COUNT))])
         end = self._emit("Add", self._emit("Size", like), start)
         copies = self._emit("Add", self._emit("Div", end, self._whole(DRAWS_COUNT)), self._whole(1))
-        draws = self._emit("Tile", self._once((DRAWS, wide), "Cast", DRAWS, to=wide), copies)
+        scaled = self._once((DRAWS, scale), "Mul", self._once((DRAWS, wide), "Cast", DRAWS, to=wide), scale)
+        draws = self._emit("Tile", scaled, copies)
         return self._emit("Reshape", self._emit("Slice", draws, start, end), self._emit("Shape", like), allowzero=1)
 
     def _whole(self, value: int | list[int]) -> str:

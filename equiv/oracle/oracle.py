@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from equiv.graph.align import touched_nodes
 from equiv.graph.operators import MOVES_FIRST_OPERAND
 from equiv.graph.types import narrowest_float
 from equiv.graph.walk import op
@@ -21,6 +22,9 @@ from equiv.runtime.session import RuntimeFailure
 from equiv.settings import Settings
 from equiv.tolerance import Array, Feeds, fixed_rule
 from equiv.verdict import Kind, Verdict
+
+# Given the gaps and whether they break the fixed rule: whether to measure noise.
+WorthNoise = Callable[[Sequence[Gap], bool], bool]
 
 NOISE_RUNS = 32
 _FEWEST_RUNS, _MANY_ELEMENTS = 4, 64
@@ -68,11 +72,11 @@ class Oracle:
         a: Leaves,
         *,
         runs: int = NOISE_RUNS,
-        worth_noise: Callable[[Sequence[Gap]], bool] | None = None,
+        worth_noise: WorthNoise | None = None,
     ) -> Judgement:
         """Runs the optimized side against `a`, the original's outputs.
 
-        `worth_noise` says whether to measure noise on an input that keeps the fixed rule; by default, any with a gap.
+        Without `worth_noise`, noise is measured on any input with a gap.
         """
         judgement = self._judge(feeds, a, runs, worth_noise)
         edge = self.edge_of(feeds)
@@ -104,9 +108,7 @@ class Oracle:
             if hopeless or not _any_open(gaps):
                 return
 
-    def _judge(
-        self, feeds: Feeds, a: Leaves, runs: int, worth_noise: Callable[[Sequence[Gap]], bool] | None
-    ) -> Judgement:
+    def _judge(self, feeds: Feeds, a: Leaves, runs: int, worth_noise: WorthNoise | None) -> Judgement:
         try:
             b = self.optimized.run(feeds)
         except RuntimeFailure as failure:
@@ -123,7 +125,7 @@ class Oracle:
                 return pointing_at(
                     Verdict.DIFFERENT, Kind.VALUES, "the gap exceeds atol + rtol * |original|", broken, gaps
                 )
-        elif breaks_the_rule or (worth_noise(gaps) if worth_noise else _any_open(gaps)):
+        elif worth_noise(gaps, breaks_the_rule) if worth_noise else _any_open(gaps):
             self.explain(self.noise, feeds, a, gaps, runs)
             if _any_open(gaps) and (judgement := self._unexplained(feeds, a, b, gaps, runs, breaks_the_rule)):
                 return judgement
@@ -255,7 +257,8 @@ class Oracle:
 
     @cached_property
     def _overflow_probes(self) -> list[OverflowProbe]:
-        return [OverflowProbe(side) for side in (self.original, self.optimized)]
+        replaced = {node.output[0] for node in touched_nodes(self.original.flat.proto, self.optimized.flat.proto)}
+        return [OverflowProbe(self.original, replaced), OverflowProbe(self.optimized)]
 
     @cached_property
     def _optimized_lifted(self) -> Lifted:

@@ -94,7 +94,7 @@ def conclude(pair: Pair, evidence: Evidence) -> Conclusion:
 
 def _measured_now(oracle: Oracle, feeds: Feeds) -> float | None:
     """A thrifty search that saw no gap has not measured any noise yet."""
-    return oracle.judge(feeds, oracle.original.run(feeds), runs=1, worth_noise=lambda _: True).smallest_fault
+    return oracle.judge(feeds, oracle.original.run(feeds), runs=1, worth_noise=lambda *_: True).smallest_fault
 
 
 def _blindness(pair: Pair, evidence: Evidence, name: str, entry: OutputEvidence) -> str | None:

@@ -1,6 +1,7 @@
 """Keeps account of what the inputs so far could have shown."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -16,7 +17,7 @@ SHARP = 1e-2  # the coarsest resolution that counts as evidence, in float32
 _SHARP_IN_EPS = 64
 _FIRST_MEASURED = 2
 _KEPT_INPUTS, _KEPT_DROWNED = 4, 12
-_RECORD = 2
+_RECORD, _ROOM = 2, 4
 _SUGGESTION_MARGIN = 2
 
 
@@ -30,7 +31,7 @@ class OutputEvidence:
 
 
 class Evidence:
-    def __init__(self, *, thrifty: bool, measure: bool) -> None:
+    def __init__(self, *, thrifty: bool, costly: bool, measure: bool) -> None:
         """A `thrifty` search measures noise only on inputs whose gap sets a record, or breaks the fixed rule."""
         self._thrifty, self._to_measure = thrifty, _FIRST_MEASURED if measure else 0
         self.outputs: dict[str, OutputEvidence] = {}
@@ -39,11 +40,15 @@ class Evidence:
         self.worst: Judgement | None = None
         self.worst_feeds: Feeds | None = None
         self._worst_size = -1.0
+        self._costly = thrifty and costly
+        self._explained: dict[str, list[float]] = {}
         self._records: dict[str, float] = {}
         self._rtol, self._atol, self._unit_atol = 0.0, 0.0, 0.0
         self._whole_numbers_moved = False
 
-    def worth_noise(self, gaps: Sequence[Gap]) -> bool:
+    def worth_noise(self, gaps: Sequence[Gap], breaks_the_rule: bool) -> bool:
+        if breaks_the_rule:
+            return not (self._costly and all(self._is_usual(gap) for gap in gaps if gap.open.size))
         if self._to_measure and (not self._thrifty or any(gap.open.size for gap in gaps)):
             self._to_measure -= 1
             return True
@@ -54,6 +59,11 @@ class Evidence:
         records = {name: size for name, size in sizes.items() if size > _RECORD * self._records.get(name, 0)}
         self._records |= records
         return bool(records)
+
+    def _is_usual(self, gap: Gap) -> bool:
+        """No larger than what noise has explained, with room to spare, on most inputs so far."""
+        explained = self._explained.get(gap.name, [])
+        return len(explained) >= _FIRST_MEASURED and _relative(gap) <= _RECORD * statistics.median_low(explained)
 
     def add(self, feeds: Feeds, judgement: Judgement, *, unit_scale: bool, plain: bool) -> None:
         """Takes in an input on which the graphs agreed. A `plain` one is fit to check stretches with."""
@@ -77,6 +87,8 @@ class Evidence:
             entry.sharp_enough = max(SHARP, _SHARP_IN_EPS * epsilon(gap.a.dtype))
         if gap.resolution is not None:
             entry.resolution = min(entry.resolution, gap.resolution)
+            if self._costly and gap.size.any() and not gap.open.size and gap.size.max() * _ROOM < gap.noise.max():
+                self._explained.setdefault(gap.name, []).append(_relative(gap))
         if len(entry.seen) < 2 and gap.a.size and np.isfinite(gap.magnitude()).any():
             # The distinct values, since a saturated output still grows with the batch.
             entry.seen.add(

@@ -56,7 +56,9 @@ class _Search:
         )
         self._prober = Prober(self._domain, tuple(size for size in weight_sizes if size > 1)[:6])
         thrifty = task.settings.shortcuts and not task.light
-        self._evidence = Evidence(thrifty=thrifty, measure=bool(pair.changed_outputs) and not task.hasty)
+        self._evidence = Evidence(
+            thrifty=thrifty, costly=task.costly, measure=bool(pair.changed_outputs) and not task.hasty
+        )
         self._branches = Branches(pair)
         self._failures = Failures(task)
         shared = thrifty and task.has_siblings and task.runtime.provider.repeatable
