@@ -57,6 +57,8 @@ TURNS = (
     Recipe("constant", "unequal"),
     Recipe("mixed", "large", pick=1, feed_defaults=True),
     Recipe("uniform", "odd"),
+    Recipe("positive", "large", 1e3),  # where Exp and its kin saturate
+    Recipe("negative", "large", 1e3),
     Recipe("normal", "longest", pick=2),
     *(Recipe("normal", "empty", pick=pick) for pick in (1, 2, 3)),
     *(Recipe("mixed", "broadcast", pick=pick) for pick in (1, 2)),
