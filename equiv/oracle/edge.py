@@ -58,9 +58,8 @@ def without_negative_zeros(feeds: Feeds) -> Feeds | None:
 class OverflowProbe:
     """Tells whether some node turned finite operands, one of them huge, into Inf or NaN."""
 
-    def __init__(self, side: Side, replaced: Collection[str] = ()) -> None:
-        """The nodes that make the tensors in `replaced` need no huge operand, as when Log meets an underflow."""
-        self._side, self._replaced = side, replaced
+    def __init__(self, side: Side) -> None:
+        self._side = side
         model = side.flat.copy()
         graph = model.proto.graph
         self._nodes = [node for node in side.flat.proto.graph.node if op(node) != "Constant"]
@@ -103,8 +102,6 @@ class OverflowProbe:
 
         for node in self._nodes:
             spoilt = any(map(poisoned, node.output)) and not any(map(poisoned, node.input))
-            if spoilt and (
-                op(node) in _OVERFLOW_EARLY or node.output[0] in self._replaced or any(map(huge, node.input))
-            ):
+            if spoilt and (op(node) in _OVERFLOW_EARLY or any(map(huge, node.input))):
                 return op(node)
         return None

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from equiv.graph.align import touched_nodes
 from equiv.graph.operators import MOVES_FIRST_OPERAND
 from equiv.graph.types import narrowest_float
 from equiv.graph.walk import op
@@ -257,8 +256,7 @@ class Oracle:
 
     @cached_property
     def _overflow_probes(self) -> list[OverflowProbe]:
-        replaced = {node.output[0] for node in touched_nodes(self.original.flat.proto, self.optimized.flat.proto)}
-        return [OverflowProbe(self.original, replaced), OverflowProbe(self.optimized)]
+        return [OverflowProbe(side) for side in (self.original, self.optimized)]
 
     @cached_property
     def _optimized_lifted(self) -> Lifted:

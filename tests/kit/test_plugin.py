@@ -30,4 +30,7 @@ def test_the_code_of_the_guide_runs(pytester):
         Path(pytester.path, name).write_text(code)
     pytester.runpytest_subprocess().assert_outcomes(passed=4)
     (fuzz,) = re.findall(r"^equiv (fuzz .*) --time \d+$", guide, re.MULTILINE)
-    assert subprocess.run([*EQUIV, *fuzz.split(), "--time", "4"], cwd=pytester.path).returncode == 0
+    seed = pytester.makefile(".onnxtxt", re.findall(r'TWICE = "(.*)"', guide)[0])  # so that it fires at once
+    assert (
+        subprocess.run([*EQUIV, *fuzz.split(), seed, "--no-corpus", "--time", "4"], cwd=pytester.path).returncode == 0
+    )

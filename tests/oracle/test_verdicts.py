@@ -154,13 +154,10 @@ def test_a_node_that_a_fusion_keeps_and_also_redoes_still_gets_noise(last):
     assert result.verdict == "equivalent" or result.kind == "edge"
 
 
-def test_a_gap_that_comes_from_an_infinity_inside_the_original_is_an_edge_case():
-    text = "g (float[3,3] x) => (int64[1,3] y) { %s  y = ArgMax(l) }"
+def test_a_gap_that_comes_from_an_infinity_inside_the_original_is_no_failure():
+    text = "g (float[3,3] x) => (int64[1,3] y) { s = Softmax(x)  %s  y = ArgMax(l) }"
     np.save("x.npy", [[0, -300, 0], [0, -200, 0], [0, -250, 0]])
-    assert (
-        compared(text % "s = Softmax(x)  l = Log(s)", text % "l = LogSoftmax(x)", inputs="x.npy").label
-        == "drift (edge)"
-    )
+    assert not compared(text % "l = Log(s)", text % "l = LogSoftmax(x)", inputs="x.npy").fails()
     text = "g () => (float[1,1,1] y) <float[1,1,1] k = {-inf}> { y = %s(k) }"
     assert not compared(text % "MaxPool<kernel_shape = [1]>", text % "Identity").fails()
 

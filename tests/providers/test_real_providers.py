@@ -57,7 +57,7 @@ def test_the_convtranspose_gradient_agrees_with_the_cpu(provider):
 
 def test_a_disagreement_is_reduced_to_its_node(provider):
     if provider == "cuda":
-        pytest.skip("its Relu keeps NaN")
+        pytest.skip("it is not known to disagree on Relu")
     text = "g (float[N,4] x) => (float[N,4] y) { a = Neg(x)  b = Add(a, a)  c = Relu(b)  d = Add(c, c)  y = Neg(d) }"
     (result,) = equiv.check(text, providers=provider, cross_provider=True).results
     assert (result.culprit, operators(f"{result.reproducer}/original.onnx")) == (f"{provider}:Relu", ["Relu"])
