@@ -28,6 +28,7 @@ WorthNoise = Callable[[Sequence[Gap], bool], bool]
 NOISE_RUNS = 32
 _FEWEST_RUNS, _MANY_ELEMENTS = 4, 64
 _SHRINKS_IN_FLOAT64 = 10
+_FLOAT64_NOISE = 2.0**-29  # of float32's
 
 
 class Oracle:
@@ -210,6 +211,7 @@ class Oracle:
             lifted = distance(a[gap.name], b[gap.name])[among]
             # Constants that the rewrite folded stay rounded, which is worth as much as the original's noise.
             slack = MARGIN * own[among] + fixed_rule(gap.a.dtype)[1] * gap.magnitude(among)
+            slack += _FLOAT64_NOISE * gap.noise[among]  # the float64 kernels round too
             if (lifted > np.maximum(gap.size[among] / _SHRINKS_IN_FLOAT64, slack)).any():
                 return True
         return False
