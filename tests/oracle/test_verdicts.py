@@ -165,7 +165,7 @@ def test_a_gap_that_comes_from_an_infinity_inside_the_original_is_no_failure():
 def test_a_kernel_whose_error_is_absolute_in_float64_too_is_not_blamed():
     np.save("x.npy", [[-40, 0, 0, 0]])
     spelled_out = unary("n = Neg(x)  e = Exp(n)  s = Add(e, one)  y = Div(one, s)", "float one = {1}")
-    assert compared(spelled_out, unary("y = Sigmoid(x)"), inputs="x.npy", examples=1).label == "drift (less-stable)"
+    assert compared(spelled_out, unary("y = Sigmoid(x)"), inputs="x.npy", examples=10).label == "drift (less-stable)"
 
 
 def test_the_same_seed_gives_the_same_result():
