@@ -6,13 +6,12 @@ import numpy as np
 import onnx
 from onnx import ValueInfoProto
 
-from equiv.graph.align import counterparts
 from equiv.graph.cut import declared, extract
-from equiv.graph.hashes import tensor_hashes
 from equiv.graph.model import Model
-from equiv.graph.signature import inputs, renamed
+from equiv.graph.signature import inputs
+from equiv.graph.stretches import aligned, changed_ends, stretch_entries
 from equiv.graph.validity import checker_complaint
-from equiv.graph.walk import ancestors, constant_tensor, dependents, op, reads, replace_nodes
+from equiv.graph.walk import constant_tensor, dependents, op, reads, replace_nodes
 from equiv.runtime.providers import Runtime
 from equiv.runtime.session import RuntimeFailure, Session
 from equiv.tolerance import Array, Feeds
@@ -98,25 +97,16 @@ def resized(model: Model, feeds: Feeds, size: int, window: slice) -> Piece:
 
 def changed_stretches(original: Model, optimized: Model) -> tuple[Model, list[str], set[str]]:
     """The optimized model under the original's names, the ends of the stretches that differ, and all the cuts."""
-    ports = {
-        value.name for model in (original, optimized) for value in (*model.proto.graph.input, *model.proto.graph.output)
-    }
-    matches = counterparts(original.proto, optimized.proto)
-    matches = {new: old for new, old in matches.items() if new == old or ports.isdisjoint((new, old))}
-    aligned = renamed(optimized, {new: old for new, old in matches.items() if new != old})
-    cuts = set(matches.values())
-    before, after = tensor_hashes(original.proto, cuts), tensor_hashes(aligned.proto, cuts)
-    ends = cuts | {value.name for value in original.proto.graph.output}
-    in_order = (name for node in original.proto.graph.node for name in node.output if name in ends)
-    return aligned, [name for name in in_order if before[name] != after.get(name)], cuts
+    twin, matches = aligned(original, optimized)
+    cuts = set(matches)
+    return twin, changed_ends((original, twin), cuts), cuts
 
 
 def stretch(
     models: tuple[Model, Model], end: str, cuts: Collection[str], feeds: Feeds, runtime: Runtime
 ) -> tuple[Model, Model, Feeds] | None:
     """What computes `end` from the nearest cuts, in both models, with one set of inputs."""
-    nodes = [model.proto.graph.node[at] for model in models for at in ancestors(model.proto.graph.node, [end], cuts)]
-    entries = list(dict.fromkeys(name for node in nodes for name in reads(node) if name in cuts))
+    entries = stretch_entries(models, [end], cuts)
     values = captured(models[0], [*entries, end], feeds, runtime)
     if values is None:
         return None

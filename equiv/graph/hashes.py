@@ -14,6 +14,7 @@ from equiv.graph.walk import constant_tensor, op, reads, subgraphs
 RANDOM_OPERATORS = frozenset(
     {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 )
+_Scope = MutableMapping[str, str]
 
 
 def digest(*parts: object) -> str:
@@ -38,7 +39,7 @@ def tensor_digest(tensor: TensorProto) -> str:
 def tensor_hashes(model: ModelProto, leaves: Collection[str] = ()) -> dict[str, str]:
     """A hash for every tensor, nested ones too. Whatever reads one of `leaves` sees only its name."""
     hasher = _Hasher(model, leaves)
-    hasher.visit(model.graph, {entry.name: entry.name for entry in inputs(model)}, ChainMap(), 0)
+    hasher.visit(model.graph, {entry.name: entry.name for entry in inputs(model)}, {}, 0)
     return hasher.found
 
 
@@ -51,26 +52,27 @@ class _Hasher:
         # One function may call another, so a call depends on them all.
         self._bodies = digest(sorted(function.SerializeToString() for function in model.functions))
 
-    def visit(self, graph: GraphProto, fed: dict[str, str], outer: ChainMap[str, str], depth: int) -> list[str]:
-        scope = outer.new_child()
+    def visit(self, graph: GraphProto, fed: dict[str, str], outer: _Scope, depth: int) -> list[str]:
+        own: _Scope = {}
+        scope = ChainMap(own, outer) if depth else own
         for sparse in graph.sparse_initializer:
             self._define(scope, sparse.values.name, digest(sparse.SerializeToString()))
         for tensor in graph.initializer:
             self._define(scope, tensor.name, tensor_digest(tensor))
         for name, identity in fed.items():
-            self._define(scope, name, digest("input", identity, scope.maps[0].get(name)))
+            self._define(scope, name, digest("input", identity, own.get(name)))
         for node in graph.node:
             for name, value in zip(node.output, self._outputs(node, scope, depth), strict=False):
                 self._define(scope, name, value)
         return [scope.get(value.name, "") for value in graph.output]
 
-    def _define(self, scope: MutableMapping[str, str], name: str, value: str) -> None:
+    def _define(self, scope: _Scope, name: str, value: str) -> None:
         if name:
             # Sibling subgraphs may reuse a name, which then stands for both tensors.
             self.found[name] = digest(self.found[name], value) if self.found.get(name, value) != value else value
             scope[name] = digest("leaf", name) if name in self._leaves else value
 
-    def _outputs(self, node: NodeProto, scope: ChainMap[str, str], depth: int) -> list[str]:
+    def _outputs(self, node: NodeProto, scope: _Scope, depth: int) -> list[str]:
         if (tensor := constant_tensor(node)) is not None:
             return [tensor_digest(tensor)]
         operands = [scope.get(name, name) for name in node.input]
@@ -89,7 +91,7 @@ class _Hasher:
         )
         return [f"{whole}.{index}" for index in range(len(node.output))]
 
-    def _attribute(self, entry: AttributeProto, scope: ChainMap[str, str], depth: int) -> str:
+    def _attribute(self, entry: AttributeProto, scope: _Scope, depth: int) -> str:
         if entry.type == AttributeProto.GRAPH:
             fed = {value.name: f"{depth}/{index}" for index, value in enumerate(entry.g.input)}
             return digest(self.visit(entry.g, fed, scope, depth + 1))

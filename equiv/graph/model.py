@@ -8,6 +8,7 @@ import hashlib
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import onnx
@@ -40,7 +41,11 @@ class Model:
 
     def size(self) -> int:
         """Bytes, as one file."""
-        return self.proto.ByteSize() + sum(file.stat().st_size for file in self.weight_files())
+        return self.proto.ByteSize() + self.weight_bytes
+
+    @cached_property
+    def weight_bytes(self) -> int:
+        return sum(file.stat().st_size for file in self.weight_files())
 
     def digest(self) -> str:
         return hashlib.sha256(self.proto.SerializeToString(deterministic=True)).hexdigest()

@@ -16,7 +16,7 @@ def checker_complaint(model: Model, role: str) -> str | None:
     """Why the full checker refuses the model. An operator that it does not know is the runtime's to judge."""
     # The checker finds weights only beside a file.
     file = model.folder / f"{secrets.token_hex(8)}.onnx"
-    has_weights = bool(model.weight_files())
+    has_weights = bool(model.weight_bytes)
     try:
         if has_weights:
             file.write_bytes(model.proto.SerializeToString())

@@ -1,6 +1,7 @@
 """Reads the structure of a graph: nested graphs, attributes, constants and dependencies."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 from equiv.tolerance import Array
 
 _SHAPE_READERS = ("Shape", "Size")
+_NESTING = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 
 
 def op(node: NodeProto) -> str:
@@ -31,12 +33,11 @@ def set_attribute(node: NodeProto, name: str, value: Any) -> None:
     node.attribute.extend([*kept, onnx.helper.make_attribute(name, value)])
 
 
-def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
-    for entry in node.attribute:
-        if entry.type == AttributeProto.GRAPH:
-            yield entry.g
-        elif entry.type == AttributeProto.GRAPHS:
-            yield from entry.graphs
+def subgraphs(node: NodeProto) -> Sequence[GraphProto]:
+    if not node.attribute:  # most nodes; iterating over an empty protobuf field is slow
+        return ()
+    nested = [entry for entry in node.attribute if entry.type in _NESTING]
+    return [graph for entry in nested for graph in ([entry.g] if entry.type == AttributeProto.GRAPH else entry.graphs)]
 
 
 def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
@@ -54,6 +55,7 @@ def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
 
 
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    graphs = [model.graph]
     yield from model.graph.initializer
     for nodes in (model.graph.node, *(function.node for function in model.functions)):
         for node in all_nodes(nodes):
@@ -61,10 +63,10 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
                 if entry.type == AttributeProto.TENSOR and entry.HasField("t"):
                     yield entry.t
             for graph in subgraphs(node):
+                graphs.append(graph)
                 yield from graph.initializer
-    for graph in all_graphs(model.graph):
-        for sparse in graph.sparse_initializer:
-            yield from (sparse.values, sparse.indices)
+    for sparse in chain.from_iterable(graph.sparse_initializer for graph in graphs):
+        yield from (sparse.values, sparse.indices)
 
 
 def reads(node: NodeProto) -> list[str]:

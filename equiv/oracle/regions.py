@@ -4,16 +4,13 @@ No noise builds up across stretches, so this sees what is drowned, or never hear
 """
 
 from collections.abc import Collection, Sequence
-from functools import cached_property
 
 from onnx.helper import make_node
 
-from equiv.graph.align import counterparts
 from equiv.graph.cut import FED, extract, severed
-from equiv.graph.hashes import tensor_hashes
 from equiv.graph.model import Model
-from equiv.graph.signature import renamed
-from equiv.graph.walk import ancestors, reads
+from equiv.graph.stretches import aligned, changed_ends, stretch_ends, stretch_entries
+from equiv.graph.walk import producers
 from equiv.oracle.exact import FLOATS
 from equiv.oracle.gaps import Gap, Leaves, structural_difference
 from equiv.oracle.oracle import Oracle, beyond_rtol
@@ -28,43 +25,35 @@ class Regions:
         """`feeds` shows which matches have one shape. Raises RuntimeFailure if a cut graph does not run."""
         self.oracle = oracle
         original, optimized = oracle.original, oracle.optimized
-        graphs = original.flat.proto.graph, optimized.flat.proto.graph
-        ports = {value.name for graph in graphs for value in (*graph.input, *graph.output)}
-        matches = {
-            new: old
-            for new, old in counterparts(original.flat.proto, optimized.flat.proto).items()
-            if original.types.get(old) in FLOATS and original.types[old] == optimized.types.get(new)
-            if new == old or ports.isdisjoint((new, old))
-        }
-        aligned = renamed(optimized.flat, {new: old for new, old in matches.items() if new != old})
-        self.models = extract(original.flat, original.outputs), extract(aligned, original.outputs)
-        made = [{name for node in model.proto.graph.node for name in node.output} for model in self.models]
-        candidates = [name for name in matches.values() if name in made[0] and name in made[1]]
-        before, after = (self._shapes(model, candidates, feeds) for model in self.models)
-        self.cuts = {name for name in candidates if before[_SHAPE + name].tolist() == after[_SHAPE + name].tolist()}
+
+        def same_float_type(old: str, new: str) -> bool:
+            return original.types.get(old) in FLOATS and original.types[old] == optimized.types.get(new)
+
+        twin, matches = aligned(original.flat, optimized.flat, same_float_type)
+        self.models = extract(original.flat, original.outputs), extract(twin, original.outputs)
+        made = (producers(model.proto.graph.node) for model in self.models)
+        self.cuts = set(matches).intersection(*made)
+        # The tensors at which a changed stretch ends, in the original's order.
+        self.changed = self._changed()
+        # Only a changed stretch can begin a difference in shape, so the others are rarely asked.
+        if self._reshaped([name for name in self.changed if name in self.cuts], feeds):
+            self.cuts -= self._reshaped(sorted(self.cuts), feeds)
+            self.changed = self._changed()
+
+    def _changed(self) -> list[str]:
+        if self.oracle.original.runtime == self.oracle.optimized.runtime:
+            return changed_ends(self.models, self.cuts)
+        return stretch_ends(self.models[0], self.cuts)
+
+    def _reshaped(self, names: Sequence[str], feeds: Feeds) -> set[str]:
+        before, after = (self._shapes(model, names, feeds) if names else {} for model in self.models)
+        return {name for name in names if before[_SHAPE + name].tolist() != after[_SHAPE + name].tolist()}
 
     def _shapes(self, model: Model, names: Sequence[str], feeds: Feeds) -> Leaves:
         model = model.copy()
         model.proto.graph.node.extend(make_node("Shape", [name], [_SHAPE + name]) for name in names)
         outputs = [_SHAPE + name for name in names]
-        side = Side(extract(model, outputs), self.oracle.original.runtime.on_cpu, "shape probe", outputs)
-        return side.run(feeds) if names else {}
-
-    @cached_property
-    def changed(self) -> list[str]:
-        """The tensors at which a changed stretch ends, in the original's order."""
-        before, after = (tensor_hashes(model.proto, self.cuts) for model in self.models)
-        ends = self.cuts.union(self.oracle.original.outputs)
-        in_order = [name for node in self.models[0].proto.graph.node for name in node.output if name in ends]
-        repeatable = self.oracle.original.runtime == self.oracle.optimized.runtime
-        return [name for name in in_order if not repeatable or before[name] != after.get(name)]
-
-    def entries(self, ends: Collection[str], cuts: Collection[str]) -> list[str]:
-        """The cuts that the stretches ending at `ends` start from."""
-        nodes = [
-            model.proto.graph.node[at] for model in self.models for at in ancestors(model.proto.graph.node, ends, cuts)
-        ]
-        return list(dict.fromkeys(name for node in nodes for name in reads(node) if name in cuts))
+        return Side(extract(model, outputs), self.oracle.original.runtime.on_cpu, "shape probe", outputs).run(feeds)
 
 
 class Stretches:
@@ -72,7 +61,7 @@ class Stretches:
 
     def __init__(self, regions: Regions, ends: Sequence[str], cuts: Collection[str]) -> None:
         self._regions, self.ends = regions, list(ends)
-        self.entries = regions.entries(ends, cuts)
+        self.entries = stretch_entries(regions.models, ends, cuts)
         whole = regions.oracle.original
         self._source = whole.derived(extract(regions.models[0], self.entries), self.entries, "original's tensors")
         self.oracle: Oracle | None = None
