@@ -1,5 +1,6 @@
 """The command line. Nothing here imports NumPy or ONNX until a command runs."""
 
+import gc
 import os
 import signal
 import sys
@@ -10,6 +11,8 @@ import click
 from equiv.cli import checking, listing
 from equiv.errors import EquivError
 from equiv.text import printable
+
+_OBJECTS_PER_COLLECTION = 100_000
 
 
 @click.group(
@@ -24,6 +27,8 @@ def cli() -> None:
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # This process mostly imports and waits; frequent collections would only rescan the modules.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     for number in (signal.SIGINT, signal.SIGTERM):

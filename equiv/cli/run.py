@@ -43,9 +43,10 @@ def run(
         from equiv.report import machine, terminal
         from equiv.report.baseline import Baseline
 
-        pool.warm_up(1 if settings.scheduler else 2)
         baseline = baseline_file and Baseline(baseline_file, may_be_absent=update)
-        report = collect(terminal.with_progress(job(pool, config)), settings)
+        events = job(pool, config)
+        pool.warm_up(1 if settings.scheduler else 2)  # only now, or it would slow this process's imports
+        report = collect(terminal.with_progress(events), settings)
     if baseline:
         if update:
             baseline.update(report)

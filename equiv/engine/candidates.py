@@ -21,6 +21,14 @@ class Fingerprint:
     def structure(self) -> str:
         return structure(self._model.proto)
 
+    def same_program(self, other: "Fingerprint") -> bool:
+        """Whether the two differ only in what no runtime reads, such as the producer's name."""
+        mine, theirs = (
+            (proto.ir_version, [(e.domain, e.version) for e in proto.opset_import], proto.functions, proto.graph)
+            for proto in (self._model.proto, other._model.proto)
+        )
+        return mine == theirs
+
 
 @dataclass(frozen=True)
 class Candidate:

@@ -9,23 +9,21 @@ from typing import TypeVar
 from equiv.diagnose.diagnosis import Diagnosis
 from equiv.engine.candidates import Candidate, Fingerprint, round_trip_of
 from equiv.engine.events import Progress
+from equiv.engine.searches import Searches
 from equiv.engine.subject import Subject, load_problem
 from equiv.engine.triage import ROUND_TRIP, Triage, sketchable
 from equiv.graph.model import Model
-from equiv.inputs.recipe import CORE_TURNS
 from equiv.isolation.pool import Pool
 from equiv.isolation.worker import Worker
 from equiv.optimizers.apply import Applied
 from equiv.optimizers.family import Pipeline, Stage
 from equiv.runtime.providers import Provider
-from equiv.search.guarded import guarded_search
 from equiv.search.task import Outcome
 from equiv.verdict import Result, Verdict
 
 T = TypeVar("T")
 U = TypeVar("U")
 Steps = Generator[Progress, None, T]
-_EXAMPLES_IF_IDLE = 3  # enough to see that new annotations broke nothing
 
 
 class ModelCheck:
@@ -36,7 +34,7 @@ class ModelCheck:
         self._candidates: dict[tuple[tuple[Stage, ...], str], Candidate] = {}
         self._triaged = False
         self._problems: dict[str, str | None] = {}
-        self._outcomes: dict[object, Outcome] = {}
+        self._searches: dict[str, Searches] = {}
         self._diagnoses = diagnoses
 
     def run(self, pipelines: Sequence[Pipeline], provider: Provider, time: float | None) -> Steps[list[Result]]:
@@ -47,12 +45,16 @@ class ModelCheck:
                 self._problems[provider.name] = load_problem(worker, subject.model, runtime, subject.settings.timeout)
         if problem := self._problems[provider.name]:
             return [self._plain(pipeline, provider, Verdict.SKIPPED, problem) for pipeline in pipelines]
-        yield from self._apply(pipelines, provider)
+        searches = self._searches.setdefault(provider.name, Searches(self._pool, subject, provider, self._workers))
+        # A time budget can be shared out only once it is known how many passes fired.
+        yield from self._apply(pipelines, provider, None if time else searches)
         # A round trip that breaks the model speaks for its whole family.
         trips = [ROUND_TRIP] if any(round_trip_of(pipeline) == ROUND_TRIP for pipeline in pipelines) else []
-        outcomes = yield from self._search(
-            [self._candidate(pipeline, provider) for pipeline in (*pipelines, *trips)], provider, time
-        )
+        candidates = [self._candidate(pipeline, provider) for pipeline in (*pipelines, *trips)]
+        fired = [self._fired(candidate, provider) for candidate in candidates]
+        searches.start(candidates, fired, time)
+        yield from self._gathered("comparing", list(searches.started.values()))
+        outcomes = list(map(searches.outcome, candidates, fired))
         trip_broke = bool(trips) and outcomes[-1].result.fails()
         stand_ins = [
             ROUND_TRIP if trip_broke and round_trip_of(pipeline) == ROUND_TRIP else pipeline for pipeline in pipelines
@@ -77,15 +79,17 @@ class ModelCheck:
     def _candidate(self, pipeline: Pipeline, provider: Provider) -> Candidate:
         return self._candidates[self._key(pipeline, provider)]
 
-    def triage(self, pipelines: Sequence[Pipeline]) -> None:
+    def triage(self, pipelines: Sequence[Pipeline], meanwhile: Callable[[Triage], None] = lambda _: None) -> None:
         """Gets the results that need no call of their own on the whole model."""
         if self._triaged or not (alone := sketchable(self._subject, pipelines)):
             return
         self._triaged = True
-        for pipeline, model in Triage(self._pool, self._subject).results(alone).items():
+        triage = Triage(self._pool, self._subject, alone)
+        meanwhile(triage)
+        for pipeline, model in triage.results().items():
             self._candidates[pipeline.stages, ""] = Candidate(pipeline, Applied(model))
 
-    def _apply(self, pipelines: Sequence[Pipeline], provider: Provider) -> Steps[None]:
+    def _apply(self, pipelines: Sequence[Pipeline], provider: Provider, early: Searches | None) -> Steps[None]:
         subject, runtime = self._subject, self._subject.runtime(provider, self._workers)
         futures: dict[tuple[tuple[Stage, ...], str], Future[Candidate]] = {}
 
@@ -101,10 +105,15 @@ class ModelCheck:
                     )
                     futures[key] = self._pool.submit(job)
 
+        def meanwhile(triage: Triage) -> None:
+            if early:
+                early.start_early([Candidate(pipeline, Applied(model)) for pipeline, model in triage.guesses().items()])
+            submit(triage.refused)
+
         later = sketchable(subject, pipelines)
         submit(pipeline for pipeline in pipelines if pipeline not in later)
         yield Progress(f"{subject.name}: applying passes")
-        self.triage(pipelines)
+        self.triage(pipelines, meanwhile)
         submit([*later, *filter(None, map(round_trip_of, pipelines))])
         self._candidates |= zip(
             futures, (yield from self._gathered("applying passes", list(futures.values()))), strict=True
@@ -113,60 +122,6 @@ class ModelCheck:
     def _fired(self, candidate: Candidate, provider: Provider) -> bool:
         trip = round_trip_of(candidate.pipeline)
         return candidate.fired((trip and self._candidate(trip, provider).fingerprint) or self._original)
-
-    def _search(self, candidates: Sequence[Candidate], provider: Provider, time: float | None) -> Steps[list[Outcome]]:
-        shortcuts = self._subject.settings.shortcuts
-        jobs: dict[object, Candidate] = {}
-        keys: list[object] = []
-        for candidate in candidates:
-            key = None
-            if candidate.fingerprint and candidate.fingerprint.digest != self._original.digest:
-                fired, by_ort = self._fired(candidate, provider), candidate.pipeline.uses("ort")
-                if fired or not by_ort:
-                    key = (
-                        candidate.fingerprint.digest,
-                        fired,
-                        by_ort,
-                        provider.name,
-                        None if shortcuts else candidate.pipeline,
-                    )
-                    if key not in self._outcomes:
-                        jobs.setdefault(key, candidate)
-            keys.append(key)
-        full = [candidate for candidate in jobs.values() if self._fired(candidate, provider)]
-        share = time and time * min(self._workers, len(full)) / max(len(full), 1)
-        last_round = full[len(full) - len(full) % self._workers :]
-
-        def search(worker: Worker, key: object) -> Outcome:
-            # The searches of a last, incomplete round have more cores each.
-            sharing = len(last_round) if any(jobs[key] is entry for entry in last_round) else self._workers
-            return self._search_one(provider, sharing, share, worker, jobs[key])
-
-        in_order = sorted(jobs, key=lambda key: self._fired(jobs[key], provider))
-        found = yield from self._each("comparing", search, in_order)
-        self._outcomes |= dict(zip(in_order, found, strict=True))
-        return [
-            self._outcomes[key] if key else _without_a_search(candidate)
-            for key, candidate in zip(keys, candidates, strict=True)
-        ]
-
-    def _search_one(
-        self, provider: Provider, sharing: int, time: float | None, worker: Worker, candidate: Candidate
-    ) -> Outcome:
-        subject = self._subject
-        assert candidate.applied.model and candidate.fingerprint
-        task = subject.task(candidate.applied.model, subject.runtime(provider, sharing), candidate.pipeline)
-        if self._fired(candidate, provider):
-            return guarded_search(
-                worker,
-                replace(task, settings=replace(subject.settings, time=time), has_siblings=len(self._candidates) > 2),
-            )
-        same_nodes = candidate.fingerprint.structure == self._original.structure
-        examples = (CORE_TURNS if task.light else _EXAMPLES_IF_IDLE) if same_nodes else subject.settings.examples
-        outcome = guarded_search(
-            worker, replace(task, settings=replace(subject.settings, examples=examples, time=None))
-        )
-        return outcome if outcome.result.verdict is Verdict.DIFFERENT else _without_a_search(candidate)
 
     def _finish(self, worker: Worker, pipeline: Pipeline, provider: Provider, outcome: Outcome) -> Result:
         subject = self._subject
@@ -192,9 +147,3 @@ class ModelCheck:
         for done, _ in enumerate(as_completed(futures), 1):
             yield Progress(text, done, len(futures))
         return [future.result() for future in futures]
-
-
-def _without_a_search(candidate: Candidate) -> Outcome:
-    applied = candidate.applied
-    verdict = Verdict.CRASHED if applied.crash else Verdict.SKIPPED if applied.refusal else Verdict.UNCHANGED
-    return Outcome(Result(verdict=verdict, message=applied.crash or applied.refusal or "the pass did not fire"))

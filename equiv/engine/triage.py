@@ -33,27 +33,36 @@ def sketchable(subject: Subject, pipelines: Sequence[Pipeline]) -> list[Pipeline
 
 
 class Triage:
-    def __init__(self, pool: Pool, subject: Subject) -> None:
+    def __init__(self, pool: Pool, subject: Subject, pipelines: Sequence[Pipeline]) -> None:
         self._pool, self._subject = pool, subject
         sketch = subject.model.copy().proto
         for tensor in filter(is_external, all_tensors(sketch)):
             make_inline(tensor, _TAG + location(tensor).encode())
         self._sketch = sketch.SerializeToString()
-
-    def results(self, pipelines: Sequence[Pipeline]) -> dict[Pipeline, Model]:
-        """The optimized model, for each pipeline whose sketch can be believed."""
         pipelines = list(dict.fromkeys([ROUND_TRIP, *pipelines]))
-        sketches = dict(zip(pipelines, self._pool.map(lambda w, p: self._sketched(w, [p]), pipelines), strict=True))
-        if sketches[ROUND_TRIP] is None:
+        sketches = dict(zip(pipelines, pool.map(lambda w, p: self._sketched(w, [p]), pipelines), strict=True))
+        restored = {sketch: self._restored(sketch) for sketch in set(sketches.values()) if sketch}
+        self._models = {entry: model for entry in pipelines if (model := restored.get(sketches[entry] or b""))}
+        if ROUND_TRIP not in self._models:
+            self._models = {}
+        # Those that plainly need the whole model.
+        self.refused = [entry for entry in pipelines if entry not in self._models]
+
+    def guesses(self) -> dict[Pipeline, Model]:
+        """What each pass that fired made of the sketch, which is not to be believed yet."""
+        return {entry: model for entry, model in self._models.items() if model is not self._models[ROUND_TRIP]}
+
+    def results(self) -> dict[Pipeline, Model]:
+        """The optimized model, for each pipeline whose sketch can be believed."""
+        if not self._models:
             return {}
-        idle = [entry for entry in pipelines if sketches[entry] == sketches[ROUND_TRIP]]
-        firing = [entry for entry in pipelines if sketches[entry] and entry not in idle]
+        firing = list(self.guesses())
+        idle = [entry for entry in self._models if entry not in firing]
         # Idle passes go first, where they see the model as it is. The others go in both orders, since one may
         # remove the very nodes at which the next would have read a weight.
         together, *backwards = self._pool.map(self._agree, [idle + firing, *([firing[::-1]] if firing[1:] else [])])
         believed = idle + firing * all(backwards) if together else self._agreeing(idle)
-        models = {sketch: self._restored(sketch) for sketch in set(map(sketches.get, believed)) if sketch}
-        return {entry: model for entry in believed if (model := models.get(sketches[entry] or b""))}
+        return {entry: self._models[entry] for entry in believed}
 
     def _agreeing(self, group: list[Pipeline]) -> list[Pipeline]:
         if self._pool.submit(lambda worker: self._agree(worker, group)).result():

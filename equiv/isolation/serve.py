@@ -1,5 +1,6 @@
 """The worker's side: runs the calls that arrive on its standard input."""
 
+import gc
 import importlib
 import os
 import pickle
@@ -24,7 +25,10 @@ def serve(parent: int, respawns: bool, preload: str) -> None:
         replies.flush()
 
     steps.listeners.append(send)
+    gc.disable()  # imports leave no garbage, and what they make need never be scanned
     importlib.import_module(preload)
+    gc.freeze()
+    gc.enable()
     # This process has imported the runtime and never used it, so a fork of it is safe, and starts at once.
     while respawns and (child := os.fork()):
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

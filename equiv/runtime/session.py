@@ -90,7 +90,8 @@ def session_options(model: Model, runtime: Runtime) -> Any:
     options.intra_op_num_threads = runtime.threads if model.size() > _THREADED_BYTES else 1
     # Shapes change on every run, and an arena would keep the largest run's memory in each session.
     options.enable_mem_pattern = options.enable_cpu_mem_arena = False
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # A thread that spins between nodes gains little, and halves the speed of a worker that needs its core.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(model.folder))
     for library in runtime.custom_ops:
         options.register_custom_ops_library(str(library))

@@ -62,7 +62,7 @@ class _Search:
         self._branches = Branches(pair)
         self._failures = Failures(task)
         shared = thrifty and task.has_siblings and task.runtime.provider.repeatable
-        self._run_original = OriginalRuns(self._oracle.original).run if shared else self._oracle.original.run
+        self._shared_runs = OriginalRuns(self._oracle.original) if shared else None
         self._deadline = time.monotonic() + (task.settings.time or float("inf"))
         self._attempts = self._examples = self._void = 0
         self._worst: tuple[Judgement, Feeds, Example | None] | None = None
@@ -117,12 +117,15 @@ class _Search:
             return False
         announce("attempt", (self._attempts, self._examples, feeds))
         optimized = self._oracle.optimized
-        with optimized.running(feeds) if optimized.runtime.overlap and not optimized.stateful else nullcontext():
+        at_once = optimized.runtime.overlap and not optimized.stateful
+        if at_once and self._shared_runs and self._shared_runs.has(feeds):
+            at_once = False
+        with optimized.running(feeds) if at_once else nullcontext():
             return self._compare(feeds, example)
 
     def _compare(self, feeds: Feeds, example: Example | None) -> bool:
         try:
-            outputs = self._run_original(feeds)
+            outputs = (self._shared_runs or self._oracle.original).run(feeds)
         except RuntimeFailure as failure:
             self._prober.reject(str(failure))
             return False

@@ -6,6 +6,7 @@ import json
 import pickle
 import sys
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -88,11 +89,13 @@ class OriginalRuns:
         self._folder.mkdir(exist_ok=True)
         self._room = _CACHE_BYTES - sum(file.stat().st_size for file in self._folder.iterdir())
 
+    def has(self, feeds: Feeds) -> bool:
+        path = self._path(feeds)
+        return path is not None and path.exists() and path.stat().st_size > 0
+
     def run(self, feeds: Feeds) -> Leaves:
-        if not all(isinstance(value, np.ndarray) and value.dtype.kind != "O" for value in feeds.values()):
-            return self._side.run(feeds)
-        path = self._folder / digest([(n, v.shape, hashlib.sha256(v.tobytes()).digest()) for n, v in feeds.items()])
-        if self._room <= 0 and not path.exists():
+        path = self._path(feeds)
+        if path is None or (self._room <= 0 and not path.exists()):
             return self._side.run(feeds)
         with path.open("a+b") as file:
             if sys.platform != "win32":  # wait for a worker that is running this very input
@@ -105,3 +108,8 @@ class OriginalRuns:
             pickle.dump(outputs, file, pickle.HIGHEST_PROTOCOL)
             self._room -= max(file.tell(), _LEAST_FILE_BYTES)
             return outputs
+
+    def _path(self, feeds: Feeds) -> Path | None:
+        if not all(isinstance(value, np.ndarray) and value.dtype.kind != "O" for value in feeds.values()):
+            return None
+        return self._folder / digest([(n, v.shape, hashlib.sha256(v.tobytes()).digest()) for n, v in feeds.items()])

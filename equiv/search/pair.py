@@ -40,8 +40,7 @@ class Pair:
         self._load(original, optimized)
         self.lost_defaults = self._check_interface()
         self.placed, self.nodes = optimized.session.placed, optimized.session.nodes
-        original_ran_there = not task.original_runtime and (original.session.placed or not original.session.nodes)
-        if not self.placed and not original_ran_there:
+        if not self.placed and (task.original_runtime or (original.session.nodes and not original.session.placed)):
             raise Decided(Verdict.SKIPPED, None, "this provider left every node to the CPU")
         random = seeded(task.original, task.optimized)
         if random.original is not task.original:
@@ -96,7 +95,8 @@ class Pair:
     def _load(self, original: Side, optimized: Side) -> None:
         task = self.task
         try:
-            original.session  # noqa: B018 (loads it)
+            if not task.has_siblings:  # else it is known to load, and they may leave it no input to run
+                original.session  # noqa: B018 (loads it)
         except RuntimeFailure as failure:
             raise Decided(Verdict.SKIPPED, None, f"the original does not load: {failure}") from None
         complaint = checker_complaint(task.optimized, "optimized") if task.use_checker else None
