@@ -1,6 +1,7 @@
 """Times a command as a whole process, and watches the memory of everything that it starts."""
 
 import contextlib
+import itertools
 import os
 import subprocess
 import sys
@@ -13,9 +14,11 @@ import psutil
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 BIN = Path(sys.executable).parent
+_TICK_SECONDS = 0.02
+_TICKS_PER_CENSUS = 12  # listing processes is slow enough to take time from the one being measured
 
 
-@dataclass
+@dataclass(order=True)
 class Cost:
     seconds: float
     peak_mb: float
@@ -24,27 +27,42 @@ class Cost:
         return f"{self.seconds:6.1f} s {self.peak_mb:7,.0f} MB"
 
 
-def measure(*commands, repeats=1):
-    """Runs the commands in turn. With repeats, the run with the median time."""
-    costs = sorted((_once(commands) for _ in range(repeats)), key=lambda cost: cost.seconds)
-    return costs[len(costs) // 2]
-
-
 def equiv(*arguments):
     return [BIN / "equiv", *arguments, "--providers", "cpu"]
 
 
-def _once(commands):
-    start, peak = time.perf_counter(), 0
-    for command in commands:
-        with tempfile.TemporaryFile("w+") as log:
-            process = psutil.Popen(list(map(str, command)), stdout=log, stderr=subprocess.STDOUT)
-            while process.poll() is None:
-                with contextlib.suppress(psutil.Error):
-                    # Resident sizes, summed: a page that two processes share counts twice.
-                    peak = max(peak, sum(p.memory_info().rss for p in (process, *process.children(recursive=True))))
-                time.sleep(0.03)
-            if process.returncode:
-                log.seek(0)
-                sys.exit(f"{command} exited with {process.returncode}:\n{log.read()[-3000:]}")
+def measure(*commands):
+    """Runs the commands in turn."""
+    start = time.perf_counter()
+    peak = max(map(_peak_bytes, commands))
     return Cost(time.perf_counter() - start, peak / 1e6)
+
+
+def in_turns(*jobs, rounds):
+    """Every cost of each job, which is a list of commands. They alternate, so a slow spell of the machine hits all."""
+    return list(zip(*([measure(*job) for job in jobs] for _ in range(rounds)), strict=True))
+
+
+def _peak_bytes(command):
+    with tempfile.TemporaryFile("w+") as log:
+        process = psutil.Popen(list(map(str, command)), stdout=log, stderr=subprocess.STDOUT)
+        peak, family = 0, []
+        for tick in itertools.count():
+            if process.poll() is not None:
+                break
+            with contextlib.suppress(psutil.Error):
+                if tick % _TICKS_PER_CENSUS == 0:
+                    family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(map(_resident, family)))  # a page that two processes share counts twice
+            time.sleep(_TICK_SECONDS)
+        if process.returncode:
+            log.seek(0)
+            sys.exit(f"{command} exited with {process.returncode}:\n{log.read()[-3000:]}")
+    return peak
+
+
+def _resident(process):
+    try:
+        return process.memory_info().rss
+    except psutil.Error:
+        return 0

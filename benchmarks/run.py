@@ -13,11 +13,12 @@ import numpy as np
 import onnx
 import peer
 import psutil
-from measure import equiv, measure
+from measure import equiv, in_turns, measure
 from onnx.helper import make_graph, make_model, make_node, make_opsetid, make_tensor_value_info
 
 from equiv.testing import assert_pass_preserves, corpus
 
+ROUNDS = 3
 PINNED = "--examples", "100", "--dim", "batch_size=2", "--dim", "sequence_length=32"
 
 
@@ -31,23 +32,24 @@ def beside_the_peer():
     every_pass = "check", "minilm.onnx", "--passes", "onnxoptimizer:all", *PINNED
     jobs = {
         "compare with onnxslim's output": (
-            measure(equiv("compare", "minilm.onnx", "slim.onnx", *PINNED), repeats=3),
-            measure(peer.record("minilm.onnx"), peer.replay("slim.onnx"), repeats=3),
+            [equiv("compare", "minilm.onnx", "slim.onnx", *PINNED)],
+            [peer.record("minilm.onnx"), peer.replay("slim.onnx")],
         ),
-        "each onnxoptimizer pass": (
-            measure(equiv(*every_pass), repeats=3),
-            measure([sys.executable, peer.__file__, "minilm.onnx"]),
-        ),
+        "each onnxoptimizer pass": ([equiv(*every_pass)], [[sys.executable, peer.__file__, "minilm.onnx"]]),
     }
-    for job, (ours, theirs) in jobs.items():
-        print(f"{job:32} equiv {ours}   Polygraphy {theirs}   ratio {theirs.seconds / ours.seconds:.2f}")
+    for job, both in jobs.items():
+        costs = in_turns(*both, rounds=ROUNDS)
+        ours, theirs = map(statistics.median_low, costs)
+        each = ", ".join(f"{slow.seconds / fast.seconds:.2f}" for fast, slow in zip(*costs, strict=True))
+        print(f"{job:32} equiv {ours}   Polygraphy {theirs}   ratio {theirs.seconds / ours.seconds:.2f} ({each})")
     print(f"{'the same with --jobs 1':32} equiv {measure(equiv(*every_pass, '--jobs', '1'))}")
     print(f"floor: 100 runs of one graph on one thread {runs:.1f} s; one onnxoptimizer call {call:.2f} s")
 
 
 def small_jobs():
-    imports = measure([sys.executable, "-c", "import onnx, onnxruntime, hypothesis"], repeats=5).seconds
-    whole = measure(equiv("compare", "corpus:field/near_zero", "corpus:field/near_zero_rewritten"), repeats=5).seconds
+    importing = [sys.executable, "-c", "import onnx, onnxruntime, hypothesis"]
+    comparing = equiv("compare", "corpus:field/near_zero", "corpus:field/near_zero_rewritten")
+    imports, whole = (statistics.median_low(costs).seconds for costs in in_turns([importing], [comparing], rounds=7))
     print(f"compare on a small pair {whole:.2f} s; the three imports {imports:.2f} s; ratio {whole / imports:.1f}")
     for name in ("eliminate_nop_relu", "fold_batchnorm_into_conv"):
         model = next(entry for entry in corpus(name) if "near-miss" not in entry.tags)
