@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from onnx import ModelProto
 
 from equiv.fuzz import tensors
-from equiv.fuzz.analysis import Facts
+from equiv.fuzz.analysis import Facts, analyse
 from equiv.fuzz.dice import Dice
 from equiv.fuzz.finishing import finish
 from equiv.fuzz.growth import any_operator, available, build, next_operator, operator_of
 from equiv.fuzz.mutations import MUTATIONS, apply
 from equiv.fuzz.operators import TABLE, Operator
+from equiv.fuzz.shrinking import without_node
 from equiv.fuzz.sketch import Form, Sketch
 from equiv.fuzz.tensors import FLOAT
 
@@ -23,6 +24,7 @@ _LENGTHS = (1, 2, 3, 4, 2, 3, 4, 3, 5, 4, 5, 6)
 _FORMS = (Form.INITIALIZER, Form.TYPED_INITIALIZER, Form.NODE, Form.PLAIN_NODE)
 _FORM_WEIGHTS = (14, 2, 3, 1)
 _ATTEMPTS = 40
+_KEPT = 0.98
 
 # Mutations that supply what a chain of nodes lacks, with the chance of each and whether it brings other operators.
 _TWISTS = (
@@ -50,7 +52,15 @@ def generate(
 
     Constant nodes stand for weights: they neither count towards `max_nodes` nor need to be among the `operators`.
     """
-    return generate_sketch(Dice(rng), operators, max_nodes, opsets)[1]
+    dice = Dice(rng)
+    # Each other draw shifts the meaning of those after it. These let a shrinker drop one node and keep the rest.
+    kept = [dice.chance(_KEPT) for _ in range(max_nodes)]
+    sketch, model = generate_sketch(dice, operators, max_nodes, opsets)
+    for index in reversed(range(len(sketch.nodes))):
+        if not kept[index] and (facts := analyse(sketch)):
+            finished = ((smaller, finish(smaller)) for smaller in without_node(sketch, index, facts))
+            sketch, model = next(((smaller, proto) for smaller, proto in finished if proto), (sketch, model))
+    return model
 
 
 def generate_sketch(

@@ -46,7 +46,7 @@ def _smaller(sketch: Sketch, known_operators: Collection[str]) -> Iterator[Sketc
     # Known ways of firing go first, or they would hide a new one in the same graph.
     last_first = reversed(range(len(sketch.nodes)))
     for index in sorted(last_first, key=lambda index: sketch.nodes[index].op_type not in known_operators):
-        yield from _without_node(sketch, index, facts)
+        yield from without_node(sketch, index, facts)
 
 
 def _with_plain_constants(sketch: Sketch) -> Sketch:
@@ -67,7 +67,7 @@ def _with_branch_inlined(sketch: Sketch, index: int, branch: GraphProto) -> Sket
     return inlined
 
 
-def _without_node(sketch: Sketch, index: int, facts: Facts) -> Iterator[Sketch]:
+def without_node(sketch: Sketch, index: int, facts: Facts) -> Iterator[Sketch]:
     """First with the node's readers reading its input, then with them reading new leaves."""
     node = sketch.nodes[index]
     read = sketch.read_names()

@@ -87,8 +87,9 @@ def test_the_same_seed_gives_the_same_models(models):
     assert [generate(rng) for _ in range(50)] == models[:50]
 
 
-@pytest.mark.parametrize("operators", [None, ["Relu", "Abs", "Add"]])
-def test_hypothesis_shrinks_to_one_node(operators):
+@pytest.mark.parametrize("operators", [None, ["Relu", "Add", "Transpose"]])
+@pytest.mark.parametrize("wanted", [set(), {"Add"}, {"Transpose"}])
+def test_hypothesis_shrinks_to_one_node(operators, wanted):
     strategy = st.randoms(use_true_random=False).map(lambda rng: generate(rng, operators=operators))
     options = settings(database=None, derandomize=True, max_examples=500)
-    assert len(find(strategy, lambda model: True, settings=options).graph.node) == 1
+    assert len(operators_of(find(strategy, lambda model: wanted <= set(operators_of(model)), settings=options))) == 1

@@ -84,4 +84,7 @@ def test_models_are_valid_and_an_assertion_works_inside_a_property(proto):
 
 
 def test_models_shrink():
-    assert len(find(strategies.models(operators=["Relu", "Abs", "Add"]), lambda model: True).graph.node) == 1
+    smallest = find(
+        strategies.models(operators=["Relu", "Abs", "Add"]), lambda m: any(n.op_type == "Abs" for n in m.graph.node)
+    )
+    assert [node.op_type for node in smallest.graph.node] == ["Abs"]
