@@ -1,8 +1,9 @@
-"""Watches both sides of each If, Where and Clip, and steers inputs toward a side not yet reached."""
+"""Watches both sides of each If, Where and Clip, and each changed subgraph, to know which no input has reached."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 from onnx import NodeProto
@@ -13,12 +14,19 @@ from equiv.graph.signature import inputs
 from equiv.graph.walk import all_nodes, attribute, dependents, op, producers
 from equiv.inputs.domain import cite
 from equiv.oracle.gaps import Leaves
+from equiv.oracle.side import Side
 from equiv.runtime.session import RuntimeFailure
 from equiv.search.pair import Pair
+from equiv.search.tripwire import Tripwire
 from equiv.tolerance import Array, Feeds, widened
 
 _MAX_SIDES = 64
+_MAX_TRIPWIRES = 16  # each is a copy of the model
 _MAX_DEPTH = 6
+_SUBGRAPHS = {
+    "If": {"then_branch": "the then side", "else_branch": "the else side"},
+    "Loop": {"body": "the body"},
+}
 _NUDGE = 1e-9  # the distance of a strict comparison that sits on its boundary
 
 # How far each element of a run's tensors is from making a condition true (0 where it is).
@@ -28,7 +36,7 @@ Distance = Callable[[Leaves], Array]
 @dataclass
 class Branch:
     text: str
-    distance: Distance
+    distance: Distance | Tripwire
     steerable: bool  # it follows the inputs' values, not just their shapes
     changed: bool  # the rewrite touched what lies behind it
     best: float = math.inf
@@ -44,7 +52,7 @@ class Branches:
         self._makers = producers(proto.graph.node)
         self._watched: dict[str, None] = {}
         self._touched = {name for nodes in pair.touched for node in nodes for name in node.output}
-        self._optimized = producers(pair.oracle.optimized.flat.proto.graph.node)
+        self._optimized = producers(all_nodes(pair.oracle.optimized.flat.proto.graph.node))
         by_shape = dependents(proto.graph, names)
         forks = [node for node in proto.graph.node if op(node) in ("If", "Where", "Clip") and node.input[0] in by_shape]
         forks = [node for node in forks if op(node) == "If" or node.input[0] in self._by_value]
@@ -55,6 +63,11 @@ class Branches:
         self._all = [branch for node in forks[: _MAX_SIDES // 2] for branch in self._sides(node)]
         watched = list(self._watched)
         self._probe = side.derived(extract(side.flat, watched), watched, "branch probe") if self._all else None
+        hidden = list(self._changed_subgraphs(side, by_shape)) if self._touched else []
+        hidden.sort(key=lambda entry: not entry[1])
+        self._all += [Branch(text, wire(), steerable, True) for text, steerable, wire in hidden[:_MAX_TRIPWIRES]]
+        # Those that the inputs' values decide, and that there was no room to watch.
+        self.unwatched = [text for text, steerable, _ in hidden[_MAX_TRIPWIRES:] if steerable]
 
     @property
     def unreached(self) -> list[Branch]:
@@ -62,14 +75,13 @@ class Branches:
 
     def observe(self, feeds: Feeds) -> None:
         """Records an input that ran on both graphs."""
-        if self.unreached and (seen := self._run(feeds)) is not None:
-            for branch in self.unreached:
-                if (distance := _least(branch, seen)) < branch.best or branch.closest is None:
-                    branch.best, branch.closest = distance, feeds if distance else None
+        seen = cache(lambda: self._run(feeds))
+        for branch in self.unreached:
+            if (distance := _distance(branch, feeds, seen)) < branch.best or branch.closest is None:
+                branch.best, branch.closest = distance, feeds if distance else None
 
     def distance(self, branch: Branch, feeds: Feeds) -> float:
-        seen = self._run(feeds)
-        return math.inf if seen is None else _least(branch, seen)
+        return _distance(branch, feeds, lambda: self._run(feeds))
 
     def _run(self, feeds: Feeds) -> Leaves | None:
         try:
@@ -92,9 +104,22 @@ class Branches:
             distance = self._condition(node.input[0], wanted, _MAX_DEPTH)
             yield Branch(f"the {word} side of {cite(node)}", distance, steerable, changed)
 
+    def _changed_subgraphs(
+        self, side: Side, live: Collection[str]
+    ) -> Iterator[tuple[str, bool, Callable[[], Tripwire]]]:
+        """Of loops and nested Ifs: each one's name, whether values decide if it runs, and how to watch it."""
+        for position, node in enumerate(all_nodes(side.flat.proto.graph.node)):
+            if op(node) not in _SUBGRAPHS or (op(node) == "If" and node.output[0] in self._makers):
+                continue
+            deciders = node.input[: 1 if op(node) == "If" else 2]
+            for key, part in _SUBGRAPHS[op(node)].items():
+                if any(name in live for name in deciders) and self._branch_changed(node, key):
+                    steerable = not self._by_value.isdisjoint(deciders)
+                    yield f"{part} of {cite(node)}", steerable, partial(Tripwire, side, position, key)
+
     def _branch_changed(self, node: NodeProto, key: str) -> bool:
         twin = self._optimized.get(node.output[0])
-        if twin is None or op(twin) != "If":
+        if twin is None or op(twin) != op(node):
             return not self._touched.isdisjoint(node.output)
         graphs = attribute(node, key), attribute(twin, key)
         inner = {name for graph in graphs for entry in all_nodes(graph.node) for name in entry.output}
@@ -130,7 +155,11 @@ class Branches:
         return distance
 
 
-def _least(branch: Branch, seen: Leaves) -> float:
+def _distance(branch: Branch, feeds: Feeds, run_probe: Callable[[], Leaves | None]) -> float:
+    if isinstance(branch.distance, Tripwire):
+        return float(not branch.distance.is_tripped_by(feeds))
+    if (seen := run_probe()) is None:
+        return math.inf
     try:
         with np.errstate(all="ignore"):
             return float(np.nanmin(branch.distance(seen), initial=math.inf))

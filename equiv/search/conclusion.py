@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from equiv.graph.signature import inputs
-from equiv.graph.walk import dependents, op
+from equiv.graph.walk import dependents
 from equiv.oracle.gaps import MARGIN, distance, rms, structural_difference
 from equiv.oracle.judgement import Judgement, finite_or_none
 from equiv.oracle.local import check_locally
@@ -49,8 +49,6 @@ def conclude(pair: Pair, evidence: Evidence) -> Conclusion:
         and (problem := pair.oracle.noise.problem)
     ):
         conclusion.notes.append(f"the fixed rule alone decided, since noise cannot be measured: {problem}")
-    if any(op(node) == "If" for node in pair.nested_changes):
-        conclusion.notes.append("an If inside a subgraph changed, and whether inputs reached its branches is not known")
     changed = {
         name: entry
         for name, entry in evidence.outputs.items()

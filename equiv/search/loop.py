@@ -220,4 +220,7 @@ class _Search:
             if branch.changed and branch.steerable:
                 message = f"no input reached {branch.text}, which changed; give one that does with --inputs"
                 return Judgement(Verdict.INCONCLUSIVE, message=message)
+        if unwatched := self._branches.unwatched:
+            message = f"too many subgraphs changed to know that inputs reached {unwatched[0]}; check the model in parts"
+            return Judgement(Verdict.INCONCLUSIVE, message=message)
         return None

@@ -9,7 +9,7 @@ from equiv.errors import unknown_name
 from equiv.graph.align import touched_nodes
 from equiv.graph.signature import inputs, outputs
 from equiv.graph.validity import checker_complaint
-from equiv.graph.walk import all_nodes, dependents, subgraphs
+from equiv.graph.walk import dependents
 from equiv.inputs.domain import Domain
 from equiv.oracle.oracle import Oracle
 from equiv.oracle.side import Side
@@ -79,18 +79,6 @@ class Pair:
         if not self.changed_outputs:
             return [], []
         return touched_nodes(original, optimized), touched_nodes(optimized, original)
-
-    @property
-    def nested_changes(self) -> list[NodeProto]:
-        """The nodes in the original's subgraphs that changed, or that hold a change."""
-        touched = {name for node in self.touched[0] for name in node.output}
-        inner = (
-            node
-            for top in self.oracle.original.flat.proto.graph.node
-            for graph in subgraphs(top)
-            for node in all_nodes(graph.node)
-        )
-        return [node for node in inner if any(not touched.isdisjoint(part.output) for part in all_nodes([node]))]
 
     def _load(self, original: Side, optimized: Side) -> None:
         task = self.task

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from support import compared, model, normal
 
 SATURATED = """g (float[N,4] x) => (float[N,4] y) <float k = {%s}, float far = {100}> {
@@ -37,6 +38,24 @@ def test_a_changed_branch_that_no_input_reaches_is_reported():
     result = compared(text % 2, text % 3)
     assert result.verdict == "inconclusive"
     assert "then side of If" in result.message
+
+
+NESTED = """g (float[4] x) => (float[4] y) <float limit = {%s}, float zero = {0}, float k = {%s}> {
+  m = ReduceMax<keepdims = 0>(x)  c = Greater(m, zero)
+  y = If(c) <else_branch = e () => (float[4] q) { q = Neg(x) }, then_branch = t () => (float[4] p) {
+    d = Less(m, limit)
+    p = If(d) <then_branch = u () => (float[4] r) { r = %s }, else_branch = v () => (float[4] s) { s = Abs(x) }> }> }"""
+LOOP = """g (float[4] x) => (float[4] y) <float limit = {%s}, int64 twice = {2}, float k = {%s}> {
+  a = Abs(x)  m = ReduceMax<keepdims = 0>(a)  c = Less(m, limit)
+  y = Loop(twice, c, x) <body = b (int64 i, bool go, float[4] h) => (bool on, float[4] r) { on = Identity(go)  r = %s }> }"""
+
+
+@pytest.mark.parametrize(("text", "place"), [(NESTED, "then side of If"), (LOOP, "body of Loop")])
+def test_a_change_in_a_nested_branch_or_a_loop_is_cleared_only_if_an_input_got_there(text, place):
+    unreached = compared(text % (-1, 2, "Mul(x, k)"), text % (-1, 3, "Mul(x, k)"))
+    assert unreached.verdict == "inconclusive"
+    assert place in unreached.message
+    assert compared(text % (5, 2, "Mul(x, k)"), text % (5, 2, "Add(x, x)")).verdict == "equivalent"
 
 
 def quantized_chain(first_scale=0.3, fold=False):
