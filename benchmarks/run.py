@@ -43,6 +43,8 @@ def beside_the_peer():
         each = ", ".join(f"{slow.seconds / fast.seconds:.2f}" for fast, slow in zip(*costs, strict=True))
         print(f"{job:32} equiv {ours}   Polygraphy {theirs}   ratio {theirs.seconds / ours.seconds:.2f} ({each})")
     print(f"{'the same with --jobs 1':32} equiv {measure(equiv(*every_pass, '--jobs', '1'))}")
+    everything = measure(equiv("check", "minilm.onnx", "--passes", "all", "--jobs", "1"))
+    print(f"{'all passes, any sizes, --jobs 1':32} equiv {everything}")
     print(f"floor: 100 runs of one graph on one thread {runs:.1f} s; one onnxoptimizer call {call:.2f} s")
 
 
@@ -62,8 +64,9 @@ def small_jobs():
 
 
 def chain(path, operators, width=8, weights=()):
+    """Each MatMul and Add takes the weight that bears its position."""
     nodes = [
-        make_node(name, [f"t{at}", *([f"w{at}"] * (name == "MatMul"))], [f"t{at + 1}"])
+        make_node(name, [f"t{at}", *([f"w{at}"] * (name in ("MatMul", "Add")))], [f"t{at + 1}"])
         for at, name in enumerate(operators)
     ]
     ends = [[make_tensor_value_info(f"t{at}", onnx.TensorProto.FLOAT, ["N", width])] for at in (0, len(nodes))]
@@ -73,19 +76,29 @@ def chain(path, operators, width=8, weights=()):
     return path
 
 
+def layers(path, nodes):
+    """Small layers, each with a Relu that does nothing."""
+    rng, pattern = np.random.default_rng(0), ["MatMul", "Add", "Abs", "Relu", "Sin"]
+    weights = [
+        onnx.numpy_helper.from_array(rng.standard_normal(shape, np.float32) / 3, f"w{start + offset}")
+        for start in range(0, nodes, len(pattern))
+        for offset, shape in enumerate([(8, 8), (8,)])
+    ]
+    return chain(path, pattern * (nodes // len(pattern)), weights=weights)
+
+
 def scaling():
-    pattern = ["Abs", "Relu", "Neg", "Sin"]
     check = "check", "--passes", "eliminate_nop_relu"
 
     def folder(count):
         Path(f"folder{count}").mkdir()
         for index in range(count):
-            chain(f"folder{count}/{index}.onnx", pattern * 5)
+            layers(f"folder{count}/{index}.onnx", 20)
         return f"folder{count}"
 
     sweeps = {
-        "nodes": (1000, lambda count: equiv(*check, chain("chain.onnx", pattern * (count // 4)))),
-        "inputs": (1000, lambda count: equiv(*check, chain("chain.onnx", pattern * 5), "--examples", count)),
+        "nodes": (1000, lambda count: equiv(*check, layers("chain.onnx", count))),
+        "inputs": (1000, lambda count: equiv(*check, layers("chain.onnx", 20), "--examples", count)),
         "models": (20, lambda count: equiv(*check, folder(count))),
     }
     for what, (count, command) in sweeps.items():
@@ -94,9 +107,9 @@ def scaling():
 
 
 def large_model():
-    width, layers, weights = 5000, 25, []
+    width, depth, weights = 5000, 25, []
     with Path("large.data").open("wb") as file:
-        for layer in range(layers):
+        for layer in range(depth):
             tensor = onnx.TensorProto(name=f"w{2 * layer}", data_type=1, dims=[width, width], data_location=1)
             for key, value in (("location", "large.data"), ("offset", file.tell()), ("length", 4 * width**2)):
                 tensor.external_data.add(key=key, value=str(value))
@@ -104,7 +117,7 @@ def large_model():
                 file
             )
             weights.append(tensor)
-    chain("large.onnx", [*["MatMul", "Tanh"] * layers, "Abs", "Relu"], width, weights)
+    chain("large.onnx", [*["MatMul", "Tanh"] * depth, "Abs", "Relu"], width, weights)
     flags = "--passes", "eliminate_nop_relu,onnxoptimizer:default,ort:basic", "--jobs", "1"
     print(f"2.5 GB check    {measure(equiv('check', 'large.onnx', *flags))}")
     print(f"2.5 GB optimize {measure(equiv('optimize', 'large.onnx', '-o', 'out.onnx', *flags))}")
