@@ -6,11 +6,13 @@ from functools import cached_property
 
 from equiv.graph.hashes import structure
 from equiv.graph.model import Model
-from equiv.isolation.worker import Caller
+from equiv.isolation.worker import Worker
 from equiv.optimizers.apply import Applied, apply
 from equiv.optimizers.family import Pipeline, Stage
 from equiv.optimizers.spec import FAMILIES
 from equiv.runtime.providers import Runtime
+
+_WORTH_A_RESTART_BYTES = 50e6
 
 
 class Fingerprint:
@@ -38,8 +40,11 @@ class Candidate:
     applied: Applied
 
     @classmethod
-    def of(cls, caller: Caller, model: Model, pipeline: Pipeline, runtime: Runtime, timeout: float) -> "Candidate":
-        return cls(pipeline, apply(caller, pipeline, model, runtime, timeout))
+    def of(cls, worker: Worker, model: Model, pipeline: Pipeline, runtime: Runtime, timeout: float) -> "Candidate":
+        applied = apply(worker, pipeline, model, runtime, timeout)
+        if model.size() > _WORTH_A_RESTART_BYTES and any(FAMILIES[stage.family].bloats for stage in pipeline.stages):
+            worker.retire()
+        return cls(pipeline, applied)
 
     @cached_property
     def fingerprint(self) -> Fingerprint | None:

@@ -54,6 +54,8 @@ class Family(ABC):
     module: ClassVar[str]
     # The pass that only loads and saves. Where there is one, a pass has fired if it differs from that.
     round_trip: ClassVar[str | None] = None
+    # After a call, its imports and leftovers keep a hundred megabytes or more for as long as the process lives.
+    bloats: ClassVar[bool] = False
 
     def installed(self) -> bool:
         return importlib.util.find_spec(self.module) is not None

@@ -16,6 +16,7 @@ _TRIVIAL = '<ir_version: 8, opset_import: ["" : 17]> g (float[1] x) => (float[1]
 
 class OnnxSlim(Family):
     name = module = "onnxslim"
+    bloats = True
 
     def passes(self) -> dict[str, str]:
         return {DEFAULT: "onnxslim.slim(model)"}
@@ -43,6 +44,7 @@ class OnnxSlim(Family):
 
 class OnnxSim(Family):
     name = module = "onnxsim"
+    bloats = True
 
     def passes(self) -> dict[str, str]:
         return {DEFAULT: "onnxsim.simplify(model)"}
@@ -69,6 +71,7 @@ class OnnxSim(Family):
 
 class OnnxScript(Family):
     name = module = "onnxscript"
+    bloats = True
 
     def passes(self) -> dict[str, str]:
         return {DEFAULT: "onnxscript.optimizer.optimize(model)"}

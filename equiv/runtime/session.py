@@ -18,7 +18,7 @@ from equiv.runtime.values import is_exotic, run_with_exotic_types
 from equiv.tolerance import Feeds
 
 _PREPACK_BYTES = 200e6  # prepacking is faster, but gives each session its own copy of the weights
-_THREADED_BYTES = 1e6
+_SMALL_BYTES = 1e6
 _BOILERPLATE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(cc|h):\d+ (.*?\) (const )?)?(\[with .*?\] )?(::<lambda\(\)> )?"
 )
@@ -65,13 +65,18 @@ class Session:
         elsewhere = runtime.provider.name != CPU.name
         if elsewhere:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        each_run = ort.RunOptions()
+        if not elsewhere and model.size() > _SMALL_BYTES:
+            # Within a run an arena spares large tensors their page faults. It is emptied after each.
+            options.enable_cpu_mem_arena = True
+            each_run.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         session = open_session(model, runtime, options)
         self.output_types = {value.name: value.type for value in session.get_outputs()}
         ports = (*session.get_inputs(), *session.get_overridable_initializers(), *session.get_outputs())
         if any(is_exotic(value.type) for value in ports):
-            self._run = partial(run_with_exotic_types, session, self.outputs)
+            self._run = partial(run_with_exotic_types, session, self.outputs, run_options=each_run)
         else:
-            self._run = partial(session.run, self.outputs)
+            self._run = partial(session.run, self.outputs, run_options=each_run)
         if elsewhere:
             homes = [
                 part.ep_name
@@ -87,8 +92,8 @@ def session_options(model: Model, runtime: Runtime) -> Any:
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
-    options.intra_op_num_threads = runtime.threads if model.size() > _THREADED_BYTES else 1
-    # Shapes change on every run, and an arena would keep the largest run's memory in each session.
+    options.intra_op_num_threads = runtime.threads if model.size() > _SMALL_BYTES else 1
+    # Shapes change on every run, and an arena that is not emptied keeps the largest run's memory in each session.
     options.enable_mem_pattern = options.enable_cpu_mem_arena = False
     # A thread that spins between nodes gains little, and halves the speed of a worker that needs its core.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")

@@ -15,9 +15,9 @@ def is_exotic(type_name: str) -> bool:
     return bool(re.search(r"bfloat16|float[468]|int[24]\b", type_name))
 
 
-def run_with_exotic_types(session: Any, outputs: list[str], feeds: Feeds) -> list[Any]:
+def run_with_exotic_types(session: Any, outputs: list[str], feeds: Feeds, run_options: Any) -> list[Any]:
     values = {name: _to_runtime(value) for name, value in feeds.items()}
-    return [_from_runtime(value) for value in session.run_with_ort_values(outputs, values)]
+    return [_from_runtime(value) for value in session.run_with_ort_values(outputs, values, run_options)]
 
 
 def _to_runtime(array: Array) -> Any:
