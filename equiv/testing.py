@@ -11,13 +11,12 @@ from equiv.config import Config
 from equiv.diagnose.bug_report import graph_text
 from equiv.diagnose.diagnosis import Diagnosis
 from equiv.engine.candidates import Candidate, Fingerprint, round_trip_of
-from equiv.engine.check import check_subject
+from equiv.engine.check import check_subject, subject_of
 from equiv.engine.compare import compare
 from equiv.engine.events import Event, collect
 from equiv.engine.request import NameCheck, ProviderCache, one_source, pipelines_of, sources_of
-from equiv.engine.subject import prepared
 from equiv.graph.corpus import CorpusModel, corpus
-from equiv.graph.load import ModelSource, load, name_of
+from equiv.graph.load import ModelSource, load, path_of
 from equiv.graph.model import Model
 from equiv.isolation.pool import warm_pool
 from equiv.optimizers.spec import PassSpec
@@ -100,18 +99,16 @@ def _assert_preserves(the_pass: PassSpec, sources: list[ModelSource], options: d
 def _check(
     the_pass: PassSpec, sources: list[ModelSource], options: dict[str, Any]
 ) -> tuple[Report, list[Diagnosis], list[Model]]:
-    names = list(map(name_of, sources))  # first, so that swapped arguments are named as such
+    list(map(path_of, sources))  # first, so that swapped arguments are named as such
     pool, settings = warm_pool(), _config(options).settings()
     pipelines, providers = pipelines_of(pool, the_pass, settings), ProviderCache(pool).of(settings)
     diagnoses: list[Diagnosis] = []
     events: list[Event] = []
-    for source, name in zip(sources, names, strict=True):
+    for source in sources:
         with pool.folder() as folder:
-            model = load(source, folder)
-            with pool.worker() as worker:
-                subject = prepared(worker, name, model, NameCheck().narrowed(settings, model))
+            subject = subject_of(pool, source, folder, settings, NameCheck())
             events += check_subject(pool, subject, pipelines, providers, diagnoses)
-    return collect(events, settings), diagnoses, [model] if len(sources) == 1 else []
+    return collect(events, settings), diagnoses, [subject.model] if len(sources) == 1 else []
 
 
 def _config(options: dict[str, Any]) -> Config:

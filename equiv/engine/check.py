@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 from equiv.config import Config
 from equiv.diagnose.diagnosis import Diagnosis
@@ -17,6 +18,7 @@ from equiv.isolation.pool import Pool
 from equiv.optimizers.family import Pipeline
 from equiv.optimizers.spec import PassSpec
 from equiv.runtime.providers import Provider
+from equiv.settings import Settings
 from equiv.verdict import Result
 
 
@@ -37,9 +39,7 @@ def check(pool: Pool, targets: Sequence[ModelSource], passes: PassSpec, config: 
             chosen = [] if cluster else providers.of(own)
             try:
                 with pool.folder() as folder:
-                    (model,) = loaded(pool, [source], folder, own)
-                    with pool.worker() as worker:
-                        subject = prepared(worker, name_of(source), model, names.narrowed(own, model))
+                    subject = subject_of(pool, source, folder, own, names)
                     yield from (
                         cluster.check(subject, pipelines)
                         if cluster
@@ -49,6 +49,12 @@ def check(pool: Pool, targets: Sequence[ModelSource], passes: PassSpec, config: 
                 yield Unreadable(str(error))
         yield from cluster.results() if cluster else ()
     yield from map(Unreadable, names.never_matched())
+
+
+def subject_of(pool: Pool, source: ModelSource, folder: Path, settings: Settings, names: NameCheck) -> Subject:
+    (model,) = loaded(pool, [source], folder, settings)
+    with pool.worker() as worker:
+        return prepared(worker, name_of(source), model, names.narrowed(settings, model))
 
 
 def check_subject(

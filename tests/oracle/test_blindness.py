@@ -86,3 +86,10 @@ def test_a_model_with_a_constant_output_is_never_cleared_against_a_wrong_twin():
     twin = onnx.ModelProto.FromString(original.SerializeToString())
     [node for node in twin.graph.node if node.op_type == "Relu"][20].op_type = "Sigmoid"
     assert compared(original, twin, examples=3).verdict in ("different", "inconclusive")
+
+
+def test_a_tensor_that_keeps_its_name_and_changes_its_shape_is_no_place_to_cut():
+    text = """g (float[2,6] x) => (float[12] y) <int64[2] inner = {%s}, int64[1] flat = {12}, float k = {%s}> {
+      r = Reshape(x, inner)  s = Sin(r)  f = Reshape(s, flat)  m = Mul(f, k)  y = Sub(m, m) }"""
+    result = compared(text % ("3, 4", 2), text % ("4, 3", 2))
+    assert (result.verdict, result.region_runs > 0) == ("equivalent", True)
