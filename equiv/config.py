@@ -34,9 +34,8 @@ class Config:
 
     def _matches(self, model: Path, pattern: str) -> bool:
         exact = self.folder / pattern
-        return (
-            fnmatchcase(model.name, pattern) or model.absolute().match(str(exact)) or model.resolve() == exact.resolve()
-        )
+        by_name = any(fnmatchcase(name, pattern) for name in (model.name, model.stem))
+        return by_name or model.absolute().match(str(exact)) or model.resolve() == exact.resolve()
 
 
 def find_config(flags: Mapping[str, Any], file: Path | None = None) -> Config:

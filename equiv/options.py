@@ -96,6 +96,12 @@ def _existing_paths(raw: Any) -> tuple[Path, ...]:
     return tuple(path.absolute() for path in paths)
 
 
+def _samples(raw: Any) -> tuple[Path | Mapping[str, Any], ...]:
+    if not all(isinstance(entry, Mapping | str | os.PathLike) for entry in _several(raw)):
+        raise ValueError("expected paths, or dicts of arrays by input name")
+    return tuple(dict(entry) if isinstance(entry, Mapping) else _existing_paths(entry)[0] for entry in _several(raw))
+
+
 def _interval(number: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, Any]]:
     def parse(raw: Any) -> tuple[Any, Any]:
         ends = raw.split("..") if isinstance(raw, str) else _several(raw)
@@ -145,7 +151,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "time": _positive,
     "dims": _table(_interval(_whole(0))),
     "ranges": _table(_interval(_real)),
-    "inputs": _existing_paths,
+    "inputs": _samples,
     "max_input_mb": _positive,
     "atol": _tolerance,
     "rtol": _tolerance,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +16,7 @@ class Settings:
     time: float | None = None
     dims: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    inputs: tuple[Path, ...] = ()
+    inputs: tuple[Path | Mapping[str, Any], ...] = ()
     max_input_mb: float = 256
     atol: float | None = None
     rtol: float | None = None

@@ -37,7 +37,7 @@ def infer_domain(model: Model, settings: Settings) -> Domain:
         for port in ports
     }
     defaults = {port.name: flow.constants[port.name] for port in ports if port.name in flow.constants}
-    samples = tuple(sample for path in settings.inputs for sample in read_samples(path, ports, max_bytes))
+    samples = tuple(sample for given in settings.inputs for sample in read_samples(given, ports, max_bytes))
     conflict = inference.unsolved
     unsolved = f"{cite(conflict.node)} runs: {conflict.demand.text}" if conflict else None
     return Domain(tuple(ports), inference.sizes, values, defaults, samples, max_bytes, inference.work, unsolved)

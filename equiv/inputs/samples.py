@@ -17,7 +17,16 @@ from equiv.graph.signature import Port
 from equiv.tolerance import Array, Feeds, is_float
 
 
-def read_samples(path: Path, ports: Sequence[Port], max_bytes: float) -> Iterator[Feeds]:
+def read_samples(given: Path | Mapping[str, Any], ports: Sequence[Port], max_bytes: float) -> list[Feeds]:
+    if isinstance(given, Path):
+        return list(_read_files(given, ports, max_bytes))
+    try:
+        return [_fitted(given, ports)]
+    except (EquivError, ValueError, TypeError) as error:
+        raise EquivError(f"a sample in `inputs`: {brief(error)}") from None
+
+
+def _read_files(path: Path, ports: Sequence[Port], max_bytes: float) -> Iterator[Feeds]:
     sources = _sources(path)
     if not sources:
         raise EquivError(f"--inputs {path}: the folder holds no .npz, .npy or test_data_set_* sample")
@@ -98,7 +107,8 @@ def _fitted(arrays: Mapping[str, Any], ports: Sequence[Port]) -> Feeds:
     if missing := [port.name for port in ports if port.name not in arrays and not port.has_default]:
         raise EquivError(f"it lacks the input {missing[0]!r}")
     return {
-        name: value if by_name[name].wrappers else _converted(value, by_name[name]) for name, value in arrays.items()
+        name: value if by_name[name].wrappers else _converted(np.asarray(value), by_name[name])
+        for name, value in arrays.items()
     }
 
 

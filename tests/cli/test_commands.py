@@ -135,6 +135,10 @@ class TestConfiguration:
         assert (settings.examples, settings.timeout, settings.dims) == (8, 9, {"N": (1, 3), "K": (5, 5)})
         assert find_config({}).settings(Path("other.onnx")).examples == 7
 
+    def test_a_models_table_may_leave_out_the_suffix(self):
+        Path("equiv.toml").write_text("[models.encoder]\nexamples = 8\n")
+        assert find_config({}).settings(Path("models/encoder.onnx")).examples == 8
+
     def test_it_reaches_the_command_line(self):
         Path("equiv.toml").write_text('examples = 7\nproviders = "cpu"\n', encoding="utf-8-sig")
         assert run("compare", saved("a.onnx", RELU), "a.onnx", "--json", "r.json").returncode == 0

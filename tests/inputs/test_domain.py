@@ -150,6 +150,14 @@ class TestTheUserKnowsBest:
             onnx.save_tensor(onnx.numpy_helper.from_array(sample.astype(np.float32)), "test_data_set_0/input_0.pb")
         assert compared(self.ABS, self.SAME, inputs=form, examples=1).verdict == "different"
 
+    def test_samples_can_come_from_memory(self):
+        for given in ({"x": np.array([3.0, -2.0])}, [{"x": [3, -2]}, {"x": [1]}]):
+            assert compared(self.ABS, self.SAME, inputs=given, examples=1).verdict == "different"
+        with pytest.raises(EquivError, match="'x'"):
+            compared(self.ABS, self.SAME, inputs={"xx": [1.0]})
+        with pytest.raises(EquivError, match="dicts of arrays"):
+            compared(self.ABS, self.SAME, inputs=np.ones(2))
+
     def test_samples_are_mutated(self):
         np.savez("x.npz", x=np.ones(50))
         assert compared(self.ABS, self.SAME, inputs="x.npz", examples=2).examples == 2
