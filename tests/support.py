@@ -3,10 +3,12 @@
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import onnx
+import psutil
 
 import equiv
 from equiv.graph.load import parse_text
@@ -73,3 +75,18 @@ def run_script(folder):
     """Runs a reproducer's own script, with equiv made unimportable."""
     code = "import runpy, sys; sys.modules['equiv'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
     return subprocess.run([sys.executable, "-c", code, Path(folder, "reproduce.py")], capture_output=True, text=True)
+
+
+def eventually(condition):
+    """The wait only keeps a failing test from hanging."""
+    deadline = time.monotonic() + 90
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return condition()
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -32,6 +31,7 @@ class Pool:
         for worker in reversed(self._workers):
             self._idle.put(worker)
         self._threads = ThreadPoolExecutor(self.size)
+        self.closed = False
 
     def warm_up(self, count: int) -> None:
         """Starts workers now, so that their imports overlap the caller's."""
@@ -79,6 +79,7 @@ class Pool:
         return [future.result() for future in [submit(item) for item in items]]
 
     def close(self) -> None:
+        self.closed = True
         for worker in self._workers:
             worker.stop()
         self._threads.shutdown(cancel_futures=True)
@@ -91,13 +92,14 @@ class Pool:
         self.close()
 
 
+_warm: dict[tuple[int, int], Pool] = {}
+
+
 def warm_pool(owner: int = 0) -> Pool:
-    """One worker that lives as long as this process, for the many small checks of a test suite."""
-    return _pool_of(os.getpid(), owner)
-
-
-@cache
-def _pool_of(process: int, owner: int) -> Pool:
-    pool = Pool(1)
-    atexit.register(lambda: pool.close() if os.getpid() == process else None)  # not in a forked child
+    """One worker that lives as long as this process, or until it is closed, for the many small checks of a suite."""
+    process = os.getpid()
+    pool = _warm.get((process, owner))
+    if pool is None or pool.closed:
+        pool = _warm[process, owner] = Pool(1)
+        atexit.register(lambda: pool.close() if os.getpid() == process else None)  # not in a forked child
     return pool

@@ -1,21 +1,27 @@
 """A real scheduler and two workers on the loopback address, each in a folder of its own."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
-from support import DROP_RELU, EQUIV, NOP_RELU, RELU, normal, run, run_for_results, saved
+from support import DROP_RELU, EQUIV, NOP_RELU, RELU, eventually, is_alive, normal, run, run_for_results, saved
 
 pytestmark = pytest.mark.dask
 FLAGS = "--passes", "mine.py:drop_relu,mine.py:dawdle,eliminate_nop_relu", "--providers", "cpu"
 DAWDLE = """
-import pathlib, time
+import os, pathlib, time
 def dawdle(model):
     pathlib.Path("busy").touch()
     time.sleep(1)
+
+def hang(model):
+    pathlib.Path("../hanging").write_text(str(os.getpid()))
+    time.sleep(600)
 """
 
 
@@ -42,7 +48,7 @@ def cluster(tmp_path):
         with Client(scheduler_file=str(tmp_path / "scheduler.json"), timeout=60) as client:
             client.wait_for_workers(2, timeout=60)
             address = client.scheduler.address
-        yield address, processes[1]
+        yield address, *processes
     finally:
         for process in processes:
             process.kill()
@@ -63,7 +69,7 @@ def models():
 
 
 def test_the_results_are_those_of_a_local_run_even_when_a_worker_is_killed(cluster, models):
-    address, first_worker = cluster
+    address, _, first_worker, _ = cluster
     process = subprocess.Popen([*EQUIV, "check", models, *FLAGS, "--scheduler", address, "--json", "remote.json"])
     while not Path("first/busy").exists() and process.poll() is None:
         time.sleep(0.05)
@@ -80,3 +86,28 @@ def test_fuzzing(cluster, models):
     flags = "--passes", "mine.py:drop_relu", "--providers", "cpu", "--time", "30", "--scheduler", cluster[0]
     done, (result,) = run_for_results("fuzz", *flags)
     assert (done.returncode, Path(result["reproducer"], "original.onnx").exists()) == (1, True)
+
+
+def hanging(address):
+    """A run whose pass hangs on a worker, and the process in which it does."""
+    flags = "--passes", "mine.py:hang", "--providers", "cpu", "--timeout", "600", "--scheduler", address
+    process = subprocess.Popen([*EQUIV, "check", "models/a0.onnx", *flags], stderr=subprocess.PIPE, text=True)
+    assert eventually(lambda: Path("hanging").exists() and Path("hanging").read_text())
+    return process, psutil.Process(int(Path("hanging").read_text()))
+
+
+def test_an_interrupt_stops_the_job_and_leaves_the_cluster_usable(cluster, models):
+    process, remote = hanging(cluster[0])
+    process.send_signal(signal.SIGINT)
+    assert (process.communicate(timeout=60)[1], process.returncode) == ("", 130)
+    assert eventually(lambda: not is_alive(remote))
+    flags = "--passes", "eliminate_nop_relu", "--providers", "cpu", "--scheduler", cluster[0]
+    assert run("check", models, *flags).returncode == 0
+
+
+def test_a_lost_scheduler_is_an_error_without_a_traceback(cluster, models):
+    process, remote = hanging(cluster[0])
+    cluster[1].terminate()
+    (line,) = process.communicate(timeout=120)[1].splitlines()
+    assert (process.returncode, "the cluster could not run it" in line) == (2, True)
+    assert eventually(lambda: not is_alive(remote))
