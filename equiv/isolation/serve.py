@@ -4,25 +4,29 @@ import gc
 import importlib
 import os
 import pickle
+import shutil
 import sys
 import threading
 import time
 import traceback
-from typing import Any
+from typing import Any, NoReturn
 
 from equiv.errors import EquivError
 from equiv.isolation import steps
 
 
-def serve(parent: int, respawns: bool, preload: str) -> None:
+def serve(parent: int, scratch: str, respawns: bool, preload: str) -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # Passes print and may read; keep them off the two pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
 
     def send(topic: str, content: Any) -> None:
-        replies.write(pickle.dumps((topic, content), pickle.HIGHEST_PROTOCOL))
-        replies.flush()
+        try:
+            replies.write(pickle.dumps((topic, content), pickle.HIGHEST_PROTOCOL))
+            replies.flush()
+        except BrokenPipeError:
+            _leave_as_an_orphan(scratch)
 
     steps.listeners.append(send)
     gc.disable()  # imports leave no garbage, and what they make need never be scanned
@@ -32,8 +36,8 @@ def serve(parent: int, respawns: bool, preload: str) -> None:
     # This process has imported the runtime and never used it, so a fork of it is safe, and starts at once.
     while respawns and (child := os.fork()):
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        send("died", status)  # once the parent is gone this raises, which ends the loop
-    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+        send("died", status)  # once the parent is gone, this ends the process
+    threading.Thread(target=_die_with, args=(parent, scratch), daemon=True).start()
     while requests.peek(1):
         try:
             folder, function, arguments = pickle.load(requests)
@@ -43,16 +47,22 @@ def serve(parent: int, respawns: bool, preload: str) -> None:
             send("refused", str(error))
         except Exception:
             send("raised", traceback.format_exc())
-    os._exit(0)
+    _leave_as_an_orphan(scratch)
 
 
-def _die_with(parent: int) -> None:
+def _die_with(parent: int, scratch: str) -> None:
     import psutil
 
     while psutil.pid_exists(parent):
         time.sleep(1)
+    _leave_as_an_orphan(scratch)
+
+
+def _leave_as_an_orphan(scratch: str) -> NoReturn:
+    """A parent that ends in order kills its workers, so this one was killed, and left its copies of the weights."""
+    shutil.rmtree(scratch, ignore_errors=True)
     os._exit(1)
 
 
 if __name__ == "__main__":
-    serve(int(sys.argv[1]), sys.argv[2] == "True", sys.argv[3])
+    serve(int(sys.argv[1]), sys.argv[2], sys.argv[3] == "True", sys.argv[4])

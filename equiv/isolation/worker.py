@@ -115,8 +115,9 @@ class Worker:
             "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
             "TMPDIR": str(self._scratch),
         }
+        arguments = os.getpid(), self._scratch, self._respawns, _PRELOAD
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "equiv.isolation.serve", str(os.getpid()), str(self._respawns), _PRELOAD],
+            [sys.executable, "-P", "-m", "equiv.isolation.serve", *map(str, arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

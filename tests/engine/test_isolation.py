@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import EQUIV, NOP_RELU, model, run_for_results, saved
+from support import EQUIV, NOP_RELU, eventually, is_alive, model, run_for_results, saved
 
 import equiv
 
@@ -69,4 +69,18 @@ def test_an_interrupt_stops_the_workers_and_leaves_no_files(number):
     process.send_signal(number)
     assert (process.communicate(timeout=60)[1], process.returncode) == (b"", 128 + number)
     assert not any(worker.is_running() for worker in workers)
+    assert not list(Path("tmp").iterdir())
+
+
+def test_the_workers_of_a_killed_run_clear_its_files_and_end():
+    Path("bad.py").write_text(PASSES)
+    Path("tmp").mkdir()
+    command = [*EQUIV, "check", saved("m.onnx", NOP_RELU), "--passes", "bad.py:hangs", "--providers", "cpu"]
+    process = subprocess.Popen(command, env={**os.environ, "TMPDIR": str(Path("tmp").absolute())})
+    while not Path("hanging").exists() and process.poll() is None:
+        time.sleep(0.05)
+    workers = psutil.Process(process.pid).children()
+    process.kill()
+    process.wait()
+    assert eventually(lambda: not any(map(is_alive, workers)))
     assert not list(Path("tmp").iterdir())
