@@ -31,7 +31,7 @@ def with_options(settings: Settings, options: Mapping[str, Any]) -> Settings:
             value = _PARSERS[name](raw)
         except (TypeError, ValueError, OverflowError) as error:
             raise EquivError(
-                f"bad value {' '.join(map(repr, _several(raw)))} for {key.replace('_', '-')}: {error}"
+                f"bad value {' '.join(map(repr, _several(raw) or [raw]))} for {key.replace('_', '-')}: {error}"
             ) from None
         changes[name] = {**getattr(settings, name), **value} if isinstance(value, dict) else value
     return replace(settings, **changes)
@@ -98,7 +98,9 @@ def _existing_paths(raw: Any) -> tuple[Path, ...]:
 
 def _samples(raw: Any) -> tuple[Path | Mapping[str, Any], ...]:
     if not all(isinstance(entry, Mapping | str | os.PathLike) for entry in _several(raw)):
-        raise ValueError("expected paths, or dicts of arrays by input name")
+        raise EquivError("`inputs` takes paths, or dicts of arrays by input name, such as {'x': array}")
+    if not _several(raw):
+        raise ValueError("it holds no sample")
     return tuple(dict(entry) if isinstance(entry, Mapping) else _existing_paths(entry)[0] for entry in _several(raw))
 
 

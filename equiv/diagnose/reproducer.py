@@ -28,6 +28,7 @@ from equiv.verdict import Verdict
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 _MAX_MANIFEST_BYTES = 16e6
+_MAX_PASSES_NAMED = 2
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,9 @@ def write_reproducer(out: Path, model_name: str, task: Task, diagnosis: Diagnosi
     result, provider = diagnosis.case.outcome.result, task.runtime.provider.name
     partner = None if diagnosis.case.pipeline else task.optimized.digest()
     identity = digest(task.original.digest(), partner, diagnosis.culprit, result.label, provider)[:8]
-    folder = out / "-".join(
-        filter(
-            None,
-            [_slug(Path(model_name).stem), _slug((diagnosis.culprit or "").rpartition(":")[2]), provider, identity],
-        )
-    )
+    passes = [name.rpartition(":")[2] for name in (diagnosis.culprit or "").split("+")]
+    blamed = "-".join(passes) if len(passes) <= _MAX_PASSES_NAMED else f"{len(passes)}-passes"
+    folder = out / "-".join(filter(None, [_slug(Path(model_name).stem), _slug(blamed), provider, identity]))
     try:
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".equiv-", dir=out) as scratch:

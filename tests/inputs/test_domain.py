@@ -157,6 +157,8 @@ class TestTheUserKnowsBest:
             compared(self.ABS, self.SAME, inputs={"xx": [1.0]})
         with pytest.raises(EquivError, match="dicts of arrays"):
             compared(self.ABS, self.SAME, inputs=np.ones(2))
+        with pytest.raises(EquivError, match="no sample"):
+            compared(self.ABS, self.SAME, inputs=[])
 
     def test_samples_are_mutated(self):
         np.savez("x.npz", x=np.ones(50))
