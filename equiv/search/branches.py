@@ -60,10 +60,11 @@ class Branches:
             forks = [node for node in forks if op(node) == "If" or not self._touched.isdisjoint(node.output)]
         forks = [node for node in forks if op(node) == "If" or not pair.task.hasty]
         forks.sort(key=lambda node: (op(node) != "If", self._touched.isdisjoint(node.output)))
-        self._all = [branch for node in forks[: _MAX_SIDES // 2] for branch in self._sides(node)]
+        del forks[_MAX_SIDES // 2 :]
+        self._all = [branch for node in forks for branch in self._sides(node)]
         watched = list(self._watched)
         self._probe = side.derived(extract(side.flat, watched), watched, "branch probe") if self._all else None
-        hidden = list(self._changed_subgraphs(side, by_shape)) if self._touched else []
+        hidden = list(self._changed_subgraphs(side, by_shape, producers(forks))) if self._touched else []
         hidden.sort(key=lambda entry: not entry[1])
         self._all += [Branch(text, wire(), steerable, True) for text, steerable, wire in hidden[:_MAX_TRIPWIRES]]
         # Those that the inputs' values decide, and that there was no room to watch.
@@ -105,11 +106,11 @@ class Branches:
             yield Branch(f"the {word} side of {cite(node)}", distance, steerable, changed)
 
     def _changed_subgraphs(
-        self, side: Side, live: Collection[str]
+        self, side: Side, live: Collection[str], probed: Collection[str]
     ) -> Iterator[tuple[str, bool, Callable[[], Tripwire]]]:
-        """Of loops and nested Ifs: each one's name, whether values decide if it runs, and how to watch it."""
+        """Of those out of the probe's sight: each one's name, whether values decide if it runs, and its tripwire."""
         for position, node in enumerate(all_nodes(side.flat.proto.graph.node)):
-            if op(node) not in _SUBGRAPHS or (op(node) == "If" and node.output[0] in self._makers):
+            if op(node) not in _SUBGRAPHS or node.output[0] in probed:
                 continue
             deciders = node.input[: 1 if op(node) == "If" else 2]
             for key, part in _SUBGRAPHS[op(node)].items():

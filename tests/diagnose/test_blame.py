@@ -40,7 +40,9 @@ def test_a_real_bug_is_pinned_on_its_pass_and_shown_without_equiv(entry):
 def test_a_bug_that_takes_two_passes():
     text = "g (float[N,3] x) => (int64[K] y) { t = Softmax<axis = 1>(x)  l = Log(t)  y = Shape(l) }"
     spec = "eliminate_identity+fuse_consecutive_log_softmax+eliminate_nop_cast+eliminate_shape_op"
-    assert finding(text, spec).culprit == "onnxoptimizer:fuse_consecutive_log_softmax+onnxoptimizer:eliminate_shape_op"
+    found = finding(text, spec)
+    assert found.culprit == "onnxoptimizer:fuse_consecutive_log_softmax+onnxoptimizer:eliminate_shape_op"
+    assert "fuse_consecutive_log_softmax-eliminate_shape_op" in found.reproducer
 
 
 def test_a_fault_of_the_round_trip_is_nobody_elses():

@@ -58,6 +58,21 @@ def test_a_change_in_a_nested_branch_or_a_loop_is_cleared_only_if_an_input_got_t
     assert compared(text % (5, 2, "Mul(x, k)"), text % (5, 2, "Add(x, x)")).verdict == "equivalent"
 
 
+def test_a_changed_branch_is_not_lost_among_many():
+    def text(doubled, last):
+        steps = (
+            f"y{at} = If({'never' if at == 35 else 'c'}) <then_branch = t () => (float[4] p{at}) {{ p{at} = {last if at == 35 else doubled} }},"
+            f" else_branch = e () => (float[4] q{at}) {{ q{at} = Neg(x) }}>"
+            for at in range(36)
+        )
+        return f"""g (float[4] x) => (float[4] y) <float zero = {{0}}, float two = {{2}}> {{
+          m = ReduceMax<keepdims = 0>(x)  c = Less(m, zero)  a = Abs(m)  never = Less(a, zero)
+          {" ".join(steps)}  y = Max({", ".join(f"y{at}" for at in range(36))}) }}"""
+
+    result = compared(text("Mul(x, two)", "Sin(x)"), text("Add(x, x)", "Cos(x)"))
+    assert (result.verdict, "then side of If 'y35'" in result.message) == ("inconclusive", True)
+
+
 def quantized_chain(first_scale=0.3, fold=False):
     """Requantizing again and again turns rounding into noise of whole steps."""
     body, weights = ["h0 = MatMul(x, w)" if fold else "p = MatMul(x, w)  h0 = Mul(p, k)"], {}
