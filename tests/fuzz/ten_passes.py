@@ -49,7 +49,10 @@ def mul(node, view, careful):
 
 
 def pow_(node, view, careful):
-    """A square is a product, if the exponent is exactly 2."""
+    """A square is a product, if the exponent is exactly 2. The runtime squares an int64 by way of float64."""
+    base = view.types.get(node.input[0])
+    if careful and (base is None or base.elem_type in (onnx.TensorProto.INT32, onnx.TensorProto.INT64)):
+        return None
     power = view.constants.get(node.input[1])
     if power is not None and power.ndim == 0 and (power == 2 if careful else round(float(power)) == 2):
         return becomes(node, "Mul", node.input[0], node.input[0])
