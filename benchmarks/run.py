@@ -18,7 +18,7 @@ from onnx.helper import make_graph, make_model, make_node, make_opsetid, make_te
 
 from equiv.testing import assert_pass_preserves, corpus
 
-ROUNDS = 3
+ROUNDS = 5
 PINNED = "--examples", "100", "--dim", "batch_size=2", "--dim", "sequence_length=32"
 
 

@@ -38,6 +38,8 @@ def main() -> None:
     except EquivError as error:
         click.echo(f"error: {printable(str(error))}", err=True)
         sys.exit(2)
+    finally:
+        gc.freeze()  # or the interpreter would scan every module once more as it ends
 
 
 def _leave(number: int, frame: FrameType | None) -> None:

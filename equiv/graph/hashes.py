@@ -2,7 +2,8 @@
 
 import hashlib
 from collections import ChainMap
-from collections.abc import Collection, MutableMapping
+from collections.abc import Collection, Mapping, MutableMapping
+from functools import lru_cache
 
 import onnx
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
@@ -36,8 +37,14 @@ def tensor_digest(tensor: TensorProto) -> str:
     return digest(tensor.data_type, list(tensor.dims), hashlib.sha256(data).digest() if type(data) is bytes else data)
 
 
-def tensor_hashes(model: ModelProto, leaves: Collection[str] = ()) -> dict[str, str]:
+def tensor_hashes(model: ModelProto, leaves: Collection[str] = ()) -> Mapping[str, str]:
     """A hash for every tensor, nested ones too. Whatever reads one of `leaves` sees only its name."""
+    return _tensor_hashes(model.SerializeToString(), frozenset(leaves))
+
+
+@lru_cache(maxsize=6)  # the steps of one search, and the searches of one model, ask for the same ones
+def _tensor_hashes(serialized: bytes, leaves: frozenset[str]) -> Mapping[str, str]:
+    model = ModelProto.FromString(serialized)
     hasher = _Hasher(model, leaves)
     hasher.visit(model.graph, {entry.name: entry.name for entry in inputs(model)}, {}, 0)
     return hasher.found

@@ -1,6 +1,6 @@
 """One of the two graphs being compared, with what is derived from it on demand."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cached_property
@@ -70,7 +70,7 @@ class Side:
         return inlined(self.model)
 
     @cached_property
-    def hashes(self) -> dict[str, str]:
+    def hashes(self) -> Mapping[str, str]:
         return tensor_hashes(self.flat.proto)
 
     @cached_property
