@@ -1,6 +1,7 @@
 """The command line. Nothing here imports NumPy or ONNX until a command runs."""
 
 import gc
+import logging
 import os
 import signal
 import sys
@@ -29,6 +30,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # This process mostly imports and waits; frequent collections would only rescan the modules.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    logging.disable()  # Dask logs, with tracebacks, the faults that are reported here in one line
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     for number in (signal.SIGINT, signal.SIGTERM):

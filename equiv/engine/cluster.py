@@ -1,6 +1,5 @@
 """Runs the same jobs on Dask. Files travel inside each job, so no file system need be shared."""
 
-import logging
 import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -36,8 +35,6 @@ class Cluster:
         except (OSError, ValueError) as error:
             raise EquivError(f"--scheduler {address}: no scheduler with a worker answers: {brief(error)}") from None
         self._threads = sum(self._client.nthreads().values())
-        # It logs a traceback for each fault that is reported here in one line.
-        logging.getLogger("distributed.client").addFilter(_is_plain)
         self._pending: deque[tuple[Any, str, Settings]] = deque()
 
     def __enter__(self) -> Self:
@@ -45,7 +42,6 @@ class Cluster:
 
     def __exit__(self, *_: object) -> None:
         self._client.close()
-        logging.getLogger("distributed.client").removeFilter(_is_plain)
 
     def check(self, subject: Subject, pipelines: Sequence[Pipeline]) -> Iterator[Event]:
         """Sends one model off, and yields the results of earlier ones, in order, once enough are in flight."""
@@ -84,10 +80,6 @@ class Cluster:
         key = f"equiv-{uuid.uuid4()}"
         future = self._client.submit(Job(key, job, settings, libraries, arguments), pure=False, key=key)
         self._pending.append((future, name, settings))
-
-
-def _is_plain(record: logging.LogRecord) -> bool:
-    return not record.exc_info
 
 
 def _portable(pipelines: Sequence[Pipeline]) -> list[Pipeline]:

@@ -108,6 +108,6 @@ def test_an_interrupt_stops_the_job_and_leaves_the_cluster_usable(cluster, model
 def test_a_lost_scheduler_is_an_error_without_a_traceback(cluster, models):
     process, remote = hanging(cluster[0])
     cluster[1].terminate()
-    (line,) = process.communicate(timeout=120)[1].splitlines()
-    assert (process.returncode, "the cluster could not run it" in line) == (2, True)
+    said = process.communicate(timeout=120)[1]
+    assert (process.returncode, said.count("\n"), "the cluster could not run it" in said) == (2, 1, True), said
     assert eventually(lambda: not is_alive(remote))
