@@ -12,10 +12,10 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from equiv.graph.range_call import clip_bounds
-from equiv.graph.ranges import Ranges
+from equiv.ops.families.activation import clip_bounds
 
 from ._editor import Editor
+from ._ranges import Ranges
 
 
 class EliminateNopClip(ir.passes.InPlacePass):

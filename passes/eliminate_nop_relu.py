@@ -11,9 +11,8 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from equiv.graph.ranges import Ranges
-
 from ._editor import Editor
+from ._ranges import Ranges
 
 
 class EliminateNopRelu(ir.passes.InPlacePass):

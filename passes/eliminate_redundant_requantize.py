@@ -17,9 +17,8 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from equiv.graph.ranges import Ranges
-
 from ._editor import Editor, operand, producer
+from ._ranges import Ranges
 
 _INTEGER_TYPES = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16)
 _SMALLEST_SCALE = np.finfo(np.float32).smallest_normal

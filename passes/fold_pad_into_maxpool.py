@@ -18,10 +18,10 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from equiv.graph.range_call import pad_fill
-from equiv.graph.ranges import Ranges
+from equiv.ops.families.sizing import pad_fill
 
 from ._editor import Editor, operand, producer
+from ._ranges import Ranges
 
 
 class FoldPadIntoMaxPool(ir.passes.InPlacePass):

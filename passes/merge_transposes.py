@@ -11,9 +11,8 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from equiv.graph.ranges import Ranges
-
 from ._editor import Editor, operand, producer
+from ._ranges import Ranges
 
 _PACKED = (ir.DataType.INT4, ir.DataType.UINT4, ir.DataType.INT2, ir.DataType.UINT2)
 

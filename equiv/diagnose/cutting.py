@@ -11,7 +11,8 @@ from equiv.graph.model import Model
 from equiv.graph.signature import inputs
 from equiv.graph.stretches import aligned, changed_ends, stretch_entries
 from equiv.graph.validity import checker_complaint
-from equiv.graph.walk import constant_tensor, dependents, op, reads, replace_nodes
+from equiv.graph.walk import constant_tensor, dependents, reads, replace_nodes
+from equiv.ops.call import op
 from equiv.runtime.providers import Runtime
 from equiv.runtime.session import RuntimeFailure, Session
 from equiv.tolerance import Array, Feeds

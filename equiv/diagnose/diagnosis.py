@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from equiv.diagnose.blame import name_culprit, narrow_pipeline
 from equiv.diagnose.reduce import reduce
 from equiv.diagnose.trials import Case, OutOfTime, Trials
-from equiv.graph.walk import op
 from equiv.isolation.worker import Caller
+from equiv.ops.call import op
 from equiv.oracle.local import first_parting
 from equiv.search.pair import Decided, Pair
 from equiv.search.task import Task

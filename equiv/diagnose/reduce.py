@@ -13,9 +13,10 @@ from equiv.diagnose.trials import Case, Trials
 from equiv.graph.align import touched_nodes
 from equiv.graph.model import Model
 from equiv.graph.signature import renamed
-from equiv.graph.walk import op, reads
+from equiv.graph.walk import reads
 from equiv.inputs.domain import Domain
 from equiv.inputs.infer import infer_domain
+from equiv.ops.call import op
 from equiv.settings import Settings
 from equiv.tolerance import Feeds
 

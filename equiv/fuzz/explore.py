@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from onnx import ModelProto
 
-from equiv.fuzz.dice import Dice
 from equiv.fuzz.finishing import finish
 from equiv.fuzz.generate import generate_sketch
 from equiv.fuzz.mutate import step
@@ -16,6 +15,7 @@ from equiv.fuzz.reading import read
 from equiv.fuzz.shrinking import Shrink
 from equiv.fuzz.sketch import Sketch
 from equiv.fuzz.windows import is_small, windows
+from equiv.ops.dice import Dice
 
 _SHRINKING_SHARE = 0.25
 _GENERATING_SHARE = 0.25

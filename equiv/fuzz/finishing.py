@@ -3,9 +3,9 @@
 from onnx import ModelProto, NodeProto
 
 from equiv.fuzz.analysis import Facts, analyse
-from equiv.fuzz.nodes import nested
 from equiv.fuzz.sketch import Sketch
 from equiv.fuzz.writing import write
+from equiv.graph.walk import all_nodes
 
 # A dynamic dimension may be given size 0, on which these kill ONNX Runtime.
 _FATAL_WHEN_EMPTY = ("Einsum", "InstanceNormalization")
@@ -31,7 +31,7 @@ def is_free(sketch: Sketch, symbol: str, facts: Facts) -> bool:
     Size 1 counts: a dimension that broadcasts against a weight is still not that weight's size.
     """
     size = sketch.sizes[symbol]
-    nodes = [*nested(sketch.nodes), *(node for function in sketch.functions for node in function.node)]
+    nodes = [*all_nodes(sketch.nodes), *(node for function in sketch.functions for node in function.node)]
     if any(_needs_static_shapes(node, sketch.opset) for node in nodes):
         return False
     try:

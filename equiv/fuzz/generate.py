@@ -5,18 +5,18 @@ from collections.abc import Sequence
 
 from onnx import ModelProto
 
-from equiv.fuzz import tensors
-from equiv.fuzz.analysis import Facts, analyse
-from equiv.fuzz.dice import Dice
+from equiv.fuzz.analysis import GENERATORS, Facts, analyse
 from equiv.fuzz.finishing import finish
 from equiv.fuzz.growth import any_operator, available, build, next_operator, operator_of
 from equiv.fuzz.mutations import MUTATIONS, apply
-from equiv.fuzz.operators import TABLE, Operator
 from equiv.fuzz.shrinking import without_node
 from equiv.fuzz.sketch import Form, Sketch
-from equiv.fuzz.tensors import FLOAT
+from equiv.ops import tensors
+from equiv.ops.dice import Dice
+from equiv.ops.record import Generator
+from equiv.ops.tensors import FLOAT
 
-OPERATORS: tuple[str, ...] = tuple(sorted(TABLE))
+OPERATORS: tuple[str, ...] = tuple(sorted(GENERATORS))
 
 _OPSETS = (18, 13, 17, 21, 11, 23, 18, 13, 17, 19, 20, 22, 14, 15, 16, 12, 10, 11, 21, 23)
 _RANKS = (2, 1, 3, 4, 2, 3, 4, 2, 3, 4, 2, 1, 0, 5)
@@ -80,10 +80,10 @@ def generate_sketch(
     raise ValueError(f"found no model that runs with operators {operators} at opsets {opsets}")
 
 
-def _menus(names: Sequence[str] | None, opsets: Sequence[int]) -> list[tuple[int, Sequence[Operator]]]:
+def _menus(names: Sequence[str] | None, opsets: Sequence[int]) -> list[tuple[int, Sequence[Generator]]]:
     """The operators to choose from at each opset that has any."""
     for name in names or ():
-        if name not in TABLE:
+        if name not in GENERATORS:
             raise ValueError(f"unknown operator {name!r}")
     menus = [
         (opset, available(opset) if names is None else [op for op in available(opset) if op.name in names])
@@ -94,7 +94,7 @@ def _menus(names: Sequence[str] | None, opsets: Sequence[int]) -> list[tuple[int
     return [(opset, menu) for opset, menu in menus if menu]
 
 
-def _grow(dice: Dice, opset: int, menu: Sequence[Operator], max_nodes: int, may_add_operators: bool) -> Sketch | None:
+def _grow(dice: Dice, opset: int, menu: Sequence[Generator], max_nodes: int, may_add_operators: bool) -> Sketch | None:
     length = min(dice.pick(_LENGTHS), max_nodes) if max_nodes <= max(_LENGTHS) else dice.between(1, max_nodes)
     plan = _plan(dice, menu, length)
     sketch = Sketch(
@@ -123,7 +123,7 @@ def _grow(dice: Dice, opset: int, menu: Sequence[Operator], max_nodes: int, may_
     return sketch
 
 
-def _plan(dice: Dice, menu: Sequence[Operator], length: int) -> list[Operator]:
+def _plan(dice: Dice, menu: Sequence[Generator], length: int) -> list[Generator]:
     plan = [any_operator(dice, menu)]
     # Swarm testing: with few operators in play, longer patterns among them come up.
     if length > 2 and dice.chance(0.2):
@@ -135,7 +135,7 @@ def _plan(dice: Dice, menu: Sequence[Operator], length: int) -> list[Operator]:
     return plan
 
 
-def _first_value(sketch: Sketch, dice: Dice, plan: list[Operator]) -> str:
+def _first_value(sketch: Sketch, dice: Dice, plan: list[Generator]) -> str:
     """A value whose type and rank suit as much of the plan as they can."""
     types, ranks = list(plan[0].types), [rank for rank in _RANKS if rank in plan[0].ranks]
     for operator in plan[1:]:
@@ -153,7 +153,7 @@ def _first_value(sketch: Sketch, dice: Dice, plan: list[Operator]) -> str:
 
 
 def _extend(
-    sketch: Sketch, dice: Dice, menu: Sequence[Operator], planned: Operator, tip: str, facts: Facts
+    sketch: Sketch, dice: Dice, menu: Sequence[Generator], planned: Generator, tip: str, facts: Facts
 ) -> str | None:
     node = build(sketch, dice, planned, tip, facts)
     if node is None and sketch.nodes:

@@ -5,40 +5,78 @@ from functools import cache
 
 from onnx import NodeProto
 
-from equiv.fuzz.analysis import Facts, advance
-from equiv.fuzz.dice import Dice
-from equiv.fuzz.nodes import signature, with_outputs
-from equiv.fuzz.operators import FOLLOWERS, TABLE, Operator
-from equiv.fuzz.site import Site
+from equiv.fuzz.analysis import GENERATORS, Facts, advance
+from equiv.fuzz.nodes import with_outputs
 from equiv.fuzz.sketch import Sketch
+from equiv.ops.call import signature
+from equiv.ops.dice import Dice
+from equiv.ops.record import Generator
+from equiv.ops.site import Site
 
 _ATTEMPTS = 3
+# The families and operators that tend to consume each family's results in real models, where fusions are written.
+_FOLLOWERS: dict[str, tuple[str, ...]] = {
+    "activation": ("extremum", "search", "pool", "math", "Mul", "Mul", "Clip", "Relu"),
+    "arithmetic": (
+        "activation",
+        "math",
+        "matmul",
+        "convolution",
+        "reduction",
+        "normalization",
+        "softmax",
+        "search",
+        "Add",
+        "Mul",
+    ),
+    "cast": ("arithmetic", "comparison", "selection", "Cast"),
+    "comparison": ("Not", "logic", "Where", "cast"),
+    "convolution": ("BatchNormalization", "Add", "Mul", "arithmetic", "activation", "Add"),
+    "extremum": ("activation", "extremum"),
+    "indexing": ("Unsqueeze", "reshaping", "joining", "arithmetic"),
+    "joining": ("reshaping", "slicing", "indexing"),
+    "logic": ("Where", "cast", "Not"),
+    "math": ("search", "reduction", "arithmetic", "activation", "extremum", "math", "Pow"),
+    "matmul": ("Add", "Add", "Mul", "arithmetic", "normalization", "activation", "transposition"),
+    "measure": ("Gather", "Slice", "source", "cast", "reduction"),
+    "normalization": ("activation", "arithmetic", "convolution"),
+    "padding": ("Conv", "pool", "convolution", "pool", "slicing"),
+    "pool": ("activation", "reshaping"),
+    "quantization": ("reshaping", "matmul", "activation", "transposition", "quantization"),
+    "reduction": ("Div", "Sub", "Unsqueeze", "Squeeze", "reshaping", "arithmetic", "math"),
+    "repetition": ("arithmetic", "reshaping", "measure"),
+    "reshaping": ("matmul", "transposition", "measure", "repetition", "reshaping"),
+    "slicing": ("Concat", "Concat", "MatMul", "measure", "Slice"),
+    "softmax": ("Log", "math", "search"),
+    "source": ("arithmetic", "cast"),
+    "transposition": ("MatMul", "Gemm", "reshaping", "softmax", "reduction", "activation", "arithmetic"),
+}
 
 
 @cache
-def available(opset: int) -> tuple[Operator, ...]:
-    return tuple(operator for operator in TABLE.values() if signature(operator.name, opset))
+def available(opset: int) -> tuple[Generator, ...]:
+    return tuple(operator for operator in GENERATORS.values() if signature(operator.name, opset))
 
 
-def operator_of(node: NodeProto) -> Operator | None:
-    return None if node.domain else TABLE.get(node.op_type)
+def operator_of(node: NodeProto) -> Generator | None:
+    return None if node.domain else GENERATORS.get(node.op_type)
 
 
-def any_operator(dice: Dice, operators: Sequence[Operator]) -> Operator:
+def any_operator(dice: Dice, operators: Sequence[Generator]) -> Generator:
     return dice.weighted(operators, (operator.weight for operator in operators))
 
 
-def next_operator(dice: Dice, operators: Sequence[Operator], previous: Operator | None) -> Operator:
+def next_operator(dice: Dice, operators: Sequence[Generator], previous: Generator | None) -> Generator:
     """Rewrites mostly match an operator after itself, after a relative, or after one that it usually follows."""
     if previous is None:
         return any_operator(dice, operators)
-    followers = FOLLOWERS.get(previous.family, (previous.family,))
+    followers = _FOLLOWERS.get(previous.family, (previous.family,))
     wanted = dice.weighted((None, previous.name, previous.family, dice.pick(followers)), (26, 17, 15, 42))
     related = [operator for operator in operators if wanted in (operator.name, operator.family)] if wanted else []
     return any_operator(dice, related or operators)
 
 
-def build(sketch: Sketch, dice: Dice, operator: Operator, x: str, facts: Facts) -> NodeProto | None:
+def build(sketch: Sketch, dice: Dice, operator: Generator, x: str, facts: Facts) -> NodeProto | None:
     """A node that would run on `x`. Its new operands join the sketch, and `facts` learns of them and its results."""
     if not operator.accepts(facts[x]) or signature(operator.name, sketch.opset) is None:
         return None
@@ -74,7 +112,7 @@ def replace_node(sketch: Sketch, index: int, node: NodeProto) -> None:
     sketch.expose_loose_ends([name for name in old.input if sketch.producer(name) is not None])
 
 
-def rebuild(sketch: Sketch, dice: Dice, index: int, operator: Operator, facts: Facts) -> bool:
+def rebuild(sketch: Sketch, dice: Dice, index: int, operator: Generator, facts: Facts) -> bool:
     """Replace a node with a new one on the same subject, given the `facts` that hold before it."""
     x = subject(sketch, sketch.nodes[index])
     node = build(sketch, dice, operator, x, dict(facts)) if x in facts else None

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from onnx import ModelProto
 
 from equiv.fuzz.analysis import analyse
-from equiv.fuzz.dice import Dice
 from equiv.fuzz.finishing import finish
 from equiv.fuzz.mutations import MUTATIONS, apply
 from equiv.fuzz.reading import read
 from equiv.fuzz.sketch import Sketch
+from equiv.ops.dice import Dice
 
 _ATTEMPTS = 24
 

@@ -1,58 +1,10 @@
-"""Reading and editing nodes. Edits return a copy, since sketches share their nodes."""
+"""Edits of nodes. They return a copy, since sketches share their nodes."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
 
-from onnx import AttributeProto, GraphProto, NodeProto, defs, helper
+from onnx import AttributeProto, NodeProto
 
-
-class Signature(NamedTuple):
-    schema: defs.OpSchema
-    inputs: tuple[str, ...]
-    attributes: Mapping[str, int]
-    optional_inputs: tuple[int, ...]
-
-
-@cache
-def signature(op_type: str, opset: int) -> Signature | None:
-    if not defs.has(op_type, opset):
-        return None
-    schema = defs.get_schema(op_type, opset)
-    attributes: dict[str, Any] = schema.attributes
-    optional = defs.OpSchema.FormalParameterOption.Optional
-    return Signature(
-        schema,
-        tuple(formal.name for formal in schema.inputs),
-        {name: int(attribute.type) for name, attribute in sorted(attributes.items())},
-        tuple(slot for slot, formal in enumerate(schema.inputs) if formal.option == optional),
-    )
-
-
-def attribute_values(node: NodeProto) -> dict[str, Any]:
-    values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
-
-
-def subgraphs(node: NodeProto) -> list[GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH]
-
-
-def nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    """The nodes and all those in their subgraphs."""
-    for node in nodes:
-        yield node
-        for graph in subgraphs(node):
-            yield from nested(graph.node)
-
-
-def reads(node: NodeProto) -> Iterator[str]:
-    """Every name that the node or its subgraphs read."""
-    yield from filter(None, node.input)
-    for graph in subgraphs(node):
-        for inner in graph.node:
-            yield from reads(inner)
-        yield from (output.name for output in graph.output)
+from equiv.graph.walk import subgraphs
 
 
 def copied(node: NodeProto) -> NodeProto:

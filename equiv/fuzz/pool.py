@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from onnx import AttributeProto
 
 from equiv.fuzz.analysis import analyse
-from equiv.fuzz.dice import Dice
-from equiv.fuzz.nodes import nested
 from equiv.fuzz.sketch import NODE_FORMS, Sketch
+from equiv.graph.walk import all_nodes
+from equiv.ops.dice import Dice
 
 MAX_PATTERNS = 48
 MAX_VARIANTS = 48
@@ -19,7 +19,7 @@ _MAX_TRAITS = 4096
 
 def census(sketch: Sketch) -> Counter[str]:
     """How often each operator occurs. Constant nodes count once, however many there are."""
-    counts = Counter(node.op_type for node in nested(sketch.nodes))
+    counts = Counter(node.op_type for node in all_nodes(sketch.nodes))
     if any(constant.form in NODE_FORMS for constant in sketch.constants.values()):
         counts["Constant"] = 1
     return counts
@@ -97,7 +97,7 @@ def _traits(sketch: Sketch, operators: Counter[str]) -> Iterator[Hashable]:
             yield node.op_type, attribute.name, attribute.i, _sign(attribute.f), signs, text
         for slot, name in enumerate(node.input):
             if name in sketch.constants:
-                fact, form, _ = sketch.constants[name]
+                fact, form = sketch.constants[name]
                 yield node.op_type, slot, form, fact.dtype
                 yield node.op_type, slot, tuple(min(size, 2) for size in fact.shape)
                 if fact.raw and fact.data.dtype.kind in "fi":

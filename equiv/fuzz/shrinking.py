@@ -6,8 +6,10 @@ from onnx import GraphProto, numpy_helper
 
 from equiv.fuzz.analysis import Facts, analyse
 from equiv.fuzz.growth import subject
-from equiv.fuzz.nodes import nested, renamed, subgraphs
+from equiv.fuzz.nodes import renamed
 from equiv.fuzz.sketch import NODE_FORMS, Form, Sketch
+from equiv.graph.walk import all_nodes, subgraphs
+from equiv.ops import record_of
 
 
 class Shrink:
@@ -29,7 +31,7 @@ class Shrink:
 
 def _bulk(sketch: Sketch) -> tuple[int, int]:
     as_nodes = sum(constant.form in NODE_FORMS for constant in sketch.constants.values())
-    return len(list(nested(sketch.nodes))), as_nodes + len(sketch.spare)
+    return len(list(all_nodes(sketch.nodes))), as_nodes + len(sketch.spare)
 
 
 def _smaller(sketch: Sketch, known_operators: Collection[str]) -> Iterator[Sketch]:
@@ -39,7 +41,7 @@ def _smaller(sketch: Sketch, known_operators: Collection[str]) -> Iterator[Sketc
     if _bulk(sketch)[1]:
         yield _with_plain_constants(sketch)
     for index, node in enumerate(sketch.nodes):
-        if node.op_type == "If":
+        if record_of(node).branch_taken:
             yield from (_with_branch_inlined(sketch, index, branch) for branch in subgraphs(node))
     if len(sketch.nodes) < 2:
         return

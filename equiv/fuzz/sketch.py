@@ -1,14 +1,15 @@
-"""A small model in a form that is cheap to copy and edit."""
+"""A small model under construction: its nodes, and leaves that are cheap to copy and edit."""
 
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
-from onnx import FunctionProto, NodeProto, TensorProto
+from onnx import FunctionProto, NodeProto
 
-from equiv.fuzz.facts import Fact, Source, fact_of_array
-from equiv.fuzz.nodes import reads, renamed
-from equiv.fuzz.tensors import Array
+from equiv.fuzz.nodes import renamed
+from equiv.graph.walk import reads
+from equiv.ops.fact import Fact, Source, fact_of, fact_of_array
+from equiv.tolerance import Array
 
 Dims = tuple[int | str, ...]
 
@@ -30,7 +31,6 @@ NODE_FORMS = (Form.NODE, Form.PLAIN_NODE, Form.SPARSE_NODE)
 class Constant(NamedTuple):
     fact: Fact
     form: Form
-    strings: TensorProto | None = None
 
 
 class Input(NamedTuple):
@@ -101,7 +101,8 @@ class Sketch:
         if name in self.constants:
             return self.constants[name].fact
         dtype, dims, vague = self.inputs[name]
-        return Fact(dtype, tuple(self.sizes[dim] if isinstance(dim, str) else dim for dim in dims), vague=vague)
+        fact = fact_of(dtype, tuple(self.sizes[dim] if isinstance(dim, str) else dim for dim in dims))
+        return fact if vague is None else fact._replace(vague=vague)
 
     def leaf_facts(self) -> dict[str, Fact]:
         return {name: self.leaf_fact(name) for name in (*self.inputs, *self.constants)}

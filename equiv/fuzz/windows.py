@@ -1,21 +1,24 @@
 """Cuts small seed graphs from a large model: a few connected nodes, with every tensor made tiny."""
 
-import contextlib
 import math
 import random
 from collections import defaultdict
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper, shape_inference
+from onnx import ModelProto, NodeProto, TypeProto
 
-from equiv.fuzz import tensors
-from equiv.fuzz.dice import Dice
 from equiv.fuzz.finishing import finish
 from equiv.fuzz.growth import operator_of, repair
-from equiv.fuzz.nodes import copied, nested
-from equiv.fuzz.reading import read_structure
+from equiv.fuzz.nodes import copied
+from equiv.fuzz.reading import highest_number
 from equiv.fuzz.sketch import Form, Input, Sketch
-from equiv.fuzz.tensors import ANY, FLOAT, Shape
+from equiv.graph.interpreter import Interpreter
+from equiv.graph.model import is_external
+from equiv.graph.walk import all_nodes, all_tensors, constant_tensors, opset
+from equiv.ops import tensors
+from equiv.ops.dice import Dice
+from equiv.ops.fact import UNKNOWN
+from equiv.ops.tensors import ANY, FLOAT, Shape
 
 _MAX_SEED_NODES = 24
 _MAX_SEED_ELEMENTS = 4096
@@ -29,12 +32,12 @@ _GUESSED_SHAPE = (2, 2, 4)
 def is_small(model: ModelProto) -> bool:
     """Whether the model is cheap enough to mutate as it is."""
     graph = model.graph
-    if sum(node.op_type != "Constant" for node in nested(graph.node)) > _MAX_SEED_NODES:
+    if sum(node.op_type != "Constant" for node in all_nodes(graph.node)) > _MAX_SEED_NODES:
         return False
-    stored = [*graph.initializer, *(a.t for node in graph.node for a in node.attribute if a.HasField("t"))]
+    stored = list(all_tensors(model))
     sizes = [math.prod(tensor.dims) for tensor in stored]
     sizes += [math.prod(max(dim.dim_value, 1) for dim in value.type.tensor_type.shape.dim) for value in graph.input]
-    return max(sizes, default=0) <= _MAX_SEED_ELEMENTS and not any(map(_is_external, stored))
+    return max(sizes, default=0) <= _MAX_SEED_ELEMENTS and not any(map(is_external, stored))
 
 
 def windows(model: ModelProto, rng: random.Random, count: int = 48) -> list[ModelProto]:
@@ -59,39 +62,6 @@ def windows(model: ModelProto, rng: random.Random, count: int = 48) -> list[Mode
     return list(found.values())
 
 
-def _is_external(tensor: TensorProto) -> bool:
-    return bool(tensor.data_location == TensorProto.EXTERNAL)
-
-
-def _is_light(tensor: TensorProto) -> bool:
-    return math.prod(tensor.dims) <= _MAX_KEPT_ELEMENTS and not _is_external(tensor)
-
-
-def _skeleton(model: ModelProto) -> tuple[ModelProto, set[str]]:
-    """The model with its heavy weights turned into inputs, and their names."""
-    skeleton = ModelProto(
-        ir_version=max(model.ir_version, 4), opset_import=model.opset_import, functions=model.functions
-    )
-    graph = skeleton.graph
-    stored = {tensor.name: tensor for tensor in model.graph.initializer}
-    for node in model.graph.node:
-        if node.op_type == "Constant" and node.attribute[0].HasField("t"):
-            stored[node.output[0]] = node.attribute[0].t
-        else:
-            graph.node.append(node)
-    graph.input.extend(value for value in model.graph.input if value.name not in stored)
-    graph.output.extend(model.graph.output)
-    graph.value_info.extend(model.graph.value_info)
-    for name, tensor in stored.items():
-        if _is_light(tensor):
-            graph.initializer.append(numpy_helper.from_array(numpy_helper.to_array(tensor), name))
-        else:
-            graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
-    with contextlib.suppress(shape_inference.InferenceError):
-        skeleton = shape_inference.infer_shapes(skeleton, data_prop=True)
-    return skeleton, {name for name, tensor in stored.items() if not _is_light(tensor)}
-
-
 def _tiny_size(size: int) -> int:
     # Sizes that were equal stay equal, which is most of what operators ask of their operands.
     return 2 if size <= 0 else size if size <= _MAX_KEPT_SIZE else 4
@@ -105,11 +75,10 @@ def _tiny_shape(proto: TypeProto) -> Shape:
 
 class _Cutter:
     def __init__(self, model: ModelProto) -> None:
-        skeleton, self._weights = _skeleton(model)
-        graph = skeleton.graph
-        self._whole = read_structure(skeleton)
-        self._types = {value.name: value.type for value in (*graph.input, *graph.value_info, *graph.output)}
-        self._nodes = [node for node in self._whole.nodes if operator_of(node)]
+        self._opset, self._facts = opset(model), Interpreter(model).trace().facts
+        self._constants = constant_tensors(model.graph).keys()
+        self._names_used = highest_number(model.graph)
+        self._nodes = [node for node in model.graph.node if operator_of(node)]
         self._neighbours: dict[int, list[int]] = defaultdict(list)
         self.by_operator: dict[str, list[int]] = defaultdict(list)
         producers = {name: index for index, node in enumerate(self._nodes) for name in node.output if name}
@@ -128,7 +97,7 @@ class _Cutter:
         return [copied(self._nodes[index]) for index in sorted(chosen)]
 
     def cut(self, nodes: list[NodeProto], dice: Dice) -> ModelProto | None:
-        sketch = Sketch(self._whole.opset, nodes, has_value_info=True, names_used=self._whole.names_used)
+        sketch = Sketch(self._opset, nodes, has_value_info=True, names_used=self._names_used)
         made = sketch.results()
         for name in dict.fromkeys(name for node in nodes for name in node.input if name and name not in made):
             if not self._add_leaf(sketch, name, dice):
@@ -137,25 +106,16 @@ class _Cutter:
         return None if repair(sketch, dice) is None else finish(sketch)
 
     def _add_leaf(self, sketch: Sketch, name: str, dice: Dice) -> bool:
-        constant = self._whole.constants.get(name)
-        if constant is not None and constant.fact.dtype in ANY:
-            data = constant.fact.data
-            is_weight = constant.fact.dtype not in tensors.INTS
-            sketch.set_constant(
-                name,
-                np.resize(data, [*map(_tiny_size, data.shape)]) if is_weight and data.size else data,
-                Form.INITIALIZER,
-            )
-            return True
-        proto = self._types.get(name, TypeProto())
-        dtype, shape = proto.tensor_type.elem_type or FLOAT, _tiny_shape(proto)
+        fact = self._facts.get(name, UNKNOWN)
+        dtype, shape = fact.dtype or FLOAT, _tiny_shape(fact.type_proto)
         if dtype not in ANY:
             return False
-        if name in self._weights:
-            # A vector may be a variance or a scale.
-            sketch.set_constant(
-                name, (tensors.positive if len(shape) == 1 else tensors.ordinary)(dice, dtype, shape), Form.INITIALIZER
-            )
-        else:
+        if name not in self._constants:
             sketch.inputs[name] = Input(dtype, shape)
+        elif fact.raw is not None and fact.size <= _MAX_KEPT_ELEMENTS:
+            is_weight = dtype not in tensors.INTS and fact.size
+            sketch.set_constant(name, np.resize(fact.data, shape) if is_weight else fact.data, Form.INITIALIZER)
+        else:  # a vector may be a variance or a scale
+            values = (tensors.positive if len(shape) == 1 else tensors.ordinary)(dice, dtype, shape)
+            sketch.set_constant(name, values, Form.INITIALIZER)
         return True

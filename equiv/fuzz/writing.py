@@ -17,10 +17,10 @@ from onnx import (
 )
 
 from equiv.fuzz.analysis import Facts
-from equiv.fuzz.facts import Fact
-from equiv.fuzz.nodes import reads, subgraphs
 from equiv.fuzz.sketch import NODE_FORMS, Constant, Form, Input, Sketch
-from equiv.fuzz.tensors import ANY, FLOAT, INT64
+from equiv.graph.walk import reads, subgraphs
+from equiv.ops.fact import Fact
+from equiv.ops.tensors import ANY, FLOAT, INT64
 
 _FIRST_IR_WITH_FUNCTIONS = 8
 _FIRST_OPSET_WITH_PLAIN_CONSTANTS = 12
@@ -99,8 +99,6 @@ def _input_type(value: Input) -> TypeProto:
 
 def _tensor(name: str, constant: Constant) -> TensorProto:
     fact = constant.fact
-    if constant.strings is not None:
-        return TensorProto(name=name, data_type=fact.dtype, dims=fact.shape, string_data=constant.strings.string_data)
     if constant.form is Form.TYPED_INITIALIZER and fact.dtype in ANY:
         return helper.make_tensor(name, fact.dtype, fact.shape, fact.data.ravel())
     return numpy_helper.from_array(fact.data, name)

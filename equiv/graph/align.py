@@ -6,7 +6,8 @@ from onnx import ModelProto, NodeProto
 
 from equiv.graph.hashes import tensor_hashes
 from equiv.graph.signature import inputs
-from equiv.graph.walk import all_nodes, dependents, op, producers
+from equiv.graph.walk import all_nodes, dependents, producers
+from equiv.ops.call import op
 
 
 def counterparts(original: ModelProto, optimized: ModelProto) -> dict[str, str]:

@@ -10,7 +10,8 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from equiv.graph.model import is_external, location
 from equiv.graph.signature import inputs
-from equiv.graph.walk import constant_tensor, op, reads, subgraphs
+from equiv.graph.walk import constant_tensor, reads, subgraphs
+from equiv.ops.call import op
 
 RANDOM_OPERATORS = frozenset(
     {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}

@@ -8,19 +8,20 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
+from equiv.ops import record_of
+from equiv.ops.call import domain_of, op
 from equiv.tolerance import Array
 
-_SHAPE_READERS = ("Shape", "Size")
+_LITERALS = {"float": np.float32, "int": np.int64, "string": object}
 _NESTING = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 
 
-def op(node: NodeProto) -> str:
-    """The operator's name, with its domain unless that is the standard one."""
-    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+def opsets(model: ModelProto) -> dict[str, int]:
+    return dict(sorted((domain_of(entry.domain), entry.version) for entry in model.opset_import))
 
 
 def opset(model: ModelProto) -> int:
-    return max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+    return opsets(model).get("", 0)
 
 
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
@@ -111,7 +112,7 @@ def dependents(graph: GraphProto, names: Iterable[str], *, through_shapes: bool 
 
     def visit(nodes: Iterable[NodeProto]) -> None:
         for node in nodes:
-            if not through_shapes and op(node) in _SHAPE_READERS:
+            if not through_shapes and record_of(node).measures:
                 continue
             if not reached.isdisjoint(reads(node)):
                 reached.update(filter(None, node.output))
@@ -130,7 +131,7 @@ def constant_tensor(node: NodeProto) -> TensorProto | None:
     entry = node.attribute[0]
     if entry.name == "value":
         return entry.t
-    dtype = {"float": np.float32, "int": np.int64}.get(entry.name.removeprefix("value_").removesuffix("s"))
+    dtype = _LITERALS.get(entry.name.removeprefix("value_").removesuffix("s"))
     return onnx.numpy_helper.from_array(np.array(onnx.helper.get_attribute_value(entry), dtype)) if dtype else None
 
 

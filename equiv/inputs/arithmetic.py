@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 from onnx import NodeProto
 
-from equiv.graph.walk import attribute, op
+from equiv.graph.walk import attribute
+from equiv.ops.call import op
 from equiv.tolerance import Array, is_float
 
 MAX_COMPUTED = 2**18

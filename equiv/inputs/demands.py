@@ -8,8 +8,9 @@ import numpy as np
 from onnx import NodeProto
 
 from equiv.graph.operators import BROADCASTS
-from equiv.graph.walk import attribute, op
+from equiv.graph.walk import attribute
 from equiv.inputs.arithmetic import Known
+from equiv.ops.call import op
 
 _ELEMENT_COST = 8  # moving one element through memory costs about as much as this many multiply-adds
 

@@ -8,7 +8,7 @@ from enum import StrEnum
 from onnx import NodeProto
 
 from equiv.graph.signature import Port
-from equiv.graph.walk import op
+from equiv.ops.call import op
 from equiv.tolerance import Array, Feeds
 
 # A number, a dynamic dimension's name, or None where it is not known.

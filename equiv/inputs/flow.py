@@ -8,7 +8,8 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto
 
 from equiv.graph.operators import MOVES_FIRST_OPERAND, SIZE_OPERANDS
-from equiv.graph.walk import all_nodes, attribute, consumers, op, producers, small_constants
+from equiv.graph.walk import all_nodes, attribute, consumers, producers, small_constants
+from equiv.ops.call import op
 from equiv.tolerance import Array
 
 _MAX_USES = 2000

@@ -8,8 +8,9 @@ import numpy as np
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 
 from equiv.graph.operators import COMPARES, MOVES_FIRST_OPERAND
-from equiv.graph.walk import all_nodes, attribute, op
+from equiv.graph.walk import all_nodes, attribute
 from equiv.inputs.flow import Flow
+from equiv.ops.call import op
 from equiv.tolerance import is_float, is_integer, limits
 
 _MAX_HINTS = 48

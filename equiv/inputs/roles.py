@@ -8,9 +8,10 @@ from onnx import TensorProto
 
 from equiv.graph.operators import COMPARES
 from equiv.graph.signature import Port
-from equiv.graph.walk import attribute, op
+from equiv.graph.walk import attribute
 from equiv.inputs.domain import Extent, Role, Values, cite
 from equiv.inputs.flow import Flow, Use
+from equiv.ops.call import op
 from equiv.tolerance import is_float, is_integer
 
 Shapes = Callable[[str], tuple[Extent, ...] | None]

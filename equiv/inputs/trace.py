@@ -13,9 +13,10 @@ from onnx import ModelProto, NodeProto, TensorProto
 
 from equiv.graph.model import is_external
 from equiv.graph.signature import inputs
-from equiv.graph.walk import ancestors, attribute, constant_tensor, op, reads
+from equiv.graph.walk import ancestors, attribute, constant_tensor, reads
 from equiv.inputs.arithmetic import MAX_COMPUTED, Known, evaluate
 from equiv.inputs.demands import Demand, demand_of, work_of
+from equiv.ops.call import op
 
 Point = Mapping[str, int]
 _SHAPE_DATA = 64  # ONNX's inference reads only short tensors

@@ -8,7 +8,8 @@ from onnx import TensorProto, ValueInfoProto
 from onnx.helper import make_node, tensor_dtype_to_np_dtype
 
 from equiv.graph.cut import extract
-from equiv.graph.walk import constant_tensors, op, small_constants
+from equiv.graph.walk import constant_tensors, small_constants
+from equiv.ops.call import op
 from equiv.oracle.exact import FLOATS
 from equiv.oracle.gaps import leaves
 from equiv.oracle.side import Side

@@ -7,7 +7,8 @@ from onnx import ModelProto, TensorProto
 
 from equiv.graph.operators import MOVES_FIRST_OPERAND, SIZE_OPERANDS, names
 from equiv.graph.signature import inputs
-from equiv.graph.walk import all_nodes, ancestors, attribute, dependents, op, small_constants
+from equiv.graph.walk import all_nodes, ancestors, attribute, dependents, small_constants
+from equiv.ops.call import op
 from equiv.tolerance import is_float
 
 _KEEP_WHOLE = names("Add Sub Mul Neg Abs Min Max Concat Cast CumSum ReduceSum Range")

@@ -11,7 +11,8 @@ from onnx.helper import make_node, make_tensor_value_info
 
 from equiv.graph.cut import forget_shapes
 from equiv.graph.model import Model
-from equiv.graph.walk import attribute, constant_tensors, op, opset, replace_nodes, set_attribute, subgraphs
+from equiv.graph.walk import attribute, constant_tensors, opset, replace_nodes, set_attribute, subgraphs
+from equiv.ops.call import op
 from equiv.oracle.exact import FLOATS, powers_of_two
 from equiv.oracle.rules import HALF_PRECISION, Magnitude, Rule, Shake, rule_for
 

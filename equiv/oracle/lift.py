@@ -8,7 +8,8 @@ from onnx import TensorProto
 
 from equiv.graph.model import Model
 from equiv.graph.operators import SIZE_OPERANDS
-from equiv.graph.walk import all_graphs, all_nodes, attribute, constant_tensor, op, set_attribute
+from equiv.graph.walk import all_graphs, all_nodes, attribute, constant_tensor, set_attribute
+from equiv.ops.call import op
 from equiv.oracle.exact import FLOATS
 from equiv.oracle.gaps import Leaves
 from equiv.oracle.side import Side

@@ -12,7 +12,8 @@ from onnx.helper import make_node
 
 from equiv.graph.cut import declared, extract
 from equiv.graph.model import Model
-from equiv.graph.walk import ancestors, dependents, op, replace_nodes
+from equiv.graph.walk import ancestors, dependents, replace_nodes
+from equiv.ops.call import op
 from equiv.oracle.gaps import Gap, Leaves, distance, rms, structural_difference
 from equiv.oracle.judgement import Judgement, pointing_at
 from equiv.oracle.oracle import Oracle

@@ -8,7 +8,7 @@ import numpy as np
 
 from equiv.graph.operators import MOVES_FIRST_OPERAND
 from equiv.graph.types import narrowest_float
-from equiv.graph.walk import op
+from equiv.ops.call import op
 from equiv.oracle.edge import OverflowProbe, edge_of_input, without_negative_zeros
 from equiv.oracle.gaps import MARGIN, Gap, Leaves, distance, identical, structural_difference
 from equiv.oracle.judgement import Judgement, pointing_at

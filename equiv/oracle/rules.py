@@ -7,7 +7,8 @@ from enum import Enum, auto
 from onnx import NodeProto, TensorProto
 
 from equiv.graph.operators import COMPARES, MOVES_FIRST_OPERAND, SELECTS, names
-from equiv.graph.walk import attribute, op
+from equiv.graph.walk import attribute
+from equiv.ops.call import op
 
 
 class Magnitude(Enum):

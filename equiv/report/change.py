@@ -12,7 +12,8 @@ from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 from equiv.graph.align import touched_nodes
 from equiv.graph.model import is_external
 from equiv.graph.signature import Port, inputs, outputs
-from equiv.graph.walk import all_nodes, constant_tensor, constant_tensors, op, producers, reads, subgraphs
+from equiv.graph.walk import all_nodes, constant_tensor, constant_tensors, producers, reads, subgraphs
+from equiv.ops.call import op
 from equiv.text import counted
 
 MAX_NODES = 12

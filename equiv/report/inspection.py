@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from equiv.engine.subject import Subject
 from equiv.graph.signature import inputs, outputs
-from equiv.graph.walk import all_nodes, op, opset
+from equiv.graph.walk import all_nodes, opset
 from equiv.inputs.domain import Role
+from equiv.ops.call import op
 from equiv.runtime.randomness import random_nodes
 from equiv.text import counted
 

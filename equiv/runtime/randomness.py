@@ -12,7 +12,8 @@ from equiv.graph.cut import inlined
 from equiv.graph.hashes import RANDOM_OPERATORS
 from equiv.graph.model import Model
 from equiv.graph.types import element_types
-from equiv.graph.walk import all_nodes, attribute, op, opset, replace_nodes, set_attribute, small_constants
+from equiv.graph.walk import all_nodes, attribute, opset, replace_nodes, set_attribute, small_constants
+from equiv.ops.call import op
 
 _POOL = 4093  # draws in one stream; a prime, so that tiling it lines up with no axis
 _REPLAYABLE = RANDOM_OPERATORS - {"Bernoulli", "Multinomial"}

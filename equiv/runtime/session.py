@@ -11,8 +11,9 @@ import onnxruntime as ort
 
 from equiv.errors import brief
 from equiv.graph.model import Model
-from equiv.graph.walk import all_nodes, op, opset
+from equiv.graph.walk import all_nodes, opset
 from equiv.isolation.steps import step
+from equiv.ops.call import op
 from equiv.runtime.providers import CPU, Runtime, register_plugins
 from equiv.runtime.values import is_exotic, run_with_exotic_types
 from equiv.tolerance import Feeds

@@ -11,8 +11,9 @@ from onnx import NodeProto
 from equiv.graph.cut import extract
 from equiv.graph.operators import COMPARES
 from equiv.graph.signature import inputs
-from equiv.graph.walk import all_nodes, attribute, dependents, op, producers
+from equiv.graph.walk import all_nodes, attribute, dependents, producers
 from equiv.inputs.domain import cite
+from equiv.ops.call import op
 from equiv.oracle.gaps import Leaves
 from equiv.oracle.side import Side
 from equiv.runtime.session import RuntimeFailure

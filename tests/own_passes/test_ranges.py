@@ -10,8 +10,11 @@ import onnx_ir as ir
 import onnxruntime as ort
 import pytest
 
-from equiv.graph.range_rules import RULES
-from equiv.graph.ranges import Interval, Ranges
+from equiv.ops import RECORDS
+from equiv.ops.interval import Interval
+from equiv.passes._ranges import Ranges
+
+RULES = [name for name, record in RECORDS.items() if record.bounds]
 
 CONSTANTS = """float two = {2}, int64[1] one = {1}, int64[1] last = {-1}, int64 axis = {2}, int64[3] ones = {1,1,1},
     int64[6] pads = {0,0,1,0,0,1}, int64[1,1,1] index = {0}, bool[1] yes = {1}, int8 zero = {-3}"""
@@ -19,6 +22,7 @@ CONSTANTS = """float two = {2}, int64[1] one = {1}, int64[1] last = {-1}, int64 
 #: How to call each operator that takes more than one tensor. Two of shape [1,1,N] are at hand, a and b.
 CALLS = {
     **{op: f"y = {op}(a, b)" for op in ("Add", "Sub", "Mul", "Div", "Max", "Min", "PRelu", "CastLike")},
+    **{op: f"y = {op}(a, b)" for op in ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")},
     **{op: f"y = {op}<kernel_shape = [3], pads = [1, 1]>(a)" for op in ("MaxPool", "AveragePool", "LpPool")},
     **{op: f"y = {op}(a, one)" for op in ("Squeeze", "Unsqueeze", "Expand")},
     **{op: f"y = {op}(a, index)" for op in ("Gather", "GatherElements", "GatherND")},

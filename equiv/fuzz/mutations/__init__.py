@@ -1,11 +1,11 @@
 """The table of mutations. Importing a module registers its entries."""
 
 from equiv.fuzz.analysis import Facts, analyse
-from equiv.fuzz.dice import Dice
 from equiv.fuzz.growth import repair
 from equiv.fuzz.mutations import constants, parameters, scopes, shapes, wiring  # noqa: F401
 from equiv.fuzz.mutations.registry import MUTATIONS, Edit, Mutation
 from equiv.fuzz.sketch import Sketch
+from equiv.ops.dice import Dice
 
 __all__ = ["MUTATIONS", "Mutation", "apply"]
 

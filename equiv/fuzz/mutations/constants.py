@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from equiv.fuzz import tensors
 from equiv.fuzz.mutations.registry import Edit, mutation
-from equiv.fuzz.nodes import reads, renamed
-from equiv.fuzz.site import make_node
+from equiv.fuzz.nodes import renamed
 from equiv.fuzz.sketch import Form, Input
-from equiv.fuzz.tensors import FLOATS, INT64, Array
+from equiv.graph.walk import reads
+from equiv.ops import tensors
+from equiv.ops.site import make_node
+from equiv.ops.tensors import FLOATS, INT64
+from equiv.tolerance import Array
 
 _FORMS = (Form.INITIALIZER, Form.TYPED_INITIALIZER, Form.NODE, Form.PLAIN_NODE, Form.SPARSE_NODE)
 _FORM_WEIGHTS = (10, 8, 16, 16, 1)

@@ -5,21 +5,16 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, NodeProto, helper
 
-from equiv.fuzz import tensors
 from equiv.fuzz.analysis import advance
-from equiv.fuzz.dice import Dice
 from equiv.fuzz.growth import any_operator, available, build, operator_of, rebuild, subject
 from equiv.fuzz.mutations.registry import Edit, mutation
-from equiv.fuzz.nodes import (
-    attribute_values,
-    signature,
-    with_attribute,
-    with_input,
-    with_inputs,
-    with_outputs,
-)
-from equiv.fuzz.operators import Operator
-from equiv.fuzz.site import make_node
+from equiv.fuzz.nodes import with_attribute, with_input, with_inputs, with_outputs
+from equiv.ops import tensors
+from equiv.ops.call import attribute_values, signature
+from equiv.ops.dice import Dice
+from equiv.ops.record import Generator
+from equiv.ops.site import make_node
+from equiv.tolerance import Array
 
 OPSETS = range(10, 24)
 _AXIS_NAMES = ("axis", "axes", "start", "end")
@@ -38,7 +33,7 @@ def _set_if_it_runs(edit: Edit, index: int, node: NodeProto) -> bool:
     return True
 
 
-def _donor(edit: Edit, index: int, operator: Operator) -> NodeProto | None:
+def _donor(edit: Edit, index: int, operator: Generator) -> NodeProto | None:
     """A new node on the same subject, to take a part from."""
     x = subject(edit.sketch, edit.sketch.nodes[index])
     return None if x is None else build(edit.sketch, edit.dice, operator, x, edit.visible_at(index))
@@ -87,7 +82,7 @@ def other_attribute(edit: Edit) -> bool:
     )
 
 
-def _integer_parameters(edit: Edit, node: NodeProto, operator: Operator) -> dict[str, Any]:
+def _integer_parameters(edit: Edit, node: NodeProto, operator: Generator) -> dict[str, Any]:
     formal = signature(operator.name, edit.sketch.opset)
     values = attribute_values(node)
     found = {a.name: values[a.name] for a in node.attribute if a.type == AttributeProto.INTS or a.name in _AXIS_NAMES}
@@ -98,7 +93,7 @@ def _integer_parameters(edit: Edit, node: NodeProto, operator: Operator) -> dict
     return {name: value for name, value in found.items() if np.size(value)}
 
 
-def _set_integers(edit: Edit, index: int, name: str, values: tensors.Array) -> bool:
+def _set_integers(edit: Edit, index: int, name: str, values: Array) -> bool:
     node = edit.sketch.nodes[index]
     formal = signature(node.op_type, edit.sketch.opset)
     if formal is None or name in formal.attributes:
@@ -129,7 +124,7 @@ def other_axis(edit: Edit) -> bool:
     return _set_integers(edit, index, name, axes)
 
 
-def _nudged(dice: Dice, values: tensors.Array) -> tensors.Array:
+def _nudged(dice: Dice, values: Array) -> tensors.Array:
     place, other = dice.below(values.size), dice.below(values.size)
     number = int(values.flat[place])
     if place != other and dice.chance(0.35):

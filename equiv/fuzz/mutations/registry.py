@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from onnx import NodeProto
 
 from equiv.fuzz.analysis import Facts
-from equiv.fuzz.dice import Dice
 from equiv.fuzz.growth import operator_of
-from equiv.fuzz.operators import Operator
 from equiv.fuzz.sketch import Sketch
-from equiv.fuzz.tensors import ANY
+from equiv.ops.dice import Dice
+from equiv.ops.record import Generator
+from equiv.ops.tensors import ANY
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Edit:
     dice: Dice
     facts: Facts
 
-    def known_node(self) -> tuple[int, NodeProto, Operator] | None:
+    def known_node(self) -> tuple[int, NodeProto, Generator] | None:
         known = [(index, node, op) for index, node in enumerate(self.sketch.nodes) if (op := operator_of(node))]
         return self.dice.pick(known) if known else None
 

@@ -3,12 +3,13 @@
 import numpy as np
 from onnx import FunctionProto, GraphProto, NodeProto, helper, numpy_helper
 
-from equiv.fuzz import tensors
 from equiv.fuzz.growth import operator_of
 from equiv.fuzz.mutations.registry import Edit, mutation
-from equiv.fuzz.nodes import copied, reads, renamed
+from equiv.fuzz.nodes import copied, renamed
 from equiv.fuzz.sketch import Form
-from equiv.fuzz.tensors import BOOL, UINT8
+from equiv.graph.walk import reads
+from equiv.ops import tensors
+from equiv.ops.tensors import BOOL, UINT8
 
 
 def _branch(edit: Edit, nodes: list[NodeProto], results: list[str]) -> GraphProto:

@@ -3,12 +3,13 @@
 import numpy as np
 from onnx import helper
 
-from equiv.fuzz import tensors
 from equiv.fuzz.finishing import is_free
 from equiv.fuzz.mutations.registry import Edit, mutation
-from equiv.fuzz.nodes import attribute_values, with_attribute
+from equiv.fuzz.nodes import with_attribute
 from equiv.fuzz.sketch import Dims, Input
-from equiv.fuzz.tensors import ANY, INTS, WIDE
+from equiv.ops import tensors
+from equiv.ops.call import attribute_values
+from equiv.ops.tensors import ANY, INTS, WIDE
 
 _SYMBOLS = ("N", "M", "K", "L")
 

@@ -2,10 +2,10 @@
 
 from onnx import NodeProto
 
-from equiv.fuzz import tensors
 from equiv.fuzz.growth import any_operator, available, build, next_operator, operator_of, subject
 from equiv.fuzz.mutations.registry import Edit, mutation
 from equiv.fuzz.nodes import renamed, with_input
+from equiv.ops import tensors
 
 # Readers that let a wrong value, shape or type through to an output.
 _OBSERVERS = ("Neg", "Identity", "Shape", "Add", "Abs", "Not")
@@ -97,7 +97,7 @@ def duplicate_node(edit: Edit) -> bool:
         results = list(names.values())
         for name in node.input:
             if style != "shared" and name in sketch.constants and edit.is_plain(name):
-                fact, form, _ = sketch.constants[name]
+                fact, form = sketch.constants[name]
                 is_redrawn = style == "other" and name in weights
                 names[name] = sketch.add_constant(tensors.ordinary(dice, *fact[:2]) if is_redrawn else fact.data, form)
         sketch.nodes.insert(index + 1, renamed(node, names))

@@ -1,13 +1,23 @@
 """Operators that rescale a tensor by statistics."""
 
+from functools import partial
+
 from onnx import NodeProto
 
-from equiv.fuzz import tensors
-from equiv.fuzz.operators.table import COMMON, RARE, Call, operator, ranks
-from equiv.fuzz.site import Site
-from equiv.fuzz.tensors import FLOAT, FLOATS, SINGLES
+from equiv.ops import tensors
+from equiv.ops.call import Call
+from equiv.ops.demands import Demand, broadcasts, equal, finite
+from equiv.ops.record import COMMON, RARE, Generator, define, ranks
+from equiv.ops.rounding import Magnitude, Rounding, Shake
+from equiv.ops.site import Site
+from equiv.ops.tensors import FLOAT, FLOATS, SINGLES
 
 _EPSILONS = (1e-5, 1e-3, 0.1, 1.0, 1e-2)
+_normalizes = partial(Generator, "normalization", takes_empty=False)
+
+
+def _per_channel(call: Call) -> Demand:
+    return equal(call.shape[1], call.operands[1].size, f"its scale has {call.operands[1].size} channels")
 
 
 def _has_channel_parameters(call: Call) -> bool:
@@ -20,16 +30,6 @@ def _uses_running_statistics(call: Call) -> bool:
     return is_inference and _has_channel_parameters(call) and (variance.raw is None or bool((variance.data >= 0).all()))
 
 
-@operator(
-    "BatchNormalization",
-    "normalization",
-    FLOATS,
-    ranks=ranks(2),
-    weight=COMMON,
-    rule=_uses_running_statistics,
-    takes_empty=False,
-    wild=True,
-)
 def batch_normalization(site: Site) -> NodeProto:
     channels = site.shape[1:2]
     return site.node(
@@ -42,30 +42,31 @@ def batch_normalization(site: Site) -> NodeProto:
     )
 
 
-@operator(
-    "InstanceNormalization",
-    "normalization",
-    SINGLES,
-    ranks=ranks(3),
-    weight=2,
-    rule=_has_channel_parameters,
-    takes_empty=False,
-)
 def instance_normalization(site: Site) -> NodeProto:
     channels = site.shape[1:2]
     return site.node(site.x, site.weight(channels), site.weight(channels), epsilon=site.dice.maybe(_EPSILONS))
 
 
+define(
+    "BatchNormalization",
+    _normalizes(FLOATS, batch_normalization, COMMON, _uses_running_statistics, ranks=ranks(2)),
+    makes_nan=lambda call: call.range(4).lo < 0,
+    rounding=Rounding(Magnitude.RESULT, Shake.ALL),
+    demand=_per_channel,
+    accepts={4: finite(0)},
+)
+define(
+    "InstanceNormalization",
+    _normalizes(SINGLES, instance_normalization, 2, _has_channel_parameters, ranks=ranks(3)),
+    demand=_per_channel,
+)
+
+
 def _scales_trailing_axes(call: Call) -> bool:
-    trailing = call.shape[call.get("axis", -1) :]
-    return call.has_axis(-1) and all(fact[:2] == (call.x.dtype, trailing) for fact in call.operands[1:])
+    trailing = call.shape[call.get("axis") :]
+    return call.has_axis() and all(fact[:2] == (call.x.dtype, trailing) for fact in call.operands[1:])
 
 
-_TRAILING = {"ranks": ranks(1), "rule": _scales_trailing_axes, "takes_empty": False}
-
-
-@operator("LayerNormalization", "normalization", SINGLES, weight=5, **_TRAILING)
-@operator("RMSNormalization", "normalization", SINGLES, weight=2, **_TRAILING)
 def layer_normalization(site: Site) -> NodeProto:
     axis, attribute = site.optional_axis(-1)
     is_layer = site.op_type == "LayerNormalization"
@@ -77,29 +78,21 @@ def layer_normalization(site: Site) -> NodeProto:
     return site.node(site.x, *parameters, outputs=outputs, axis=attribute, epsilon=site.dice.maybe(_EPSILONS))
 
 
-@operator(
-    "LpNormalization",
-    "normalization",
-    FLOATS,
-    ranks=ranks(1),
-    weight=RARE,
-    rule=lambda call: call.has_axis(-1),
-    takes_empty=False,
-    wild=True,
-)
 def lp_normalization(site: Site) -> NodeProto:
     return site.node(site.x, axis=site.optional_axis(-1)[1], p=site.dice.maybe((1, 2)))
 
 
-@operator(
-    "LRN",
-    "normalization",
-    (FLOAT,),
-    ranks=ranks(4, 4),
-    weight=RARE,
-    rule=lambda call: min(call.get("alpha", 1), call.get("beta", 1), call.get("bias", 1)) > 0,
-    takes_empty=False,
-)
 def local_response_normalization(site: Site) -> NodeProto:
     alpha, beta, bias = (site.dice.maybe((0.5, 1.0, 2.0)) for _ in range(3))
     return site.node(site.x, size=site.dice.pick((1, 3)), alpha=alpha, beta=beta, bias=bias)
+
+
+def _has_positive_constants(call: Call) -> bool:
+    return bool(min(call.get("alpha"), call.get("beta"), call.get("bias")) > 0)
+
+
+_trailing = partial(_normalizes, SINGLES, layer_normalization, rule=_scales_trailing_axes, ranks=ranks(1))
+define("LayerNormalization", _trailing(5), demand=broadcasts)
+define("RMSNormalization", _trailing(2), demand=broadcasts)
+define("LpNormalization", _normalizes(FLOATS, lp_normalization, RARE, Call.has_axis, ranks=ranks(1)))
+define("LRN", _normalizes((FLOAT,), local_response_normalization, RARE, _has_positive_constants, ranks=ranks(4, 4)))

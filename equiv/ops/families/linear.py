@@ -1,17 +1,23 @@
 """Matrix products."""
 
+from functools import partial
+
 import numpy as np
 from onnx import NodeProto
 
-from equiv.fuzz import tensors
-from equiv.fuzz.operators.table import COMMON, Call, operator, ranks
-from equiv.fuzz.site import Site
-from equiv.fuzz.tensors import FLOATS, WIDE
+from equiv.ops import tensors
+from equiv.ops.call import Call
+from equiv.ops.demands import MET, Demand, equal, fit_together
+from equiv.ops.record import COMMON, Generator, always, define, ranks
+from equiv.ops.rounding import SUMS, Terms
+from equiv.ops.site import Site
+from equiv.ops.tensors import FLOATS, WIDE
 
 _SCALES = (1.0, 2.0, 0.5, -1.0, 0.0)
+_INNER = "its inner dimensions must agree"
+product_of = partial(Generator, "matmul", takes_empty=False)
 
 
-@operator("MatMul", "matmul", WIDE, ranks=ranks(1), usual_ranks=(2, 2, 3), weight=12, takes_empty=False)
 def matmul(site: Site) -> NodeProto:
     dice = site.dice
     on_the_right = site.strays(0.3)
@@ -24,14 +30,32 @@ def matmul(site: Site) -> NodeProto:
     return site.node(other, site.x) if on_the_right else site.node(site.x, other)
 
 
-def _multiplies_matrices(call: Call) -> bool:
+def multiplies(call: Call, right: int = 1) -> Demand:
+    a, b = call.shape, call.operands[right].shape
+    inner = equal(a[-1], b[max(-2, -len(b))], _INNER)
+    return fit_together(a[:-2], b[:-2]) if inner.met else inner
+
+
+define(
+    "MatMul",
+    product_of(WIDE, matmul, 12, ranks=ranks(1), usual_ranks=(2, 2, 3)),
+    demand=multiplies,
+    rounding=SUMS,
+    terms=always(Terms(0, -1)),
+)
+
+
+def _multiplies_matrices(call: Call) -> Demand:
     rows, inner = call.shape[:: -1 if call.get("transA") else 1]
     other_inner, columns = call.named["B"].shape[:: -1 if call.get("transB") else 1]
+    if inner != other_inner:
+        return equal(inner, other_inner, _INNER)
     bias = call.named["C"].shape if "C" in call.named else ()
-    return inner == other_inner and np.broadcast_shapes(bias, (rows, columns)) == (rows, columns)
+    demand = fit_together((rows, columns), bias)
+    grows = demand.met and np.broadcast_shapes(bias, (rows, columns)) != (rows, columns)
+    return Demand(False, None, "its bias must not be larger than its product") if grows else demand
 
 
-@operator("Gemm", "matmul", FLOATS, ranks=ranks(2, 2), weight=COMMON, rule=_multiplies_matrices, takes_empty=False)
 def gemm(site: Site) -> NodeProto:
     dice = site.dice
     flip_a, flip_b = site.flag(0.35), site.flag(0.45)
@@ -51,17 +75,29 @@ def gemm(site: Site) -> NodeProto:
     return site.node(*operands, transA=flip_a, transB=flip_b, alpha=alpha, beta=beta)
 
 
-def _sizes_agree(call: Call) -> bool:
+define(
+    "Gemm",
+    product_of(FLOATS, gemm, COMMON, ranks=ranks(2, 2)),
+    demand=_multiplies_matrices,
+    rounding=SUMS,
+    terms=lambda call: Terms(0, 0 if call.get("transA") else -1),
+)
+
+
+def _sizes_agree(call: Call, may_broadcast: bool = True) -> Demand:
     sizes: dict[str, int] = {}
-    terms = call.attributes["equation"].replace(" ", "").partition("->")[0].split(",")
+    terms = call.get("equation").replace(" ", "").partition("->")[0].split(",")
     for term, fact in zip(terms, call.operands, strict=True):
-        for letter, size in zip(term, fact.shape, strict=True):
-            if sizes.setdefault(letter, size) != size:
-                return False
-    return all(terms)
+        for letter, size in zip(term, fact.shape, strict=True) if "." not in term else ():
+            if (size != 1 or not may_broadcast) and sizes.setdefault(letter, size) != size:
+                return equal(size, sizes[letter], f"index {letter} must have one size")
+    return MET
 
 
-@operator("Einsum", "matmul", WIDE, ranks=ranks(1, 4), weight=5, rule=_sizes_agree, takes_empty=False)
+def _is_plain_einsum(call: Call) -> bool:
+    return all(fact.rank for fact in call.operands) and _sizes_agree(call, may_broadcast=False).met
+
+
 def einsum(site: Site) -> NodeProto:
     """Starts from a matrix product or a copy, and strays from it a letter at a time."""
     dice = site.dice
@@ -78,3 +114,6 @@ def einsum(site: Site) -> NodeProto:
     equation = ",".join(terms) + ("" if dice.chance(0.1) else f"->{result}")
     others = [site.operand(tuple(sizes[letter] for letter in term), variable=0.5, special=0.1) for term in terms[1:]]
     return site.node(site.x, *others, equation=equation)
+
+
+define("Einsum", product_of(WIDE, einsum, 5, _is_plain_einsum, ranks=ranks(1, 4)), demand=_sizes_agree, rounding=SUMS)

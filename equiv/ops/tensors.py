@@ -1,15 +1,14 @@
 """Element types, tiny shapes, and the constant values that rewrites treat specially."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
-from equiv.fuzz.dice import Dice
+from equiv.ops.dice import Dice
+from equiv.ops.interval import numpy_type
+from equiv.tolerance import Array
 
-Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 FLOAT: int = TensorProto.FLOAT
@@ -34,11 +33,6 @@ _SIZES = (2, 3, 2, 3, 1, 4, 1, 4, 2, 3, 5, 6)
 _SPECIAL = (1, 0, 1, 0, 2, -1, 0.5, 1, 0, 2, -1, 3, 6, -0.5, -2, 4)
 _EXTREME = (1e-9, 1e-5, 1e4, -1e4, -0.0, 255, np.inf, -np.inf)
 _NUDGES = (1e-3, 1e-2, 5e-3, 1e-4, 5e-4, 0.04, 0.09, 0.4, 9e-6, 1e-9)
-
-
-@cache
-def numpy_type(dtype: int) -> np.dtype[Any]:
-    return np.dtype(helper.tensor_dtype_to_np_dtype(dtype))
 
 
 def small_size(dice: Dice) -> int:

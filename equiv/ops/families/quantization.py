@@ -1,17 +1,29 @@
 """Operators that enter, leave or compute in 8-bit integers."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from onnx import NodeProto
 
-from equiv.fuzz import tensors
-from equiv.fuzz.operators.table import RARE, Call, operator, ranks
-from equiv.fuzz.site import Site
-from equiv.fuzz.tensors import BYTES, FLOAT, INT32, UINT8, Array, Shape
+from equiv.ops import tensors
+from equiv.ops.call import Call
+from equiv.ops.demands import usually
+from equiv.ops.families.linear import multiplies, product_of
+from equiv.ops.interval import ZERO, numpy_type
+from equiv.ops.record import RARE, Generator, always, define, exact, ranks
+from equiv.ops.rounding import ONCE, Magnitude, Rounding, Shake, Terms, unless_scaling_by_two
+from equiv.ops.site import Site
+from equiv.ops.tensors import BYTES, FLOAT, INT32, UINT8, Shape
+from equiv.tolerance import Array, limits
 
 _SCALES = (0.5, 0.1, 1.0, 0.02, 0.25)
 _FIRST_OPSET_WITH_AXIS = 13
+SCALE = usually(0.01, 2, 1e-6, 1e4)
+# They round between integers, by their float scales.
+REQUANTIZES = Rounding(Magnitude.RESULT, Shake.ALL)
+# Only the operand is perturbed, so an element moves only if it sat near a boundary.
+QUANTIZES = Rounding(Magnitude.NONE, Shake.FIRST)
 
 
 def _scale(site: Site, shape: Shape = ()) -> Array:
@@ -20,7 +32,7 @@ def _scale(site: Site, shape: Shape = ()) -> Array:
 
 def _zero_point(site: Site, dtype: int, shape: Shape = ()) -> Array:
     options = {UINT8: (0, 128, 3, 255), INT32: (0,)}.get(dtype, (0, 3, -128, -5))
-    return np.full(shape, site.dice.pick(options), tensors.numpy_type(dtype))
+    return np.full(shape, site.dice.pick(options), numpy_type(dtype))
 
 
 def _grid(site: Site, dtype: int) -> tuple[list[str], dict[str, Any]]:
@@ -42,32 +54,50 @@ def _is_a_scale(array: Array) -> bool:
 
 def _has_valid_grid(call: Call) -> bool:
     scale, *zero_point = call.operands[1:]
-    per_axis = scale.rank == 1 and call.opset >= _FIRST_OPSET_WITH_AXIS and call.has_axis(1)
-    if scale.shape != ((call.shape[call.get("axis", 1)],) if per_axis else ()) or call.x.wild:
+    per_axis = scale.rank == 1 and call.opset >= _FIRST_OPSET_WITH_AXIS and call.has_axis()
+    if scale.shape != ((call.shape[call.get("axis", 1)],) if per_axis else ()) or call.x.interval.nan:
         return False
     if zero_point and (zero_point[0].shape != scale.shape or (call.x.dtype == INT32 and zero_point[0].data.any())):
         return False
     return _is_a_scale(scale.data)
 
 
-_GRID = {"weight": 5, "rule": _has_valid_grid, "structural": (1,), "locked": True, "takes_empty": False}
-
-
-@operator("QuantizeLinear", "quantization", (FLOAT,), **_GRID)
-@operator("DequantizeLinear", "quantization", (*BYTES, INT32), **_GRID)
 def change_grid(site: Site) -> NodeProto:
     operands, attributes = _grid(site, site.dice.pick(BYTES) if site.dtype == FLOAT else site.dtype)
     return site.node(site.x, *operands, **attributes)
 
 
-@operator(
-    "DynamicQuantizeLinear",
-    "quantization",
-    (FLOAT,),
-    weight=RARE,
-    rule=lambda call: not call.x.wild and all(call.node.output),
-    takes_empty=False,
+def _boundaries(call: Call) -> list[tuple[int, Any]]:
+    low, high = np.array(limits(numpy_type(call.dtype))) - float(call.data(2, 0).flat[0])
+    return [(0, float(call.data(1).flat[0]) * np.array([0.5, 1.5, -2.5, low - 0.5, high + 0.5, high]))]
+
+
+_changes_grid = partial(
+    Generator, "quantization", build=change_grid, weight=5, rule=_has_valid_grid, structural=(1,), locked=True
 )
+define(
+    "QuantizeLinear",
+    _changes_grid((FLOAT,), takes_empty=False),
+    rounding=unless_scaling_by_two(1, otherwise=QUANTIZES),
+    accepts={1: SCALE},
+    thresholds=_boundaries,
+    inverse=lambda call, slot, y: (y - float(call.data(2, 0).flat[0])) * float(call.data(1).flat[0]),
+    steps=True,
+)
+define(
+    "DequantizeLinear",
+    _changes_grid((*BYTES, INT32), takes_empty=False),
+    rounding=ONCE,
+    bounds=lambda call: call.rounded((call.range(0) - call.range(2, ZERO)) * call.range(1)),
+    accepts={1: SCALE},
+    inverse=lambda call, slot, y: y / float(call.data(1).flat[0]) + float(call.data(2, 0).flat[0]),
+)
+
+
+def _quantizes_finite_values(call: Call) -> bool:
+    return not call.x.interval.nan and all(call.node.output)
+
+
 def dynamic_quantize(site: Site) -> NodeProto:
     return site.node(site.x, outputs=3)
 
@@ -80,16 +110,30 @@ def _multiplies_bytes(call: Call) -> bool:
     return is_unsigned and are_scalars and all(_is_a_scale(scale.data) for scale in scales)
 
 
-_PRODUCT = {"ranks": ranks(2), "weight": RARE, "rule": _multiplies_bytes, "takes_empty": False}
-
-
-@operator("MatMulInteger", "matmul", (UINT8,), **_PRODUCT)
 def integer_matmul(site: Site) -> NodeProto:
     zero_points = [site.constant(_zero_point(site, UINT8)) for _ in range(site.dice.below(3))]
     return site.node(site.x, site.weight((site.shape[-1], tensors.small_size(site.dice))), *zero_points)
 
 
-@operator("QLinearMatMul", "matmul", (UINT8,), structural=(1, 4, 6), locked=True, **_PRODUCT)
 def quantized_matmul(site: Site) -> NodeProto:
     left, right, result = ([site.constant(_scale(site)), site.constant(_zero_point(site, UINT8))] for _ in range(3))
     return site.node(site.x, *left, site.weight((site.shape[-1], tensors.small_size(site.dice))), *right, *result)
+
+
+define(
+    "DynamicQuantizeLinear",
+    Generator("quantization", (FLOAT,), dynamic_quantize, RARE, _quantizes_finite_values, takes_empty=False),
+    rounding=QUANTIZES,
+    steps=True,
+)
+_product = partial(product_of, (UINT8,), weight=RARE, rule=_multiplies_bytes, ranks=ranks(2))
+exact("MatMulInteger", _product(integer_matmul), demand=multiplies, terms=always(Terms(0, -1)))
+define(
+    "QLinearMatMul",
+    _product(quantized_matmul, structural=(1, 4, 6), locked=True),
+    rounding=REQUANTIZES,
+    demand=partial(multiplies, right=3),
+    accepts=dict.fromkeys((1, 4, 6), SCALE),
+    terms=always(Terms(0, -1)),
+    steps=True,
+)

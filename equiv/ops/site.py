@@ -1,17 +1,17 @@
 """What an operator's builder works with: the value to consume, and ways to make the other operands."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from onnx import AttributeProto, NodeProto, helper
 
-from equiv.fuzz import tensors
-from equiv.fuzz.dice import Dice
-from equiv.fuzz.facts import Fact
-from equiv.fuzz.nodes import attribute_values, signature
-from equiv.fuzz.sketch import Sketch
-from equiv.fuzz.tensors import Array, Shape
+from equiv.ops import tensors
+from equiv.ops.call import attribute_values, signature
+from equiv.ops.dice import Dice
+from equiv.ops.fact import Fact
+from equiv.ops.tensors import Shape
+from equiv.tolerance import Array
 
 FIRST_OPSET_WITH_NEGATIVE_AXES = 11
 
@@ -19,8 +19,20 @@ FIRST_OPSET_WITH_NEGATIVE_AXES = 11
 _OTHER_NAME = {("Pad", "constant_value"): "value", ("Pad", "value"): "constant_value"}
 
 
+class Draft(Protocol):
+    """The graph that a node is being made for."""
+
+    opset: int
+    is_conventional: bool
+
+    def fresh_name(self) -> str: ...
+    def add_input(self, dtype: int, dims: Shape) -> str: ...
+    def add_constant(self, array: Array) -> str: ...
+    def producer(self, name: str) -> NodeProto | None: ...
+
+
 def make_node(
-    sketch: Sketch, op_type: str, inputs: Sequence[str], outputs: Sequence[str], parameters: dict[str, Any]
+    sketch: Draft, op_type: str, inputs: Sequence[str], outputs: Sequence[str], parameters: dict[str, Any]
 ) -> NodeProto:
     """Each parameter becomes an attribute or an input, as the sketch's opset has it; those it lacks are left out."""
     node = NodeProto(op_type=op_type, input=inputs, output=outputs)
@@ -48,7 +60,7 @@ def make_node(
 
 
 class Site:
-    def __init__(self, sketch: Sketch, dice: Dice, op_type: str, x: str, visible: dict[str, Fact]) -> None:
+    def __init__(self, sketch: Draft, dice: Dice, op_type: str, x: str, visible: dict[str, Fact]) -> None:
         self.sketch = sketch
         self.dice = dice
         self.op_type = op_type

@@ -1,14 +1,20 @@
 """Operators that rearrange elements without computing on them."""
 
 import math
+from functools import partial
+from itertools import product
 
 import numpy as np
 from onnx import NodeProto
 
-from equiv.fuzz import tensors
-from equiv.fuzz.operators.table import COMMON, RARE, Call, operator, ranks
-from equiv.fuzz.site import Site
-from equiv.fuzz.tensors import ANY, BOOL, FLOATS, WIDE, Array
+from equiv.ops import tensors
+from equiv.ops.call import Call
+from equiv.ops.demands import MET, Demand, Dims, Role, Values, as_size, axes, equal, usually
+from equiv.ops.record import COMMON, EVERY_SLOT, RARE, Generator, exact, moves, picks, ranks
+from equiv.ops.site import Site
+from equiv.ops.tensors import ANY, BOOL, DOUBLE, FLOAT, FLOATS, INTS, WIDE
+
+reshapes = partial(moves, fold=lambda call: call.x.data)
 
 
 def _factors(site: Site, size: int) -> list[int]:
@@ -34,28 +40,15 @@ def _same_size_shape(site: Site) -> list[int]:
     return _factors(site, site.fact.size) if style == "factors" else shape
 
 
-def _reshaped(call: Call) -> list[int]:
+def _keeps_size(call: Call) -> Demand:
     copies = not call.get("allowzero")
-    return [call.shape[axis] if size == 0 and copies else size for axis, size in enumerate(call.get("shape"))]
-
-
-def _keeps_size(call: Call) -> bool:
-    target = _reshaped(call)
+    target = [call.shape[axis] if size == 0 and copies else size for axis, size in enumerate(call.get("shape"))]
     known = math.prod(size for size in target if size != -1)
     if -1 in target:
-        return target.count(-1) == 1 and known > 0 and call.x.size % known == 0
-    return known == call.x.size
+        return Demand(call.x.size % known == 0, None, "its elements must divide evenly")
+    return equal(call.x.size, known, "it must keep its number of elements")
 
 
-@operator(
-    "Reshape",
-    "reshaping",
-    ANY,
-    weight=12,
-    rule=_keeps_size,
-    structural=(1,),
-    fold=lambda call: call.x.data.reshape(_reshaped(call)),
-)
 def reshape(site: Site) -> NodeProto:
     target = _same_size_shape(site)
     allow_zero = site.flag(0.15)
@@ -68,24 +61,33 @@ def reshape(site: Site) -> NodeProto:
     return site.node(site.x, shape=target, allowzero=allow_zero)
 
 
-@operator("Flatten", "reshaping", ANY, ranks=ranks(1), weight=5)
 def flatten(site: Site) -> NodeProto:
     axis = site.dice.maybe(range(site.rank + 1), 0.75)
     return site.node(site.x, axis=axis if axis is None or axis == site.rank else site.spelled(axis))
 
 
-def _squeezed(call: Call) -> Array:
-    axes = call.get("axes")
-    return np.squeeze(call.x.data, None if axes is None else tuple(axes))
+reshapes(
+    "Reshape",
+    Generator("reshaping", ANY, reshape, 12, _keeps_size, (1,)),
+    demand=_keeps_size,
+    accepts={1: lambda call, dims: Values(Role.SHAPE, extents=dims(0) or (None,), reason="takes it as a shape")},
+)
+reshapes("Flatten", Generator("reshaping", ANY, flatten, 5, ranks=ranks(1)))
 
 
-def _squeezes_ones(call: Call) -> bool:
-    axes = call.get("axes")
+def _removes_ones(call: Call) -> Demand:
+    return equal(max((call.shape[axis] for axis in call.get("axes")), default=1), 1, "it removes an axis of size 1")
+
+
+def _names_its_axes(call: Call) -> bool:
     # Runtimes disagree on whether an empty list means every axis or none.
-    return axes is None or (bool(axes) and call.are_axes(axes) and all(call.shape[axis] == 1 for axis in axes))
+    return call.get("axes") is None or (bool(call.get("axes")) and call.are_axes(call.get("axes")))
 
 
-@operator("Squeeze", "reshaping", ANY, weight=COMMON, rule=_squeezes_ones, structural=(1,), fold=_squeezed)
+def _adds_axes(call: Call) -> bool:
+    return call.are_axes(call.get("axes"), call.rank + len(call.get("axes")))
+
+
 def squeeze(site: Site) -> NodeProto:
     ones = [axis for axis, size in enumerate(site.shape) if size == 1]
     if not ones or site.dice.chance(0.12):
@@ -94,15 +96,6 @@ def squeeze(site: Site) -> NodeProto:
     return site.node(site.x, axes=earlier if earlier and site.dice.chance(0.4) else site.axes(ones))
 
 
-@operator(
-    "Unsqueeze",
-    "reshaping",
-    ANY,
-    weight=COMMON,
-    rule=lambda call: call.are_axes(call.get("axes"), call.rank + len(call.get("axes"))),
-    structural=(1,),
-    fold=lambda call: np.expand_dims(call.x.data, tuple(call.get("axes"))),
-)
 def unsqueeze(site: Site) -> NodeProto:
     earlier = site.earlier("axes")
     if earlier is not None and site.dice.chance(0.6):
@@ -112,11 +105,23 @@ def unsqueeze(site: Site) -> NodeProto:
     return site.node(site.x, axes=[site.spelled(axis, rank) for axis in site.dice.sample(range(rank), count)])
 
 
+reshapes(
+    "Squeeze",
+    Generator("reshaping", ANY, squeeze, COMMON, _names_its_axes, (1,)),
+    demand=_removes_ones,
+    accepts={1: axes},
+)
+reshapes(
+    "Unsqueeze",
+    Generator("reshaping", ANY, unsqueeze, COMMON, _adds_axes, (1,)),
+    accepts={1: lambda call, dims: axes(call, dims, call.operands[1].size)},
+)
+
+
 def _permutes(call: Call) -> bool:
     return "perm" not in call.attributes or (call.rank > 0 and sorted(call.get("perm")) == list(range(call.rank)))
 
 
-@operator("Transpose", "transposition", ANY, weight=12, rule=_permutes)
 def transpose(site: Site) -> NodeProto:
     axes = list(range(site.rank))
     style = site.dice.pick(("absent", "any", "any", "last two", "inverse", "any", "identity"))
@@ -137,38 +142,30 @@ def _moves_whole_blocks(call: Call) -> bool:
     return bool(block > 0 and call.shape[2] % block == call.shape[3] % block == 0)
 
 
-@operator(
-    "DepthToSpace SpaceToDepth",
-    "blocks",
-    FLOATS,
-    ranks=ranks(4, 4),
-    weight=2,
-    rule=_moves_whole_blocks,
-    takes_empty=False,
-)
 def blocks(site: Site) -> NodeProto:
     fits = site.shape[1] % 4 == 0 if site.op_type == "DepthToSpace" else site.shape[2] % 2 == site.shape[3] % 2 == 0
     mode = site.dice.maybe(("DCR", "CRD")) if site.op_type == "DepthToSpace" else None
     return site.node(site.x, blocksize=2 if fits else 1, mode=mode)
 
 
-def _joins(call: Call) -> bool:
-    axis = call.get("axis") % call.rank
-    return (
-        call.has_axis(0)
-        and len({(fact.rank, fact.shape[:axis], fact.shape[axis + 1 :]) for fact in call.operands}) == 1
-    )
-
-
-@operator(
-    "Concat",
-    "joining",
-    ANY,
-    ranks=ranks(1),
-    weight=10,
-    rule=_joins,
-    fold=lambda call: np.concatenate([fact.data for fact in call.operands], call.get("axis")),
+moves(
+    "Transpose",
+    Generator("transposition", ANY, transpose, 12, _permutes),
+    fold=lambda call: np.transpose(call.x.data, call.get("perm")),
 )
+moves(
+    "DepthToSpace SpaceToDepth",
+    Generator("blocks", FLOATS, blocks, 2, _moves_whole_blocks, ranks=ranks(4, 4), takes_empty=False),
+)
+
+
+def _other_axes_agree(call: Call) -> Demand:
+    for fact, axis in product(call.operands[1:], range(call.rank)):
+        if axis != call.get("axis") % call.rank and call.shape[axis] != fact.shape[axis]:
+            return Demand(False, call.shape[axis] - fact.shape[axis], "its other axes must agree", axis=axis)
+    return MET
+
+
 def concat(site: Site) -> NodeProto:
     axis = site.axis()
     producer = site.sketch.producer(site.x)
@@ -183,6 +180,20 @@ def concat(site: Site) -> NodeProto:
     return site.node(*site.dice.shuffled(parts), axis=axis)
 
 
+moves(
+    "Concat",
+    Generator("joining", ANY, concat, 10, Call.has_axis, ranks=ranks(1)),
+    carries=EVERY_SLOT,
+    fold=lambda call: np.concatenate([fact.data for fact in call.operands], call.get("axis")),
+    demand=_other_axes_agree,
+    states=lambda call: [(0, call.get("axis"))] if not call.operands[-1].is_constant and len(call.operands) > 1 else [],
+)
+
+
+def _parts(call: Call, dims: Dims) -> Values:
+    return Values(Role.PARTS, 0, least=0, extents=(dims(0)[call.get("axis")],), reason="splits an axis by it")
+
+
 def _splits(call: Call) -> bool:
     size, count, sizes = call.shape[call.get("axis", 0)], len(call.node.output), call.get("split")
     if not all(call.node.output):
@@ -194,7 +205,6 @@ def _splits(call: Call) -> bool:
     return bool(size % count == 0)
 
 
-@operator("Split", "slicing", ANY, ranks=ranks(1), weight=5, rule=_splits, structural=(1,))
 def split(site: Site) -> NodeProto:
     axis, attribute = site.optional_axis(0)
     size = site.shape[axis]
@@ -205,19 +215,28 @@ def split(site: Site) -> NodeProto:
     return site.node(site.x, outputs=count, axis=attribute, split=np.diff([0, *cuts, size]).tolist())
 
 
-@operator(
-    "Trilu",
-    "selection",
-    (*WIDE, BOOL),
-    ranks=ranks(2),
-    weight=2,
-    rule=lambda call: call.are_scalars("k"),
-    takes_empty=False,
-)
 def triangle(site: Site) -> NodeProto:
     return site.node(site.x, k=site.dice.maybe((0, 1, -1, 2, -5, 5)), upper=site.dice.maybe((0, 1)))
 
 
-@operator("EyeLike", "source", (tensors.FLOAT, tensors.DOUBLE, *tensors.INTS), ranks=ranks(2, 2), weight=RARE)
 def eye_like(site: Site) -> NodeProto:
     return site.node(site.x, k=site.dice.maybe((0, 1, -1)), dtype=site.dice.maybe((tensors.FLOAT, tensors.INT64)))
+
+
+moves(
+    "Split",
+    Generator("slicing", ANY, split, 5, _splits, (1,), ranks(1)),
+    demand=lambda call: equal(call.shape[call.get("axis")], sum(call.get("split")), "its parts must add up"),
+    accepts={1: _parts},
+)
+picks(
+    "Trilu",
+    Generator(
+        "selection", (*WIDE, BOOL), triangle, 2, lambda call: call.are_scalars("k"), (), ranks(2), takes_empty=False
+    ),
+    bounds=None,
+    accepts={1: usually(-4, 4)},
+    limits=lambda call: [(0, axis, abs(call.get("k"))) for axis in (-1, -2)],
+)
+exact("EyeLike", Generator("source", (FLOAT, DOUBLE, *INTS), eye_like, RARE, ranks=ranks(2, 2)))
+picks("CenterCropPad", bounds=None, accepts={1: as_size(1, 12)})

@@ -1,37 +1,52 @@
 """Operators that measure a tensor, or make one of a size that they are told."""
 
+import math
+from functools import partial
+
 import numpy as np
 from onnx import NodeProto, numpy_helper
 
-from equiv.fuzz import tensors
-from equiv.fuzz.operators.table import COMMON, RARE, Call, operator, ranks, unary
-from equiv.fuzz.site import Site
-from equiv.fuzz.tensors import ANY, BOOL, FLOAT, INT32, INT64, INTS, NUMBERS, SINGLES, WIDE
-
-operator("Size", "measure", (FLOAT, *INTS, BOOL), weight=2, fold=lambda call: np.array(call.x.size, np.int64))(unary())
-
-
-@operator(
-    "Shape",
-    "measure",
-    ANY,
-    weight=COMMON,
-    fold=lambda call: np.array(call.shape[call.get("start", 0) : call.get("end")], np.int64),
+from equiv.ops import tensors
+from equiv.ops.call import Call
+from equiv.ops.demands import as_size, axes, fit_together
+from equiv.ops.interval import NON_NEGATIVE, ZERO, Interval
+from equiv.ops.record import (
+    COMMON,
+    RARE,
+    USUAL,
+    Generator,
+    always,
+    define,
+    each,
+    exact,
+    moves,
+    picks,
+    ranks,
+    unary,
+    unchanged,
 )
+from equiv.ops.rounding import ONCE, Magnitude, Rounding, Shake
+from equiv.ops.site import Site
+from equiv.ops.tensors import ANY, BOOL, FLOAT, INT32, INT64, INTS, NUMBERS, SINGLES, UINT8, WIDE
+from equiv.tolerance import Array
+
+_measures = partial(exact, measures=True, bounds=always(NON_NEGATIVE))
+_sized = partial(Generator, locked=True)
+
+
 def shape_of(site: Site) -> NodeProto:
     start = site.dice.maybe((1, 0, -1, 2, -2, -9), 0.35)
     return site.node(site.x, start=start, end=site.dice.maybe((-1, 1, 2, site.rank, 9), 0.25))
 
 
-@operator(
-    "Expand",
-    "repetition",
-    ANY,
-    weight=6,
-    rule=lambda call: min(call.get("shape"), default=0) >= 0,
-    structural=(1,),
-    locked=True,
+_measures("Size", Generator("measure", (FLOAT, *INTS, BOOL), unary(), 2), fold=lambda call: call.x.size)
+_measures(
+    "Shape",
+    Generator("measure", ANY, shape_of, COMMON),
+    fold=lambda call: call.shape[call.get("start", 0) : call.get("end")],
 )
+
+
 def expand(site: Site) -> NodeProto:
     if not site.dice.chance(0.5):
         return site.node(site.x, shape=list(tensors.broadcastable(site.dice, site.shape) or (1,)))
@@ -43,12 +58,10 @@ def _repeats_each_axis(call: Call) -> bool:
     return len(call.get("repeats")) == call.rank and min(call.get("repeats")) >= 0
 
 
-@operator("Tile", "repetition", ANY, ranks=ranks(1), rule=_repeats_each_axis, structural=(1,), locked=True)
 def tile(site: Site) -> NodeProto:
     return site.node(site.x, repeats=[site.dice.pick((1, 1, 1, 2, 2, 3)) for _ in site.shape])
 
 
-@operator("ConstantOfShape", "source", ANY, rule=lambda call: call.rank == 1, structural=(0,), locked=True)
 def constant_of_shape(site: Site) -> NodeProto:
     is_a_shape = site.dtype == INT64 and site.rank == 1 and site.fact.raw is not None
     shape = site.x if is_a_shape else site.constant(np.array(site.shape, np.int64))
@@ -60,6 +73,34 @@ def constant_of_shape(site: Site) -> NodeProto:
     return site.node(shape, value=numpy_helper.from_array(fill))
 
 
+moves(
+    "Expand",
+    _sized("repetition", ANY, expand, 6, lambda call: min(call.get("shape"), default=0) >= 0, (1,)),
+    fold=lambda call: np.broadcast_to(call.x.data, np.broadcast_shapes(call.shape, call.get("shape"))),
+    demand=lambda call: fit_together(call.shape, call.data(1).reshape(-1).tolist()),
+    accepts={1: as_size(1, 4)},
+)
+moves(
+    "Tile",
+    _sized("repetition", ANY, tile, USUAL, _repeats_each_axis, (1,), ranks(1)),
+    fold=each(np.tile),
+    accepts={1: as_size(1, 3)},
+)
+
+
+def _filled(call: Call) -> Array:
+    fill = call.get("value")
+    return np.full(call.x.data, 0 if fill is None else numpy_helper.to_array(fill).item())
+
+
+exact(
+    "ConstantOfShape",
+    _sized("source", ANY, constant_of_shape, USUAL, lambda call: call.rank == 1, (0,)),
+    fold=_filled,
+    accepts={0: as_size(1, 5)},
+)
+
+
 def _counts_exactly(call: Call) -> bool:
     # A float step that is not a dyadic fraction leaves the length to rounding.
     numbers = [call.get(name) for name in ("start", "limit", "delta")]
@@ -67,7 +108,6 @@ def _counts_exactly(call: Call) -> bool:
     return is_exact and numbers[2] != 0 and call.x.dtype != tensors.HALF
 
 
-@operator("Range", "source", WIDE, weight=RARE, rule=_counts_exactly, structural=(0, 1, 2), locked=True)
 def range_of(site: Site) -> NodeProto:
     start, delta = site.dice.pick((0, 1, -2)), site.dice.pick((1, 2, -1))
     dtype = FLOAT if site.dtype == tensors.HALF else site.dtype
@@ -76,16 +116,21 @@ def range_of(site: Site) -> NodeProto:
     return site.node(start=tensors.converted(start, dtype), limit=limit, delta=tensors.converted(delta, dtype))
 
 
-def _draws_repeatably(call: Call) -> bool:
-    # Without a seed, the numbers depend on the node's place in the graph. ONNX Runtime has no kernel from opset 22.
-    return "seed" in call.attributes and call.opset < 22
+define(
+    "Range",
+    _sized("source", WIDE, range_of, RARE, _counts_exactly, (0, 1, 2)),
+    fold=each(lambda start, limit, delta: np.arange(start.item(), limit.item(), delta.item())),
+    keeps_whole=True,
+    rounding=ONCE,
+    # The grain keeps a tiny step from making a huge result.
+    accepts={0: as_size(-3, 3, -math.inf), 1: as_size(0, 9, -math.inf), 2: as_size(1, 3, -math.inf, grain=0.25)},
+    inverse=lambda call, slot, y: y + (slot == 1),
+)
 
 
-@operator("RandomUniformLike RandomNormalLike", "random", (FLOAT,), weight=RARE, rule=_draws_repeatably)
-def random_like(site: Site) -> NodeProto:
-    return site.node(
-        site.x, seed=site.dice.pick((1.0, 2.0)), high=site.dice.maybe((2.0,)), mean=site.dice.maybe((1.0,))
-    )
+def pad_fill(call: Call) -> Interval:
+    """What a Pad in constant mode fills with."""
+    return call.attribute_range("value", ZERO) if call.opset < 11 else call.range(2, ZERO)
 
 
 def _pads_within_reach(call: Call) -> bool:
@@ -102,9 +147,6 @@ def _pads_within_reach(call: Call) -> bool:
     return True
 
 
-@operator(
-    "Pad", "padding", NUMBERS, ranks=ranks(1), weight=10, rule=_pads_within_reach, structural=(1, 3), takes_empty=False
-)
 def pad(site: Site) -> NodeProto:
     mode = site.dice.maybe(("constant", "constant", "reflect", "edge", "wrap")[: 5 if site.opset >= 19 else 4], 0.45)
     axes = site.axes() if site.takes("axes") and site.dice.chance(0.2) else None
@@ -117,6 +159,14 @@ def pad(site: Site) -> NodeProto:
     if site.dice.chance(0.45):
         fill = tensors.special(site.dice, site.dtype, ()) if site.dice.chance(0.6) else tensors.converted(0, site.dtype)
     return site.node(site.x, pads=pads, mode=mode, constant_value=fill, axes=axes)
+
+
+picks(
+    "Pad",
+    Generator("padding", NUMBERS, pad, 10, _pads_within_reach, (1, 3), ranks(1), takes_empty=False),
+    bounds=lambda call: call.range(0) | pad_fill(call) if call.get("mode") == "constant" else call.range(0),
+    accepts={1: as_size(0, 3, -math.inf), 3: axes},
+)
 
 
 def _resizes_spatial_axes(call: Call) -> bool:
@@ -136,16 +186,6 @@ def _resizes_spatial_axes(call: Call) -> bool:
     return is_spatial and is_supported and is_known and all(0 < factor <= 4 for factor in factors)
 
 
-@operator(
-    "Resize",
-    "resizing",
-    (*SINGLES, INT32, tensors.UINT8),
-    ranks=ranks(2, 4),
-    rule=_resizes_spatial_axes,
-    structural=(1, 2, 3),
-    locked=True,
-    takes_empty=False,
-)
 def resize(site: Site) -> NodeProto:
     dice = site.dice
     axes = dice.shuffled((site.rank - 2, site.rank - 1)) if site.takes("axes") and dice.chance(0.3) else None
@@ -166,3 +206,22 @@ def resize(site: Site) -> NodeProto:
         coordinate_transformation_mode=dice.maybe(("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel")),
         nearest_mode=dice.maybe(("floor", "ceil", "round_prefer_ceil", "round_prefer_floor"), 0.3),
     )
+
+
+_interpolates = partial(define, rounding=Rounding(Magnitude.RESULT_OR_TYPICAL, Shake.FIRST), inverse=unchanged)
+_SCALES = as_size(1, 3, 0.25, grain=0.25)
+_interpolates(
+    "Resize",
+    _sized(
+        "resizing",
+        (*SINGLES, INT32, UINT8),
+        resize,
+        USUAL,
+        _resizes_spatial_axes,
+        (1, 2, 3),
+        ranks(2, 4),
+        takes_empty=False,
+    ),
+    accepts={1: lambda call, dims: _SCALES if call.opset < 11 else None, 2: _SCALES, 3: as_size(1, 6)},
+)
+_interpolates("Upsample", accepts={1: as_size(1, 3, 1, grain=0.25)})

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import ml_dtypes
-import onnx_ir as ir
+import numpy as np
+from onnx import TensorProto, helper
 
-_IEEE_LIKE = frozenset({ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE})
+from equiv.tolerance import is_integer, limits
+
+HALF_PRECISION = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+# The types that round and overflow to infinity. The 8-bit and 4-bit floats are not modelled.
+REALS = (TensorProto.FLOAT, TensorProto.DOUBLE, *HALF_PRECISION)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,38 +57,34 @@ NON_NEGATIVE = Interval(0, math.inf)
 ZERO = Interval(0, 0)
 
 
-def is_float(dtype: ir.DataType | None) -> bool:
-    """True for the types that round and overflow to infinity. The 8-bit and 4-bit floats are not modelled."""
-    return dtype in _IEEE_LIKE
+@cache
+def numpy_type(dtype: int) -> np.dtype[Any]:
+    return np.dtype(helper.tensor_dtype_to_np_dtype(dtype))
 
 
-@functools.cache
-def of_type(dtype: ir.DataType | None) -> Interval:
+@cache
+def of_type(dtype: int) -> Interval:
     """All that a tensor of this type can hold."""
-    if dtype == ir.DataType.BOOL:
-        return Interval(0, 1)
-    if dtype is not None and dtype.is_integer():
-        info = ml_dtypes.iinfo(dtype.numpy())
-        return Interval(int(info.min), int(info.max))
-    return ANYTHING
+    is_whole = dtype == TensorProto.BOOL or (dtype and is_integer(numpy_type(dtype)))
+    return Interval(*limits(numpy_type(dtype))) if is_whole else ANYTHING
 
 
-@functools.cache
-def float_limits(dtype: ir.DataType) -> tuple[float, float, float]:
+@cache
+def float_limits(dtype: int) -> tuple[float, float, float]:
     """Epsilon, the smallest normal number and the largest finite one."""
-    info = ml_dtypes.finfo(dtype.numpy())
+    info = ml_dtypes.finfo(numpy_type(dtype))
     return float(info.eps), float(info.smallest_normal), float(info.max)
 
 
-def computed_in(exact: Interval, dtype: ir.DataType | None, error: float = 0.0) -> Interval:
+def computed_in(exact: Interval, dtype: int, error: float = 0.0) -> Interval:
     """Where a result lands when its exact value is in `exact` and a kernel computes it in `dtype`.
 
     Integers wrap. Floats round, flush to zero and overflow, but keep their sign. `error` is the kernel's
     relative error beyond a few roundings.
     """
-    if dtype is None or not is_float(dtype):
-        limits = of_type(dtype)
-        return exact if limits != ANYTHING and exact.within(limits) else limits
+    if dtype not in REALS:
+        room = of_type(dtype)
+        return exact if room != ANYTHING and exact.within(room) else room
     eps, tiny, largest = float_limits(dtype)
     slack = 4 * eps + error
 

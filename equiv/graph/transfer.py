@@ -1,0 +1,123 @@
+"""What one node makes of what is known of its operands: types, shapes, small values and ranges."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import NodeProto, TensorProto, checker, helper, numpy_helper, shape_inference
+
+from equiv.ops import record_of
+from equiv.ops.call import Call, attempt
+from equiv.ops.demands import Demand
+from equiv.ops.fact import UNKNOWN, Fact, Source, fact_of, fact_of_type
+from equiv.ops.interval import ANYTHING, Interval, numpy_type, of_type
+from equiv.ops.record import carried
+from equiv.ops.rounding import Terms
+from equiv.tolerance import Array
+
+# Exported models do their shape arithmetic in the graph, on tensors up to the size of an attention mask.
+_MAX_FOLDED = 2**18
+_SHAPE_DATA = 64  # ONNX's inference reads only short tensors
+_ELEMENT_COST = 8  # moving one element through memory costs about as much as this many multiply-adds
+_TYPE_ATTRIBUTES = ("to", "output_dtype", "dtype")
+_BY_SCHEMA_NAME = {f"tensor({name.lower()})": number for name, number in TensorProto.DataType.items()}
+
+
+class Transfer(NamedTuple):
+    results: tuple[Fact, ...]
+    demand: Demand | None = None
+    work: float = 0  # roughly, multiply-adds
+    inferred: bool = False  # ONNX knows the operator, and accepts the node
+
+
+def transfer(node: NodeProto, inputs: Sequence[Fact | None], opset: int) -> Transfer:
+    call, record = Call(node, inputs, opset), record_of(node)
+    is_sized = all(fact.vague is None for fact in call.operands)
+    demand = attempt(record.demand, call) if is_sized else None
+    found: list[Fact] = []
+    try:
+        found = _inferred(call) if demand is None or demand.met else []
+    except shape_inference.InferenceError:
+        demand = Demand(False, None, "its operands' shapes must fit") if is_sized else None
+    except (checker.ValidationError, KeyError, ValueError, RuntimeError):
+        pass
+    if any(min(fact.shape, default=0) < 0 for fact in found):
+        found, demand = [], Demand(False, None, "its result cannot have a negative size")
+    results = [
+        fact if fact.vague != b"" else _from_schema(call, at)
+        for at, fact in enumerate(found or [UNKNOWN] * len(node.output))
+    ]
+    if not results:
+        return Transfer((), demand)
+    if record.like_first:
+        results[0] = fact_of(call.x.dtype, call.shape)._replace(vague=call.x.vague)
+    call.dtype = results[0].dtype
+    results = [_bounded(call, at, fact) for at, fact in enumerate(results)]
+    return Transfer((_folded(call, results[0]), *results[1:]), demand, _work(call, results[0]), bool(found))
+
+
+def _inferred(call: Call) -> list[Fact]:
+    if call.formal is None or any(fact.vague == b"" for fact in call.operands):
+        return []
+    known = {name: fact for name, fact in zip(call.node.input, call.inputs, strict=True) if fact is not None}
+    types = {name: fact.type_proto for name, fact in known.items()}
+    data = {name: _tensor(fact) for name, fact in known.items() if type(fact.raw) is bytes and fact.size <= _SHAPE_DATA}
+    imports = [helper.make_opsetid(call.node.domain, call.opset)]
+    found = shape_inference.infer_node_outputs(call.formal.schema, call.node, types, data, opset_imports=imports)
+    return [fact_of_type(found[name]) if name in found else UNKNOWN for name in call.node.output]
+
+
+@lru_cache(maxsize=2048)
+def _tensor(fact: Fact) -> TensorProto:
+    return numpy_helper.from_array(fact.data)
+
+
+def _from_schema(call: Call, index: int) -> Fact:
+    """Where inference has nothing to say, the schema may still give the type."""
+    if call.formal is None:
+        return UNKNOWN
+    schema = call.formal.schema
+    output = schema.outputs[min(index, len(schema.outputs) - 1)]
+    named = [call.attributes.get(name) for name in _TYPE_ATTRIBUTES if not index]
+    only = [_BY_SCHEMA_NAME.get(name) for name in output.types if len(output.types) == 1]
+    alike = [
+        fact.dtype
+        for formal, fact in zip(schema.inputs, call.inputs, strict=False)
+        if fact and formal.type_str == output.type_str and output.is_homogeneous
+    ]
+    return fact_of(next((dtype for dtype in (*named, *only, *alike) if dtype in _BY_SCHEMA_NAME.values() and dtype), 0))
+
+
+def _bounded(call: Call, index: int, fact: Fact) -> Fact:
+    record, room = record_of(call.node), of_type(fact.dtype)
+    gets_nan = any(interval.nan for interval in call.ranges())
+    applies = not index or (record.bounds is carried and index not in record.positions)
+    bounds = attempt(record.bounds, call) if applies and not (gets_nan and record.drops_nan) else None
+    lo, hi = max((bounds or room).lo, room.lo), min((bounds or room).hi, room.hi)
+    nan = gets_nan or call.formal is None or bool(attempt(record.makes_nan, call))
+    stays_whole = bool(record.carries or record.keeps_whole) and all(operand.whole for operand in call.operands)
+    return fact._replace(interval=Interval(lo, hi, nan and room == ANYTHING), whole=room != ANYTHING or stays_whole)
+
+
+def _folded(call: Call, fact: Fact) -> Fact:
+    record = record_of(call.node)
+    is_known = call.x.vague is None if record.measures else all(operand.raw is not None for operand in call.operands)
+    if not (record.fold and is_known and fact.vague is None and fact.size <= _MAX_FOLDED):
+        return fact
+
+    def elements(call: Call, fold: Callable[[Call], Any]) -> Array:
+        return np.asarray(fold(call)).astype(numpy_type(fact.dtype)).reshape(fact.shape)
+
+    value = None if fact.dtype == TensorProto.STRING else attempt(elements, call, record.fold)
+    source = Source.SHAPE if record.measures else max(operand.source for operand in call.operands)
+    return fact if value is None else fact.holding(value, source)
+
+
+def _work(call: Call, result: Fact) -> float:
+    def count(call: Call, terms: Terms) -> int:
+        fact = call.operands[terms.slot]
+        return fact.size // fact.shape[terms.axis] if terms.across else fact.shape[terms.axis]
+
+    terms = attempt(record_of(call.node).terms, call)
+    return result.size * (((terms and attempt(count, call, terms)) or 0) + _ELEMENT_COST)

@@ -1,0 +1,1 @@
+"""The records. Each file here is imported, and so registers its operators."""

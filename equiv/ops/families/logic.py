@@ -1,0 +1,170 @@
+"""Comparisons, logic, bits, selection and casts."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto
+
+from equiv.ops.call import Call
+from equiv.ops.demands import SWITCH, Dims, Values, broadcasts, lengths, usually
+from equiv.ops.families.arithmetic import against_constants, binary, broadcasting, other, partner
+from equiv.ops.interval import ANYTHING, HALF_PRECISION, REALS, Interval, numpy_type, of_type
+from equiv.ops.record import RARE, Generator, always, define, each, picks, unary, unchanged
+from equiv.ops.rounding import EXACT, ONCE
+from equiv.ops.site import Site
+from equiv.ops.tensors import ANY, BOOL, BYTES, FLOAT, FLOATS, INT64, INTS, NUMBERS, UINT8, WIDE
+from equiv.tolerance import Array, epsilon, is_float, is_integer, limits, widened
+
+_logic = partial(broadcasting, rounding=EXACT)
+_logic("Not", Generator("logic", (BOOL,), unary(), 5), fold=each(np.logical_not), inverse=lambda call, slot, y: y == 0)
+for _name, _fold in (("And", np.logical_and), ("Or", np.logical_or), ("Xor", np.logical_xor)):
+    _logic(_name, Generator("logic", (BOOL,), binary, 2), fold=each(_fold), inverse=unchanged)
+_logic("BitwiseNot", Generator("bitwise", INTS + BYTES, unary(), RARE))
+_logic(
+    "BitwiseAnd BitwiseOr BitwiseXor", Generator("bitwise", INTS + BYTES, binary, RARE), thresholds=against_constants
+)
+_logic("IsNaN", Generator("comparison", FLOATS, unary(), RARE))
+_logic("IsInf", Generator("comparison", FLOATS, unary(detect_negative=(0, 1), detect_positive=(0, 1)), RARE))
+
+
+def _shifts_within_a_byte(call: Call) -> bool:
+    return call.operands[1].is_constant and bool((call.operands[1].data < 8).all())
+
+
+def bit_shift(site: Site) -> NodeProto:
+    distance = site.constant(np.array(site.dice.pick((1, 0, 3, 7)), np.uint8))
+    return site.node(site.x, distance, direction=site.dice.pick(("LEFT", "RIGHT")))
+
+
+_logic(
+    "BitShift",
+    Generator("bitwise", (UINT8,), bit_shift, RARE, _shifts_within_a_byte),
+    accepts={1: lambda call, dims: usually(0, 7, 0, 8 * numpy_type(call.x.dtype).itemsize - 1)},
+)
+
+
+def _beside(upward: int) -> Callable[[Call, int, Array], Array]:
+    """The inverse of a comparison that holds above its other operand (1) or below it (-1)."""
+
+    def inverse(call: Call, slot: int, wanted: Array) -> Array:
+        level = other(call, slot, wanted, 0).astype(float)
+        step = 1 if call.operands[slot].whole else np.where(level, abs(level) / 64, 0.5)
+        return np.asarray(level + step * upward * np.where(wanted, 1, -1) * (-1 if slot else 1))
+
+    return inverse
+
+
+def _settled(test: Callable[[Any, Any], Any]) -> Callable[[Call], Interval]:
+    def bounds(call: Call) -> Interval:
+        a, b = call.ranges()
+        # NaN that is fed in is not tracked, and makes any comparison of floats false.
+        corners = [bool(test(a.lo, b.hi)), bool(test(a.hi, b.lo)), *([] if call.x.whole else [False])]
+        return Interval(int(min(corners)), int(max(corners)))
+
+    return bounds
+
+
+def _length(slot: int) -> Callable[[Call, Dims], Values | None]:
+    """Integers that are compared with 0, 1, 2, ... are lengths."""
+
+    def accepts(call: Call, dims: Dims) -> Values | None:
+        positions = call.data(1 - slot)
+        counts = positions.size > 1 and np.array_equal(np.unique(positions), np.arange(max(positions.shape)))
+        extent = dims(1 - slot)[int(np.argmax(positions.shape))] if counts and call.operands[slot].whole else None
+        return None if extent is None else replace(lengths(extent), firm=False)
+
+    return accepts
+
+
+_compares = partial(_logic, thresholds=against_constants, steps=True)
+_compares(
+    "Equal",
+    Generator("comparison", ANY, binary, 2),
+    fold=each(np.equal),
+    accepts={0: lambda call, dims: SWITCH if call.data(1).item() in (0, 1) else None},
+    inverse=lambda call, slot, y: other(call, slot, y, 0) if y.any() else other(call, slot, y, 0) + 1,
+)
+for _name, _test, _upward in (
+    ("Greater", np.greater, 1),
+    ("GreaterOrEqual", np.greater_equal, 1),
+    ("Less", np.less, -1),
+    ("LessOrEqual", np.less_equal, -1),
+):
+    _compares(
+        _name,
+        Generator("comparison", NUMBERS, binary, 2),
+        fold=each(_test),
+        bounds=_settled(_test),
+        accepts={0: _length(0), 1: _length(1)},
+        inverse=_beside(_upward),
+    )
+
+
+def where(site: Site) -> NodeProto:
+    if site.dtype == BOOL:
+        dtype = site.dice.pick((FLOAT, FLOAT, FLOAT, INT64))
+        return site.node(site.x, partner(site, dtype), partner(site, dtype))
+    return site.node(partner(site, BOOL), *site.dice.shuffled([site.x, partner(site)]))
+
+
+picks(
+    "Where",
+    Generator("selection", ANY, where, 6, lambda call: call.operands[1].dtype in (*WIDE, UINT8)),
+    carries=(1, 2),
+    fold=each(np.where),
+    demand=broadcasts,
+    thresholds=always([(0, [True, False])]),
+)
+
+
+def _cast_bounds(call: Call) -> Interval:
+    # Floats stay out of integers: what NaN becomes there is undefined.
+    return call.rounded(call.range(0)) if call.dtype in REALS or of_type(call.x.dtype) != ANYTHING else ANYTHING
+
+
+def _first_lost(call: Call) -> list[tuple[int, Any]]:
+    """The first whole numbers that the new type cannot hold."""
+    target = numpy_type(call.dtype)
+    first = 2 / epsilon(target) + 1 if is_float(target) else limits(target)[1] + 2
+    return [(0, [first, -first])] if call.dtype != call.x.dtype and call.dtype != BOOL and first < 2**53 else []
+
+
+def _fits_the_type(call: Call) -> bool:
+    if call.x.dtype not in REALS or not is_integer(numpy_type(call.dtype)):
+        return True
+    low, high = limits(numpy_type(call.dtype))
+    return bool(((widened(call.x.data) > low - 1.0) & (widened(call.x.data) < high + 1.0)).all())
+
+
+def _casts_in_range(call: Call) -> bool:
+    target = call.get("to") or call.operands[1].dtype
+    if call.x.dtype in FLOATS and target in INTS + BYTES:
+        return target in INTS and not call.x.interval.nan
+    return target in ANY
+
+
+def cast(site: Site) -> NodeProto:
+    others = (*WIDE, BOOL) if site.dtype in FLOATS else (FLOAT, FLOAT, *ANY)
+    target = site.dice.pick((site.dtype, site.origin().dtype, *others, site.origin().dtype, site.origin().dtype))
+    if site.op_type == "CastLike":
+        return site.node(site.x, site.operand((), target))
+    return site.node(site.x, to=target)
+
+
+for _name, _weight in (("Cast", 10), ("CastLike", RARE)):
+    define(
+        _name,
+        Generator("cast", ANY, cast, _weight, _casts_in_range),
+        carries=(0,),
+        fold=lambda call: call.x.data,
+        bounds=_cast_bounds,
+        # The runtime may skip a rounding to half precision.
+        rounding=lambda call: ONCE if call.dtype in HALF_PRECISION else EXACT,
+        overflows_early=True,
+        accepts={0: lambda call, dims: SWITCH if call.dtype == BOOL else None},
+        defined=_fits_the_type,
+        thresholds=_first_lost,
+    )

@@ -1,0 +1,143 @@
+"""Operators that combine or compare the elements along an axis."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto
+
+from equiv.ops.call import Call
+from equiv.ops.demands import Demand, Dims, Values, axes, indices, lengths, usually
+from equiv.ops.families.activation import approximated
+from equiv.ops.interval import NON_NEGATIVE, Interval
+from equiv.ops.record import COMMON, RARE, USUAL, Generator, always, define, exact, picks, ranks, unchanged
+from equiv.ops.rounding import ABSOLUTE, EXACT, ONCE, RELATIVE, SUMS
+from equiv.ops.site import Site
+from equiv.ops.tensors import FLOATS, INT32, NUMBERS, SINGLES, WIDE
+
+_along_an_axis = partial(Generator, ranks=ranks(1), takes_empty=False)
+
+
+def keeps_sign(call: Call) -> Interval:
+    # The rounding error of a sum grows with its length, which is unknown, so only the sign is certain.
+    return call.rounded(call.range(0) * NON_NEGATIVE)
+
+
+def non_negative(call: Call) -> Interval:
+    return call.rounded(NON_NEGATIVE)  # integers may wrap
+
+
+def _extreme(call: Call) -> Interval:
+    of_nothing = -math.inf if call.node.op_type == "ReduceMax" else math.inf
+    return call.range(0) | Interval(of_nothing, of_nothing)
+
+
+def reduce(site: Site) -> NodeProto:
+    axes = site.axes() if site.rank and site.dice.chance(0.8) else None
+    if site.takes("noop_with_empty_axes") and site.dice.chance(0.06):
+        axes = []
+    return site.node(
+        site.x,
+        axes=axes,
+        keepdims=site.dice.maybe((0, 1, 0), 0.75),
+        noop_with_empty_axes=site.flag(0.1 if axes else 0.5),
+    )
+
+
+def _reduction(names: str, types: tuple[int, ...], weight: int = RARE, *, takes_empty: bool = False) -> Any:
+    rule = lambda call: call.are_axes(call.get("axes", ()))  # noqa: E731
+    generator = Generator("reduction", types, reduce, weight, rule, (1,), takes_empty=takes_empty)
+    return partial(define, names, generator, accepts={1: axes}, inverse=unchanged)
+
+
+# The folds are right only for a reduction of everything; any other has too few elements for its result.
+_reduction("ReduceSum", WIDE, COMMON, takes_empty=True)(
+    rounding=SUMS, bounds=keeps_sign, keeps_whole=True, fold=lambda call: call.x.data.sum()
+)
+_reduction("ReduceProd", FLOATS)(rounding=ONCE, fold=lambda call: call.x.data.prod(), inverse=None)
+_reduction("ReduceMean", FLOATS, 6)(rounding=SUMS, bounds=keeps_sign)
+_reduction("ReduceMax ReduceMin", NUMBERS, USUAL)(
+    rounding=EXACT, carries=(0,), picks=True, bounds=_extreme, drops_nan=True
+)
+_reduction("ReduceL1", WIDE)(rounding=ONCE, bounds=non_negative)
+_reduction("ReduceL2", FLOATS)(rounding=ONCE, bounds=non_negative)
+_reduction("ReduceSumSquare", WIDE)(rounding=ONCE, bounds=non_negative, inverse=lambda call, slot, y: np.sqrt(y))
+_reduction("ReduceLogSumExp", FLOATS)(rounding=ABSOLUTE)
+_reduction("ReduceLogSum", FLOATS)(rounding=ABSOLUTE, makes_nan=lambda call: call.range(0).lo <= 0, inverse=None)
+
+
+def position_of_extreme(site: Site) -> NodeProto:
+    _, axis = site.optional_axis(0)
+    return site.node(site.x, axis=axis, keepdims=site.dice.maybe((0, 1)), select_last_index=site.flag(0.3))
+
+
+exact(
+    "ArgMax ArgMin",
+    _along_an_axis("search", NUMBERS, position_of_extreme, 4, Call.has_axis),
+    bounds=lambda call: Interval(0, call.shape[call.get("axis")] - 1) if call.x.vague is None else NON_NEGATIVE,
+    positions=(0,),
+    steps=True,
+)
+
+
+def _has_enough(call: Call) -> Demand:
+    gap = int(np.ravel(call.get("K", call.get("k")))[0]) - call.shape[call.get("axis")]
+    return Demand(gap <= 0, gap, "it needs at least k elements")
+
+
+def _count(call: Call, dims: Dims) -> Values:
+    extent = dims(0)[call.get("axis")] if dims(0) else None
+    return usually(1, extent, 0, extent) if isinstance(extent, int) else usually(1, 1, 0)
+
+
+def _selects_in_order(call: Call) -> bool:
+    return bool(call.get("K")[0] > 0 and call.get("sorted", 1) and all(call.node.output))
+
+
+def top_k(site: Site) -> NodeProto:
+    axis, attribute = site.optional_axis(-1)
+    count = site.dice.between(1, site.shape[axis])
+    largest, ordered = site.dice.maybe((0, 1)), site.dice.maybe((1,), 0.2)
+    return site.node(site.x, outputs=2, K=[count], axis=attribute, largest=largest, sorted=ordered)
+
+
+def cumulative_sum(site: Site) -> NodeProto:
+    axis = np.array(site.axis(), np.int32 if site.dtype == INT32 else np.int64)
+    return site.node(site.x, axis=axis, exclusive=site.flag(0.4), reverse=site.flag(0.4))
+
+
+picks(
+    "TopK",
+    _along_an_axis("search", WIDE, top_k, 2, _selects_in_order, (1,)),
+    positions=(1,),
+    steps=True,
+    demand=_has_enough,
+    accepts={1: _count},
+)
+define(
+    "CumSum",
+    _along_an_axis("scan", WIDE, cumulative_sum, 2, Call.has_axis, (1,)),
+    rounding=SUMS,
+    bounds=keeps_sign,
+    keeps_whole=True,
+    accepts={1: axes},
+)
+
+
+def softmax(site: Site) -> NodeProto:
+    return site.node(site.x, axis=site.optional_axis(-1 if site.opset >= 13 else 1)[1])
+
+
+_softmax = partial(_along_an_axis, "softmax", build=softmax, rule=Call.has_axis)
+define("Softmax", _softmax(FLOATS, weight=COMMON), rounding=RELATIVE, bounds=approximated(0, 1), attends=True)
+define("LogSoftmax", _softmax(FLOATS), rounding=ABSOLUTE, attends=True)
+exact("Hardmax", _softmax(SINGLES, weight=RARE), bounds=always(Interval(0, 1)), steps=True)
+
+define(
+    "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss",
+    accepts={1: lambda call, dims: replace(indices(dims(0)[1:2], signed=False), firm=call.get("ignore_index") is None)},
+    thresholds=lambda call: [(1, int(call.get("ignore_index")))],
+)
+define("LSTM GRU RNN", rounding=ABSOLUTE, accepts={4: lambda call, dims: lengths(dims(0)[call.get("layout", 0)])})

@@ -1,0 +1,219 @@
+"""Operators that slide a window over the axes after batch and channel."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from onnx import NodeProto
+
+from equiv.ops import tensors
+from equiv.ops.call import Call
+from equiv.ops.demands import MET, Demand, as_size, equal, usually
+from equiv.ops.families.quantization import REQUANTIZES, SCALE
+from equiv.ops.families.reduction import keeps_sign, non_negative
+from equiv.ops.interval import ANYTHING
+from equiv.ops.record import RARE, USUAL, Generator, always, define, exact, picks, ranks, unary, unchanged
+from equiv.ops.rounding import EXACT, SUMS, Terms
+from equiv.ops.site import Site
+from equiv.ops.tensors import FLOATS, SINGLES, UINT8
+
+_spatial = partial(Generator, ranks=ranks(3, 5), usual_ranks=(4,), takes_empty=False)
+
+
+def _window(site: Site) -> tuple[list[int], dict[str, Any]]:
+    """A kernel's shape, and the attributes that say how it moves."""
+    dice, sizes = site.dice, site.shape[2:]
+    kernel = [dice.between(1, min(size, 3)) if dice.chance(0.4) else min(size, 2) for size in sizes]
+    attributes: dict[str, Any] = {}
+    if dice.chance(0.1):
+        kernel = [1] * len(sizes)
+    if dice.chance(0.35):
+        attributes["strides"] = [dice.pick((1, 2, 2)) for _ in sizes]
+    if dice.chance(0.18):
+        attributes["auto_pad"] = dice.pick(("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
+    elif dice.chance(0.4):
+        attributes["pads"] = [min(dice.pick((0, 1, 1)), extent - 1) for extent in kernel * 2]
+    if dice.chance(0.2):
+        attributes["dilations"] = [
+            2 if 2 * extent - 1 <= size else 1 for extent, size in zip(kernel, sizes, strict=True)
+        ]
+    return kernel, attributes
+
+
+def _window_fits(call: Call, kernel: Sequence[int]) -> Demand:
+    if call.get("auto_pad").startswith("SAME"):
+        return MET
+    pads, dilations = call.get("pads", [0] * 2 * len(kernel)), call.get("dilations", [1] * len(kernel))
+    for axis, size in enumerate(kernel):
+        if call.shape[2 + axis] + pads[axis] + pads[len(kernel) + axis] <= (size - 1) * dilations[axis]:
+            return Demand(False, None, "its window must fit in its input", axis=axis)
+    return MET
+
+
+def _is_plain_window(call: Call, kernel: Sequence[int]) -> bool:
+    count = call.rank - 2
+    strides, dilations = call.get("strides", [1] * count), call.get("dilations", [1] * count)
+    pads, auto_pad = call.get("pads", [0] * 2 * count), call.get("auto_pad")
+    if len(pads) != 2 * count or min(pads) < 0 or min(*strides, *dilations, *kernel) < 1:
+        return False
+    if (auto_pad != "NOTSET" and "pads" in call.attributes) or list(call.get("kernel_shape", kernel)) != list(kernel):
+        return False
+    spans = list(zip(call.shape[2:], kernel, strides, dilations, strict=True))
+    if auto_pad.startswith("SAME") and any(gap > 1 or not stride <= span <= size for size, span, stride, gap in spans):
+        return False
+    return _window_fits(call, kernel).met
+
+
+def _convolves(call: Call, weight: int = 1) -> Demand:
+    _, channels, *kernel = call.operands[weight].shape
+    channels *= call.get("group")
+    demand = equal(call.shape[1], channels, f"its weight takes {channels} channels")
+    return _window_fits(call, kernel) if demand.met else demand
+
+
+def _is_plain_convolution(call: Call) -> bool:
+    filters, _, *kernel = call.operands[1].shape
+    has_bias = "B" not in call.named or call.named["B"].shape == (filters,)
+    return bool(has_bias and filters % call.get("group") == 0 and _is_plain_window(call, kernel))
+
+
+def _group(site: Site) -> int | None:
+    return site.dice.maybe([group for group in (1, 2, 3, 4) if site.shape[1] % group == 0], 0.35)
+
+
+def _filters(site: Site) -> tuple[tuple[int, ...], dict[str, Any]]:
+    kernel, attributes = _window(site)
+    group = _group(site)
+    shape = ((group or 1) * site.dice.pick((2, 1, 3, 2)), site.shape[1] // (group or 1), *kernel)
+    return shape, {"group": group, "kernel_shape": site.dice.maybe([kernel]), **attributes}
+
+
+def convolution(site: Site) -> NodeProto:
+    shape, attributes = _filters(site)
+    weights = site.weight(shape)
+    bias = site.operand(shape[:1], variable=0.08, special=0.25) if site.dice.chance(0.45) else None
+    return site.node(site.x, weights, B=bias, **attributes)
+
+
+def _convolves_bytes(call: Call) -> bool:
+    is_unsigned = call.operands[1].dtype == UINT8
+    return is_unsigned and call.are_scalars("x_zero_point", "w_zero_point") and _is_plain_convolution(call)
+
+
+def integer_convolution(site: Site) -> NodeProto:
+    shape, attributes = _filters(site)
+    zero_points = [site.operand(()) for _ in range(site.dice.below(3))]
+    return site.node(site.x, site.weight(shape), *zero_points, **attributes)
+
+
+_filter = {"demand": _convolves, "terms": always(Terms(1, 0, across=True))}
+define("Conv", _spatial("convolution", SINGLES, convolution, 12, _is_plain_convolution), rounding=SUMS, **_filter)
+exact("ConvInteger", _spatial("convolution", (UINT8,), integer_convolution, RARE, _convolves_bytes), **_filter)
+define(
+    "QLinearConv",
+    rounding=REQUANTIZES,
+    demand=partial(_convolves, weight=3),
+    accepts=dict.fromkeys((1, 4, 6), SCALE),
+    terms=always(Terms(3, 0, across=True)),
+    steps=True,
+)
+
+
+def _convolves_backwards(call: Call) -> bool:
+    channels, filters, *kernel = call.operands[1].shape
+    extras = zip(call.get("output_padding", [0] * len(kernel)), call.get("strides", [1] * len(kernel)), strict=True)
+    return bool(
+        ("B" not in call.named or call.named["B"].shape == (filters * call.get("group"),))
+        and channels % call.get("group") == 0
+        and all(0 <= extra < stride for extra, stride in extras)
+        and not call.get("auto_pad").startswith("SAME")
+        and _is_plain_window(call, kernel)
+    )
+
+
+def _spreads(call: Call) -> Demand:
+    channels = call.operands[1].shape[0]
+    return equal(call.shape[1], channels, f"its weight takes {channels} channels")
+
+
+def transposed_convolution(site: Site) -> NodeProto:
+    kernel, attributes = _window(site)
+    group, filters = _group(site), tensors.small_size(site.dice) % 3 + 1
+    weights = site.weight((site.shape[1], filters, *kernel))
+    bias = site.weight((filters * (group or 1),)) if site.dice.chance(0.45) else None
+    if "strides" in attributes and site.dice.chance(0.4):
+        attributes["output_padding"] = [stride - 1 for stride in attributes["strides"]]
+    return site.node(site.x, weights, B=bias, group=group, kernel_shape=site.dice.maybe([kernel]), **attributes)
+
+
+define(
+    "ConvTranspose",
+    _spatial("convolution", SINGLES, transposed_convolution, USUAL, _convolves_backwards),
+    rounding=SUMS,
+    demand=_spreads,
+    terms=always(Terms(1, 1, across=True)),
+)
+
+
+def _windows_hold_data(call: Call) -> bool:
+    """A window that holds padding alone has no defined result."""
+    kernel = call.get("kernel_shape")
+    pads, strides = call.get("pads") or [0] * 2 * len(kernel), call.get("strides") or [1] * len(kernel)
+    if (any(pads) or call.get("auto_pad").startswith("SAME")) and max(call.get("dilations") or [1]) > 1:
+        return False
+    # Shape inference before opset 22 counts a last window that starts in the padding, and runtimes do not.
+    overhangs = zip(pads[len(kernel) :], strides, kernel, strict=True)
+    if call.get("ceil_mode") and any(pad + stride > size for pad, stride, size in overhangs):
+        return False
+    return all(pad < size for pad, size in zip(pads, kernel * 2, strict=True))
+
+
+def _pools(call: Call) -> bool:
+    is_ambiguous = call.get("ceil_mode") and "auto_pad" in call.attributes
+    return not is_ambiguous and _is_plain_window(call, call.get("kernel_shape")) and _windows_hold_data(call)
+
+
+def pool(site: Site) -> NodeProto:
+    kernel, attributes = _window(site)
+    if site.dice.chance(0.1):
+        kernel = list(site.shape[2:])
+    return site.node(
+        site.x,
+        outputs=1 + (site.op_type == "MaxPool" and site.dice.chance(0.12)),
+        kernel_shape=kernel,
+        ceil_mode=site.flag(0.25),
+        count_include_pad=site.flag(),
+        storage_order=site.flag(0.1),
+        p=site.dice.maybe((1, 2, 3)),
+        **attributes,
+    )
+
+
+_pool = partial(
+    define,
+    demand=lambda call: None if call.get("ceil_mode") else _window_fits(call, call.get("kernel_shape")),
+    inverse=unchanged,
+)
+_pool(
+    "MaxPool",
+    _spatial("pool", FLOATS, pool, 6, _pools),
+    rounding=EXACT,
+    bounds=lambda call: call.range(0) if _windows_hold_data(call) else ANYTHING,
+    drops_nan=True,
+    positions=(1,),
+)
+_pool("AveragePool", _spatial("pool", SINGLES, pool, 6, _pools), rounding=SUMS, bounds=keeps_sign)
+_pool("LpPool", _spatial("pool", SINGLES, pool, RARE, _pools), bounds=non_negative)
+_everything = _spatial("pool", SINGLES, unary(), 2)
+define("GlobalAveragePool", _everything, rounding=SUMS, bounds=keeps_sign, inverse=unchanged)
+picks("GlobalMaxPool", _everything, drops_nan=True)
+define("GlobalLpPool", bounds=non_negative)
+exact("MaxUnpool", accepts={1: usually(0, 3, 0, distinct=-1), 2: as_size(4, 8)})
+exact(
+    "NonMaxSuppression",
+    accepts={2: usually(1, 9), 3: usually(0, 1, 0, 1)},
+    thresholds=lambda call: [(1, call.data(4))],
+    positions=(0,),
+    selective=True,
+    steps=True,
+)

@@ -1,0 +1,149 @@
+"""The form of the record that holds all that equiv knows of one operator. Every field is optional."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from typing import Any, TypeVar
+
+import numpy as np
+from onnx import NodeProto
+
+from equiv.ops.call import Call, op
+from equiv.ops.demands import Demand, Dims, Values
+from equiv.ops.fact import Fact
+from equiv.ops.interval import Interval
+from equiv.ops.rounding import COARSE, EXACT, Rounding, Terms
+from equiv.ops.site import Site
+from equiv.tolerance import Array
+
+T = TypeVar("T")
+Rule = Callable[[Call], T] | None
+EVERY_SLOT = range(2**31)
+MAX_RANK = 6
+RARE, USUAL, COMMON = 1, 3, 8
+
+
+@dataclass(frozen=True, eq=False)
+class Generator:
+    """How `fuzz` makes a node."""
+
+    family: str
+    # Types and ranks of the first input that ONNX Runtime's CPU provider runs.
+    types: tuple[int, ...]
+    build: Callable[[Site], NodeProto]
+    weight: int = USUAL
+    # What a node needs, beyond its demand and ONNX's inference, to run and to have a defined result.
+    rule: Rule[object] = None
+    # Input slots that hold shapes, axes or indices, where only some values are valid.
+    structural: tuple[int, ...] = ()
+    ranks: range = range(MAX_RANK + 1)
+    usual_ranks: tuple[int, ...] = ()
+    # Whether other values in those slots could exhaust memory or leave the result undefined.
+    locked: bool = False
+    takes_empty: bool = True
+    name: str = ""
+
+    def accepts(self, fact: Fact) -> bool:
+        fits = fact.vague is None and fact.dtype in self.types and fact.rank in self.ranks
+        return fits and (self.takes_empty or 0 not in fact.shape)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Operator:
+    # The operands whose elements pass into the results unchanged, and whether it may leave some of them out.
+    carries: Collection[int] = ()
+    picks: bool = False
+    measures: bool = False  # it reads only its operand's shape
+    attends: bool = False  # it weighs positions against each other, so a mask may come before it
+    positions: tuple[int, ...] = ()  # the results that are indices, which have no notion of "near"
+    steps: bool = False  # it lets a small change by only rarely
+    selective: bool = False  # a parameter of it may act only on rare operands
+    # A label for each subgraph, and the operands that decide whether it runs.
+    subgraphs: Mapping[str, str] = field(default_factory=dict)
+    deciders: tuple[int, ...] = ()
+    branch_taken: Rule[str] = None
+    random: Rule[bool] = None
+    draws: Callable[[Call, np.random.Generator, int], Array] | None = None
+
+    # For the interpreter.
+    like_first: bool = False  # its first result has the type and shape of its first operand; for ONNX's blind spots
+    fold: Rule[Any] = None  # the first result's elements, where the operands' are known
+    bounds: Rule[Interval] = None  # of the first result, and of all if it only carries
+    makes_nan: Rule[bool] = None  # out of ordinary numbers
+    drops_nan: bool = False  # and may then leave its bounds: ONNX Runtime's MaxPool gives -3.4e38
+    keeps_whole: bool = False  # whole numbers in give whole numbers out
+    terms: Rule[Terms] = None
+
+    # For the oracle.
+    rounding: Rounding | Callable[[Call], Rounding] = COARSE
+    overflows_early: bool = False  # from operands far below the root of the largest number
+
+    # For inputs. A lookup names the slots of a table and of its indices, and the table's axis.
+    demand: Rule[Demand | None] = None
+    accepts: Mapping[int, Values | Callable[[Call, Dims], Values | None]] = field(default_factory=dict)
+    defined: Rule[bool] = None  # whether the specification gives these operands a result
+    lookups: Rule[Sequence[tuple[int, int, int]]] = None
+    states: Rule[Sequence[tuple[int, int]]] = None  # (slot, axis) of each cache that it extends
+
+    # For aiming. The inverse gives the values of one operand that bring about the wanted results.
+    thresholds: Rule[Sequence[tuple[int, Any]]] = None  # (slot, values) at which it changes its behaviour
+    limits: Rule[Sequence[tuple[int, int, int]]] = None  # (slot, axis, size) likewise
+    inverse: Callable[[Call, int, Array], Any] | None = None
+    affine: bool = False  # with a constant as its other operand
+
+    generator: Generator | None = None
+
+
+RECORDS: dict[str, Operator] = {}
+_UNKNOWN = Operator(selective=True)
+
+
+def record_of(node: NodeProto) -> Operator:
+    return RECORDS.get(op(node), _UNKNOWN)
+
+
+def define(names: str, generator: Generator | None = None, /, **traits: Any) -> None:
+    """Registers a record for each of the space-separated `names`."""
+    for name in names.split():
+        assert name not in RECORDS, f"{name} has a record already"
+        RECORDS[name] = Operator(generator=generator and replace(generator, name=name), **traits)
+
+
+def carried(call: Call) -> Interval:
+    return reduce(
+        Interval.__or__, (call.range(at) for at in range(len(call.inputs)) if at in record_of(call.node).carries)
+    )
+
+
+# An operator whose results are elements of its first operand.
+moves = partial(define, carries=(0,), rounding=EXACT, bounds=carried)
+picks = partial(moves, picks=True)
+exact = partial(define, rounding=EXACT)
+
+
+def ranks(low: int, high: int = MAX_RANK) -> range:
+    return range(low, high + 1)
+
+
+def always(value: T) -> Callable[..., T]:
+    return lambda *_: value
+
+
+def unchanged(call: Call, slot: int, wanted: Array) -> Array:
+    """The inverse of an operator that gives back a value with which its operand is filled."""
+    return wanted
+
+
+def each(function: Callable[..., Any]) -> Callable[[Call], Any]:
+    """A fold that hands NumPy the operands."""
+    return lambda call: function(*(fact.data for fact in call.operands))
+
+
+def unary(**options: Sequence[Any]) -> Callable[[Site], NodeProto]:
+    """A builder for one input, with each attribute absent or one of its `options`."""
+
+    def build(site: Site) -> NodeProto:
+        attributes: dict[str, Any] = {name: site.dice.maybe(values, 0.6) for name, values in options.items()}
+        return site.node(site.x, **attributes)
+
+    return build
