@@ -12,12 +12,13 @@ from onnx import ModelProto
 from equiv.engine.request import NameCheck, one_source
 from equiv.errors import unknown_name
 from equiv.fuzz.generate import OPERATORS, generate
-from equiv.graph.cut import inlined
+from equiv.graph.cut import transparent
+from equiv.graph.index import Graph
 from equiv.graph.load import ModelSource, load
 from equiv.inputs.expand import expand, plan
-from equiv.inputs.fill import IEEE_KINDS, VALUE_KINDS
-from equiv.inputs.hints import gather_hints
+from equiv.inputs.fill import EDGE_KINDS, VALUE_KINDS
 from equiv.inputs.infer import infer_domain
+from equiv.inputs.landmarks import landmarks
 from equiv.inputs.recipe import Recipe, recipes
 from equiv.options import with_options
 from equiv.settings import Settings
@@ -41,16 +42,20 @@ def inputs(
         loaded = load(one_source(model), Path(folder))
         settings = NameCheck().narrowed(with_options(Settings(), {"dims": dims, "ranges": ranges}), loaded)
         domain = infer_domain(loaded, settings)
-    hints = gather_hints([(inlined(loaded).proto, [])])
+        special = landmarks(domain, [(Graph(transparent(loaded)), [])])
     if not edge_cases:
+        domain = replace(domain, values={name: replace(values, firm=True) for name, values in domain.values.items()})
         domain = replace(domain, sizes={name: replace(size, also_one=False) for name, size in domain.sizes.items()})
 
     def feeds(recipe: Recipe) -> dict[str, Any]:
-        if not edge_cases and recipe.sizes == "empty":
-            recipe = replace(recipe, sizes="small")
-        return expand(plan(recipe, domain, hints), domain, hints)
+        example = plan(recipe, domain)
+        if not edge_cases and any(
+            not example.point[name] and size.low and not size.is_state for name, size in domain.sizes.items()
+        ):
+            example = plan(replace(recipe, sizes="small"), domain)
+        return expand(example, domain, special)
 
-    return recipes([kind for kind in VALUE_KINDS if edge_cases or kind not in IEEE_KINDS]).map(feeds)
+    return recipes([kind for kind in VALUE_KINDS if edge_cases or kind not in EDGE_KINDS]).map(feeds)
 
 
 def models(

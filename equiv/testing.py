@@ -11,10 +11,11 @@ from equiv.config import Config
 from equiv.diagnose.bug_report import graph_text
 from equiv.diagnose.diagnosis import Diagnosis
 from equiv.engine.candidates import Candidate, Fingerprint, round_trip_of
-from equiv.engine.check import check_subject, subject_of
 from equiv.engine.compare import compare
 from equiv.engine.events import Event, collect
+from equiv.engine.model_check import check_subject
 from equiv.engine.request import NameCheck, ProviderCache, one_source, pipelines_of, sources_of
+from equiv.engine.subject import subject_of
 from equiv.graph.corpus import CorpusModel, corpus
 from equiv.graph.load import ModelSource, load, path_of
 from equiv.graph.model import Model

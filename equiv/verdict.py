@@ -1,6 +1,6 @@
 """What a check found."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -34,6 +34,36 @@ class Kind(StrEnum):
     DTYPE = "dtype"
     INVALID = "invalid"
     RUNTIME_ERROR = "runtime-error"
+
+
+class State(StrEnum):
+    """Of one change, from the best to the worst."""
+
+    PROVED = "proved"
+    TESTED = "tested"
+    OPEN = "open"
+    DIFFERENT = "different"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """Changes with one pattern and one state."""
+
+    pattern: str
+    count: int
+    state: State
+    reason: str | None = None
+    tensors: tuple[str, ...] = ()
+    parameters: tuple[str, ...] = ()
+    # The two versions of the first, as serialized models, for the page. The JSON report leaves them out.
+    graphs: tuple[bytes, bytes] | None = field(default=None, repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "graphs"}
+
+
+def tally(groups: Sequence[Group]) -> dict[str, int]:
+    return {str(state): sum(group.count for group in groups if group.state is state) for state in State}
 
 
 @dataclass(frozen=True)
@@ -89,6 +119,9 @@ class Result:
     known: bool = False
     graphs: int | None = None
     fired: int | None = None
+    changes: Mapping[str, int] | None = None
+    proof: str | None = None
+    groups: tuple[Group, ...] = ()
 
     def __getattr__(self, name: str) -> Any:
         if name == "pass":
@@ -103,7 +136,8 @@ class Result:
         return f"{self.verdict} ({self.kind})" if self.kind else str(self.verdict)
 
     def to_dict(self) -> dict[str, Any]:
-        return {name.rstrip("_"): value for name, value in asdict(self).items()}
+        fields = {name.rstrip("_"): value for name, value in asdict(self).items()}
+        return fields | {"groups": [group.to_dict() for group in self.groups]}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from equiv.cli.flags import passes_option, scheduler_option, shared_options
+from equiv.cli.flags import passes_option, rename_option, scheduler_option, shared_options
 from equiv.cli.run import run
 from equiv.config import Config
 from equiv.isolation.pool import Pool
@@ -42,7 +42,7 @@ def check(models: tuple[str, ...], passes: str, **flags: Any) -> None:
 @click.command()
 @click.argument("original")
 @click.argument("optimized")
-@click.option("--rename", multiple=True, metavar="OLD=NEW", help="An input or output that was renamed on purpose.")
+@rename_option
 @shared_options
 def compare(original: str, optimized: str, **flags: Any) -> None:
     """Compare two models, whatever produced them."""

@@ -42,6 +42,9 @@ _SHARED = (
     click.option("--update-baseline", is_flag=True, default=None, help="Record this run's findings in --baseline."),
 )
 
+rename_option = click.option(
+    "--rename", multiple=True, metavar="OLD=NEW", help="An input or output that was renamed on purpose."
+)
 scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 
 

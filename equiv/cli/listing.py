@@ -1,10 +1,13 @@
 """The commands that only describe."""
 
+import sys
+from pathlib import Path
 from typing import Any
 
 import click
 
-from equiv.cli.flags import domain_options, given
+from equiv.cli.flags import domain_options, given, rename_option
+from equiv.cli.run import require_writable
 from equiv.config import find_config
 from equiv.isolation.pool import Pool
 from equiv.text import printable
@@ -58,6 +61,28 @@ def inspect(model: str, **flags: Any) -> None:
 
 
 @click.command()
+@click.argument("original")
+@click.argument("optimized")
+@rename_option
+@click.option("--json", "file", type=click.Path(dir_okay=False, path_type=Path), help="Write the changes as JSON.")
+def diff(original: str, optimized: str, rename: tuple[str, ...], file: Path | None) -> None:
+    """List what changed between two models: exit 1 if anything did."""
+    require_writable([file] if file else [], [original, optimized])
+    settings = find_config(given({"rename": rename})).settings(Path(original))
+    with Pool(1) as pool:
+        pool.warm_up(1)
+        from equiv.engine.diff import diff
+        from equiv.report.changes import diff_lines, write_diff
+
+        evidence = diff(pool, original, optimized, settings)
+    if file:
+        write_diff(evidence, file)
+    for line in diff_lines(evidence):
+        click.echo(printable(line))
+    sys.exit(1 if evidence.groups else 0)
+
+
+@click.command()
 @click.argument("selector", default="all", metavar="[NAME|GROUP|TAG]")
 def corpus(selector: str) -> None:
     """List the models that ship with equiv."""
@@ -67,4 +92,4 @@ def corpus(selector: str) -> None:
         click.echo(f"{model}  [{', '.join(model.tags)}]\n    {model.why}")
 
 
-COMMANDS = (passes, providers, inspect, corpus)
+COMMANDS = (diff, passes, providers, inspect, corpus)

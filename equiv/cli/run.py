@@ -31,14 +31,12 @@ def run(
     baseline_file, update = flags.pop("baseline", None), flags.pop("update_baseline", False)
     if update and not baseline_file:
         raise EquivError("--update-baseline needs --baseline FILE")
-    _require_writable([*files.values(), *([baseline_file] if update else [])], reads)
+    require_writable([*files.values(), *([baseline_file] if update else [])], reads)
     config = find_config({name: value for name, value in flags.items() if name != "config"}, flags.get("config"))
     settings = config.settings()
-    _require_writable([settings.out / "reproducer"] if settings.out else [], ())
+    require_writable([settings.out / "reproducer"] if settings.out else [], ())
     with Pool(workers or settings.jobs) as pool:
         pool.warm_up(1)
-        # Hypothesis would otherwise leave a cache in the working folder.
-        os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = str(pool.scratch)
         from equiv.engine.events import collect
         from equiv.report import machine, terminal
         from equiv.report.baseline import Baseline
@@ -63,7 +61,7 @@ def run(
     return report
 
 
-def _require_writable(files: Sequence[Path], reads: Sequence[str | Path]) -> None:
+def require_writable(files: Sequence[Path], reads: Sequence[str | Path]) -> None:
     """Checked first, so that a long run does not end with nowhere to put its report."""
     for file in files:
         is_input = file.exists() and any(Path(path).exists() and file.samefile(path) for path in reads)

@@ -81,7 +81,7 @@ def markdown(manifest: Mapping[str, Any], case: Case, code: str) -> str:
         manifest,
         graphs=graphs,
         input_text=input_text(case),
-        excerpts=case.outcome.excerpts,
+        excerpts=case.outcome.finding.excerpts,
         code=code,
     )
 

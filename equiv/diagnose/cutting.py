@@ -6,10 +6,11 @@ import numpy as np
 import onnx
 from onnx import ValueInfoProto
 
-from equiv.graph.cut import declared, extract
+from equiv.diff.changes import Diff
+from equiv.graph.cut import declared, transparent
+from equiv.graph.index import Graph
 from equiv.graph.model import Model
 from equiv.graph.signature import inputs
-from equiv.graph.stretches import aligned, changed_ends, stretch_entries
 from equiv.graph.validity import checker_complaint
 from equiv.graph.walk import constant_tensor, dependents, reads, replace_nodes
 from equiv.ops.call import op
@@ -18,12 +19,14 @@ from equiv.runtime.session import RuntimeFailure, Session
 from equiv.tolerance import Array, Feeds
 
 Piece = tuple[Model, Feeds]
+_MAX_REGIONS = 20
+_GROWTHS = (0, 1, 4)  # the symptom may take some readers to show
 
 
 def captured(model: Model, names: Sequence[str], feeds: Feeds, runtime: Runtime) -> dict[str, Array] | None:
     """None unless each is a tensor."""
     try:
-        values = Session(extract(model, names), runtime.on_cpu, "capture", lean=True).run(feeds) if names else {}
+        values = Session(Graph(model).extract(names), runtime.on_cpu, "capture", lean=True).run(feeds) if names else {}
     except RuntimeFailure:
         return None
     return values if all(isinstance(value, np.ndarray) for value in values.values()) else None
@@ -46,7 +49,7 @@ def piece(model: Model, kept: Collection[str], feeds: Feeds, runtime: Runtime, *
         return None
     live = dependents(graph, [port.name for port in inputs(model.proto)], through_shapes=False)
     fixed = [] if loose else [name for name in entries if name not in live]
-    part = extract(model, exits, [_described(name, values[name], loose) for name in entries])
+    part = Graph(model).extract(exits, [_described(name, values[name], loose) for name in entries])
     _make_constant(part, {name: values[name] for name in fixed})
     for value in part.proto.graph.output:
         if not value.type.tensor_type.HasField("shape"):
@@ -96,30 +99,25 @@ def resized(model: Model, feeds: Feeds, size: int, window: slice) -> Piece:
     return model, feeds | cropped
 
 
-def changed_stretches(original: Model, optimized: Model) -> tuple[Model, list[str], set[str]]:
-    """The optimized model under the original's names, the ends of the stretches that differ, and all the cuts."""
-    twin, matches = aligned(original, optimized)
-    cuts = set(matches)
-    return twin, changed_ends((original, twin), cuts), cuts
-
-
-def stretch(
-    models: tuple[Model, Model], end: str, cuts: Collection[str], feeds: Feeds, runtime: Runtime
-) -> tuple[Model, Model, Feeds] | None:
-    """What computes `end` from the nearest cuts, in both models, with one set of inputs."""
-    entries = stretch_entries(models, [end], cuts)
-    values = captured(models[0], [*entries, end], feeds, runtime)
-    if values is None:
-        return None
-    parts = [extract(model, [end], [declared(name, values[name]) for name in entries]) for model in models]
-    for part, other in (parts, parts[::-1]):
-        graph = part.proto.graph
-        taken = {value.name for value in graph.input} | {name for node in graph.node for name in node.output}
-        needed = {port.name for port in inputs(other.proto) if not port.has_default}
-        graph.input.extend(value for value in other.proto.graph.input if value.name in needed - taken)
-        if not graph.output[0].type.tensor_type.HasField("shape"):
-            graph.output[0].CopyFrom(_described(end, values[end], loose=True))
-    return parts[0], parts[1], _feeds_for(parts[0], feeds | values)
+def regions(
+    original: Model, optimized: Model, first_tensor: str | None, feeds: Feeds, runtime: Runtime
+) -> list[tuple[Model, Model, Feeds]]:
+    """The two versions of the change at `first_tensor`, or else of each, with their inputs."""
+    diff, found = Diff(Graph(transparent(original)), Graph(transparent(optimized))), []
+    changes = [change for change in diff.changes if change.results]
+    chosen = [change for change in changes if first_tensor in dict(change.results)] or changes
+    for change in [diff.grown(change, layers) for layers in _GROWTHS for change in chosen][:_MAX_REGIONS]:
+        inner = [name for name in change.all_operands if name not in feeds]
+        if (values := captured(diff.graphs[0].model, inner, feeds, runtime)) is None:
+            continue
+        types = {name: diff.graphs[0].facts[name].type_proto for name in feeds}
+        parts = diff.models(change, types | {name: declared(name, value).type for name, value in values.items()})
+        results = [captured(part, change.names, feeds | values, runtime) for part in parts]
+        for part, own in zip(parts, results, strict=True) if results[0] else ():
+            for value in part.proto.graph.output:
+                value.CopyFrom(_described(value.name, (own or results[0] or {})[value.name], loose=True))
+        found += [(*parts, _feeds_for(parts[0], feeds | values))] if results[0] else []
+    return found
 
 
 def _described(name: str, value: Array, loose: bool) -> ValueInfoProto:

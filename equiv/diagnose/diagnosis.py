@@ -5,14 +5,11 @@ from dataclasses import dataclass, replace
 
 from equiv.diagnose.blame import name_culprit, narrow_pipeline
 from equiv.diagnose.reduce import reduce
-from equiv.diagnose.trials import Case, OutOfTime, Trials
+from equiv.diagnose.trials import Case, OutOfTime, Trials, with_feeds
 from equiv.isolation.worker import Caller
 from equiv.ops.call import op
-from equiv.oracle.local import first_parting
-from equiv.search.pair import Decided, Pair
+from equiv.search.search import any_input
 from equiv.search.task import Task
-from equiv.search.witness import any_input
-from equiv.tolerance import Feeds
 from equiv.verdict import Kind
 
 
@@ -27,14 +24,13 @@ class Diagnosis:
 
 def diagnose(caller: Caller, task: Task, case: Case) -> Diagnosis:
     trials = Trials(caller, task, case)
-    culprit, first_tensor, complete = None, None, False
+    culprit, first_tensor, complete = None, case.outcome.result.first_tensor, False
     with contextlib.suppress(OutOfTime):
         if case.feeds is None:
             feeds = trials.call(any_input, case.original, task.runtime, task.domain)
-            trials.keep(replace(case, outcome=replace(case.outcome, witness=feeds)))
+            trials.keep(replace(case, outcome=with_feeds(case.outcome, feeds)))
         if case.pipeline:
             narrow_pipeline(trials)
-        first_tensor = _first_tensor(trials)
         if not task.function:
             reduce(trials, first_tensor)
         culprit = name_culprit(trials) if case.pipeline else None
@@ -50,20 +46,3 @@ def diagnose(caller: Caller, task: Task, case: Case) -> Diagnosis:
     if first_tensor is None and case.outcome.result.kind in (Kind.SHAPE, Kind.DTYPE, Kind.RUNTIME_ERROR, Kind.EDGE):
         first_tensor = best.original.proto.graph.output[0].name if len(best.original.proto.graph.output) == 1 else None
     return Diagnosis(best, culprit, first_tensor, trials.locally and best.original is task.original, complete)
-
-
-def _first_tensor(trials: Trials) -> str | None:
-    case = trials.best
-    mismatch = case.outcome.result.mismatch
-    if mismatch is None or case.optimized is None or case.feeds is None or trials.task.function:
-        return None
-    if trials.locally:
-        return mismatch.output
-    return trials.call(_locate, trials.task_for(case.original, case.optimized), case.feeds)
-
-
-def _locate(task: Task, feeds: Feeds) -> str | None:
-    try:
-        return first_parting(Pair(task).oracle, feeds)
-    except Decided:
-        return None

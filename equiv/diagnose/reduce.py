@@ -10,7 +10,8 @@ import numpy as np
 from equiv.diagnose import cutting
 from equiv.diagnose.minimize import minimal_subset
 from equiv.diagnose.trials import Case, Trials
-from equiv.graph.align import touched_nodes
+from equiv.diff.changes import Diff
+from equiv.graph.index import Graph
 from equiv.graph.model import Model
 from equiv.graph.signature import renamed
 from equiv.graph.walk import reads
@@ -22,7 +23,6 @@ from equiv.tolerance import Feeds
 
 _RADII = (0, 1, 2, 4, 8, 16)
 _SMALL_GRAPH = 16
-_MAX_STRETCHES = 40
 
 
 def reduce(trials: Trials, first_tensor: str | None) -> None:
@@ -31,7 +31,7 @@ def reduce(trials: Trials, first_tensor: str | None) -> None:
     if trials.best.pipeline or trials.task.original_runtime:
         _fewer_nodes(trials, first_tensor)
     else:
-        _one_stretch(trials, first_tensor)
+        _one_change(trials, first_tensor)
     for step in (_without_constant_nodes, _plain_input_names, _smaller_axes, _plainer_values):
         step(trials)
 
@@ -70,8 +70,8 @@ def _neighbourhoods(case: Case, first_tensor: str | None) -> Iterator[list[str]]
     """Growing sets of nodes around where the graphs part, which is quicker than halving a large graph."""
     nodes = [node for node in case.original.proto.graph.node if op(node) != "Constant"]
     if first_tensor is None and case.optimized:
-        touched = (node for node in touched_nodes(case.original.proto, case.optimized.proto) if op(node) != "Constant")
-        first_tensor = next(map(cutting.key_of, touched), None)
+        changes = Diff(Graph(case.original), Graph(case.optimized)).changes
+        first_tensor = next((change.results[0][0] for change in changes if change.results), None)
     near = [node for node in nodes if first_tensor in node.output]
     for radius in range(_RADII[-1] + 1 if near else 0):
         if radius in _RADII:
@@ -80,18 +80,11 @@ def _neighbourhoods(case: Case, first_tensor: str | None) -> Iterator[list[str]]
         near = [node for node in nodes if not (read | made).isdisjoint(node.output) or not made.isdisjoint(reads(node))]
 
 
-def _one_stretch(trials: Trials, first_tensor: str | None) -> None:
-    """With no pass to run again, both graphs are cut at matching tensors."""
+def _one_change(trials: Trials, first_tensor: str | None) -> None:
+    """With no pass to run again, both graphs are cut down to a change."""
     case = trials.best
-    found = trials.call(cutting.changed_stretches, case.original, case.optimized)
-    if found is None:
-        return
-    aligned, ends, cuts = found
-    for end in [first_tensor] if first_tensor in ends else ends[:_MAX_STRETCHES]:
-        for at in (cuts, cuts - set(ends)):  # a cut that changed may hold something else than it did
-            parts = trials.call(cutting.stretch, (case.original, aligned), end, at, case.feeds, trials.task.runtime)
-            if parts and _attempt(trials, parts[0], parts[2], parts[1]):
-                return
+    found = trials.call(cutting.regions, case.original, case.optimized, first_tensor, case.feeds, trials.task.runtime)
+    any(_attempt(trials, original, feeds, optimized) for original, optimized, feeds in found or ())
 
 
 def _both(case: Case) -> list[Model]:

@@ -99,7 +99,7 @@ def _fill(folder: Path, model_name: str, task: Task, diagnosis: Diagnosis) -> No
         },
         "use_checker": task.use_checker,
         "locally": diagnosis.locally,
-        "scatter": case.outcome.scatter,
+        "scatter": case.outcome.finding.scatter,
         "seed": settings.seed,
         "versions": versions(),
     }

@@ -6,15 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from equiv.decide import Outcome, decide
 from equiv.errors import EquivError
+from equiv.evidence import Evidence
 from equiv.graph.model import Model
 from equiv.graph.signature import inputs, outputs
-from equiv.inputs.domain import Domain, Values
+from equiv.inputs.domain import Domain
 from equiv.isolation.worker import Caller, WorkerFailed
+from equiv.ops.demands import Values
 from equiv.optimizers.apply import apply
 from equiv.optimizers.family import Pipeline
 from equiv.search.guarded import guarded_recheck
-from equiv.search.task import Outcome, Task
+from equiv.search.task import Task
 from equiv.tolerance import Feeds
 from equiv.verdict import Kind, Result, Verdict
 
@@ -32,7 +35,11 @@ class Case:
 
     @property
     def feeds(self) -> Feeds | None:
-        return self.outcome.witness
+        return self.outcome.finding.feeds
+
+
+def with_feeds(outcome: Outcome, feeds: Feeds | None) -> Outcome:
+    return replace(outcome, finding=replace(outcome.finding, feeds=feeds))
 
 
 class OutOfTime(Exception):
@@ -43,8 +50,7 @@ class Trials:
     def __init__(self, caller: Caller, task: Task, case: Case) -> None:
         self._caller, self.task, self._failure = caller, task, case.outcome.result
         self.best = case
-        # The fault showed only between inner tensors.
-        self.locally = bool(self._failure.region_runs) and self._failure.verdict is Verdict.DIFFERENT
+        self.locally = case.outcome.finding.local
         self._deadline = time.monotonic() + task.settings.diagnose_time
 
     def keep(self, case: Case | None) -> bool:
@@ -66,7 +72,7 @@ class Trials:
             if applied.timed_out and self._timeout() < self.task.settings.timeout:
                 raise OutOfTime  # it was cut short, which says nothing
             same = _crash_kind(applied.crash) == _crash_kind(self._failure.message)
-            outcome = Outcome(Result(verdict=Verdict.CRASHED, message=applied.crash), feeds)
+            outcome = with_feeds(decide(Evidence(crash=applied.crash), self.task.settings), feeds)
             return Case(model, None, pipeline, outcome) if same else None
         if applied.model is None or self._failure.verdict is Verdict.CRASHED:
             return None
@@ -78,13 +84,9 @@ class Trials:
     ) -> Case | None:
         """With a `domain`, the input is shrunk within it."""
         task = self.task_for(original, optimized, domain)
-        outcome = guarded_recheck(
-            self._caller,
-            task,
-            feeds,
-            shrink=domain is not None,
-            locally=self.locally and original is self.task.original,
-        )
+        locally = self.locally and original is self.task.original
+        evidence = guarded_recheck(self._caller, task, feeds, shrink=domain is not None, locally=locally)
+        outcome = decide(evidence, task.settings)
         same = _symptom(outcome.result) == _symptom(self._failure)
         return Case(original, optimized, None, outcome) if same else None
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from equiv.evidence import Evidence
 from equiv.graph.hashes import structure
 from equiv.graph.model import Model
 from equiv.isolation.worker import Worker
@@ -49,6 +50,11 @@ class Candidate:
     @cached_property
     def fingerprint(self) -> Fingerprint | None:
         return Fingerprint(self.applied.model) if self.applied.model else None
+
+    @property
+    def evidence(self) -> Evidence:
+        """What applying it has shown."""
+        return Evidence(crash=self.applied.crash, obstacle=self.applied.refusal)
 
     def fired(self, baseline: Fingerprint) -> bool:
         """Tools that always rewrite annotations have fired only if the nodes or the constants differ."""

@@ -11,8 +11,8 @@ from typing import Any
 from onnx import ModelProto
 
 from equiv.diagnose.reproducer import MANIFEST
-from equiv.engine.check import check_subject
 from equiv.engine.events import Event, Progress
+from equiv.engine.model_check import check_subject
 from equiv.engine.request import ProviderCache
 from equiv.engine.subject import Subject
 from equiv.graph.model import Model

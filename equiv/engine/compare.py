@@ -40,7 +40,7 @@ def compare(
             settings, name, function = config.settings(path_of(original)), name_of(original), None
             yield Progress(f"{name}: loading")
             before, after = loaded(pool, [original, optimized], folder, settings)
-            after = _under_the_old_names(before, after, settings)
+            after = under_the_old_names(before, after, settings)
         settings = NameCheck().narrowed(replace(settings, cross_provider=False), before)
         providers = ProviderCache(pool).of(settings)
         with pool.worker() as worker:
@@ -70,7 +70,7 @@ def compare_models(
     yield from results if settings.cross_provider else with_providers_compared(results, settings.strict)
 
 
-def _under_the_old_names(original: Model, optimized: Model, settings: Settings) -> Model:
+def under_the_old_names(original: Model, optimized: Model, settings: Settings) -> Model:
     for model, names, role in (
         (original, settings.rename.keys(), "original"),
         (optimized, settings.rename.values(), "optimized model"),

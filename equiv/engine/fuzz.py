@@ -13,7 +13,6 @@ from equiv.engine.hunt import merged
 from equiv.engine.request import ProviderCache, pipelines_of, sources_of
 from equiv.fuzz.windows import is_small, windows
 from equiv.graph.load import ModelSource, load
-from equiv.inputs.recipe import drawn_recipes
 from equiv.isolation.pool import Pool
 from equiv.optimizers.spec import PassSpec
 
@@ -22,7 +21,6 @@ def fuzz(pool: Pool, targets: Sequence[ModelSource], passes: PassSpec, config: C
     settings = config.settings()
     pipelines = pipelines_of(pool, passes, settings)
     seeds = [seed for source in sources_of(targets) for seed in _seeds(pool, source, settings.seed)]
-    drawn_recipes(settings.seed)  # once, before the hunts ask for it together
     if settings.scheduler:
         with Cluster(settings.scheduler) as cluster:
             results = yield from cluster.fuzz(pipelines, seeds, settings)

@@ -7,26 +7,26 @@ from pathlib import Path
 
 from onnx import ModelProto
 
+from equiv.decide import decide
 from equiv.diagnose.diagnosis import Diagnosis
 from equiv.engine.candidates import Candidate, Fingerprint, round_trip_of
 from equiv.engine.subject import prepared
 from equiv.engine.triage import ROUND_TRIP
 from equiv.errors import EquivError
+from equiv.evidence import Evidence, Severity
 from equiv.fuzz.explore import Explorer
 from equiv.graph.model import Model
 from equiv.graph.walk import all_nodes
-from equiv.inputs.recipe import CORE_TURNS
 from equiv.isolation.worker import Worker
 from equiv.optimizers.family import Pipeline
 from equiv.runtime.providers import Provider, Runtime
 from equiv.search.guarded import guarded_search
-from equiv.search.task import Outcome
 from equiv.settings import Settings
 from equiv.verdict import Result, Verdict
 
 NAME = "fuzz"
 # Most faults show on the first inputs, so more graphs beat more inputs; every fourth gets each kind.
-_EXAMPLES = (CORE_TURNS + 4, 10, 10, 10)
+_EXAMPLES = (28, 10, 10, 10)
 
 
 class Hunt:
@@ -61,16 +61,12 @@ class Hunt:
 
     def result(self) -> Result:
         counts = {"graphs": self._graphs, "fired": self._fired, "examples": self._examples}
-        if self._finding or self._warning:
-            found = self._finding or self._warning
-        elif self._compared:
-            found = Result(verdict=Verdict.EQUIVALENT)
-        elif self._fired:
-            found = Result(verdict=Verdict.INCONCLUSIVE, message="no graph on which the pass fired could be compared")
+        if self._fired:
+            doubt = "no graph on which the pass fired could be compared"
         else:
-            message = "the pass never fired; give it a model on which it does, as in `equiv fuzz MODEL --passes ...`"
-            found = Result(verdict=Verdict.INCONCLUSIVE, message=message)
-        assert found
+            doubt = "the pass never fired; give it a model on which it does, as in `equiv fuzz MODEL --passes ...`"
+        evidence = Evidence() if self._compared else Evidence.of(Severity.DOUBT, None, doubt)
+        found = self._finding or self._warning or decide(evidence, self._settings).result
         return replace(found, model=NAME, pass_=self.pipeline.label, provider=self._runtime.provider.name, **counts)  # type: ignore[arg-type]
 
     def _try(self, worker: Worker, proto: ModelProto) -> bool:
@@ -103,18 +99,19 @@ class Hunt:
         except EquivError:
             return
         task = subject.task(candidate.applied.model or model, self._runtime, candidate.pipeline)
-        outcome = guarded_search(worker, replace(task, hasty=True))
-        # A crash counts only on a graph that the runtime accepts, which the search of it against itself shows.
-        if candidate.applied.crash and outcome.result.verdict is Verdict.EQUIVALENT:
-            outcome = Outcome(Result(verdict=Verdict.CRASHED, message=candidate.applied.crash))
-        elif candidate.applied.crash:
-            return
-        self._examples += outcome.result.examples
-        self._compared += outcome.result.verdict in (Verdict.EQUIVALENT, Verdict.DRIFT)
-        if outcome.result.fails(self._settings.strict):
-            self._convict(*subject.finish(worker, task, outcome, candidate.pipeline))
-        elif outcome.result.verdict is Verdict.DRIFT and not self._warning:
-            self._warning = replace(outcome.result, notes=("with --strict, a drift gets a reproducer",))
+        evidence = guarded_search(worker, replace(task, hasty=True))
+        if candidate.applied.crash:
+            # It counts only on a graph that the runtime accepts, which the search of it against itself shows.
+            if decide(evidence, self._settings).result.verdict is not Verdict.EQUIVALENT:
+                return
+            evidence = candidate.evidence
+        result = decide(evidence, self._settings).result
+        self._examples += result.examples
+        self._compared += result.verdict in (Verdict.EQUIVALENT, Verdict.DRIFT)
+        if result.fails(self._settings.strict):
+            self._convict(*subject.finish(worker, task, evidence, candidate.pipeline))
+        elif result.verdict is Verdict.DRIFT and not self._warning:
+            self._warning = replace(result, notes=("with --strict, a drift gets a reproducer",))
 
     def _convict(self, result: Result, diagnosis: Diagnosis | None) -> None:
         if result.culprit == ROUND_TRIP.label:

@@ -9,9 +9,9 @@ from equiv.engine.compare import compare_models
 from equiv.engine.events import Event, Written
 from equiv.engine.model_check import ModelCheck
 from equiv.engine.request import NameCheck, ProviderCache, one_source, pipelines_of
-from equiv.engine.subject import loaded, prepared, workers_that_fit
+from equiv.engine.subject import prepared, subject_of, workers_that_fit
 from equiv.errors import EquivError
-from equiv.graph.load import name_of, path_of
+from equiv.graph.load import path_of
 from equiv.graph.model import Model
 from equiv.graph.save import save
 from equiv.graph.walk import all_nodes
@@ -22,17 +22,14 @@ from equiv.verdict import Result, Verdict
 def optimize(pool: Pool, target: str, out: Path, passes: str, config: Config) -> Iterator[Event]:
     """The last results, whose pass is None, compare the final model with the original."""
     source = one_source(target)
-    path, name = path_of(source), name_of(source)
+    path = path_of(source)
     settings = replace(config.settings(path), cross_provider=False)
     pipelines = pipelines_of(pool, passes, settings, left_out_of_all=["ort"])
     providers = ProviderCache(pool).of(settings)
     with pool.folder() as folder:
-        (original,) = loaded(pool, [source], folder, settings)
-        own_data = list(original.data_files)
-        _require_a_free_name(out, [path, *own_data] if path else [])
-        settings = NameCheck().narrowed(settings, original)
-        with pool.worker() as worker:
-            start = subject = prepared(worker, name, original, settings)
+        start = subject = subject_of(pool, source, folder, settings, NameCheck())
+        name, original, settings = start.name, start.model, start.settings
+        _require_a_free_name(out, [path, *original.data_files] if path else [])
         workers = min(pool.size, workers_that_fit(original))
         with pool.narrowed(workers):
             step = ModelCheck(pool, subject, workers)
@@ -53,7 +50,7 @@ def optimize(pool: Pool, target: str, out: Path, passes: str, config: Config) ->
             final += [event] if isinstance(event, Result) else []
             yield event
         if accepted(final, settings.strict):
-            save(subject.model, out, external_data=bool(own_data))
+            save(subject.model, out, external_data=bool(original.data_files))
             yield Written(str(out), (_count(original), _count(subject.model)), (original.size(), subject.model.size()))
 
 

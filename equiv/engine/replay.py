@@ -5,11 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from equiv.decide import decide
 from equiv.diagnose.reproducer import Reproducer, read_reproducer
 from equiv.engine.candidates import Candidate, Fingerprint
 from equiv.engine.events import DriftFails, Event, Progress
 from equiv.engine.request import ProviderCache, pipelines_of
 from equiv.engine.subject import Subject, prepared
+from equiv.evidence import Evidence, Severity
 from equiv.isolation.pool import Pool
 from equiv.isolation.worker import Worker
 from equiv.optimizers.family import Pipeline
@@ -18,7 +20,7 @@ from equiv.options import with_options
 from equiv.runtime.providers import Provider
 from equiv.search.guarded import guarded_recheck, guarded_search
 from equiv.settings import Settings
-from equiv.verdict import Result, Verdict
+from equiv.verdict import Verdict
 
 
 def replay(pool: Pool, folder: Path, passes: str | None, flags: Mapping[str, Any]) -> Iterator[Event]:
@@ -35,7 +37,7 @@ def replay(pool: Pool, folder: Path, passes: str | None, flags: Mapping[str, Any
             subject = prepared(worker, str(folder), stored.original, settings)
             for pipeline in named or [_stored_pipeline(worker, stored, settings)]:
                 for provider in providers:
-                    result = _replayed(worker, subject, stored, pipeline, provider)
+                    result = decide(_replayed(worker, subject, stored, pipeline, provider), settings).result
                     label = pipeline.label if pipeline else None
                     culprit = stored.culprit if result.fails(strict=True) else None
                     yield replace(result, model=str(folder), pass_=label, provider=provider.name, culprit=culprit)
@@ -52,7 +54,7 @@ def _stored_pipeline(worker: Worker, stored: Reproducer, settings: Settings) -> 
 
 def _replayed(
     worker: Worker, subject: Subject, stored: Reproducer, pipeline: Pipeline | None, provider: Provider
-) -> Result:
+) -> Evidence:
     runtime, optimized = subject.runtime(provider), stored.optimized
     notes: tuple[str, ...] = ()
     how = f"to apply the pass again, install it or add --passes {'+'.join(map(str, stored.stages))}"
@@ -60,20 +62,14 @@ def _replayed(
         candidate = Candidate.of(worker, subject.model, pipeline, runtime, subject.settings.timeout)
         optimized = candidate.applied.model
         if optimized is None:
-            verdict = Verdict.CRASHED if candidate.applied.crash else Verdict.SKIPPED
-            return Result(verdict=verdict, message=candidate.applied.crash or candidate.applied.refusal or "")
+            return candidate.evidence
     elif optimized is None:
-        return Result(verdict=Verdict.INCONCLUSIVE, message=f"the pass crashed, so there is no stored pair; {how}")
+        return Evidence.of(Severity.DOUBT, None, f"the pass crashed, so there is no stored pair; {how}")
     elif stored.stages:
         notes = (f"this compared the stored pair; {how}",)
     task = replace(subject.task(optimized, runtime), use_checker=stored.use_checker)
-    result = guarded_recheck(worker, task, stored.feeds, locally=stored.locally).result
-    if result.verdict in (Verdict.EQUIVALENT, Verdict.INCONCLUSIVE):  # a fix must hold on more than one input
-        result = guarded_search(worker, task).result
-    if (
-        pipeline
-        and not result.fails(strict=True)
-        and Fingerprint(optimized).structure == Fingerprint(subject.model).structure
-    ):
-        return Result(verdict=Verdict.UNCHANGED, message="the pass no longer fires")
-    return replace(result, notes=result.notes + notes)
+    evidence = guarded_recheck(worker, task, stored.feeds, locally=stored.locally)
+    if evidence.worst.severity not in (Severity.DRIFT, Severity.FAULT):  # a fix must hold on more than one input
+        evidence = guarded_search(worker, task)
+    is_idle = pipeline and Fingerprint(optimized).structure == Fingerprint(subject.model).structure
+    return replace(evidence, idle="the pass no longer fires" if is_idle else None, notes=evidence.notes + notes)

@@ -1,29 +1,29 @@
 """One model under test, and the steps that every command takes with it."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import wait
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from equiv.decide import decide
 from equiv.diagnose.diagnosis import Diagnosis, diagnose
 from equiv.diagnose.reproducer import write_reproducer
 from equiv.diagnose.trials import Case
+from equiv.engine.request import NameCheck
 from equiv.errors import EquivError
+from equiv.evidence import Evidence
 from equiv.graph.load import ModelSource, load, name_of
 from equiv.graph.model import PROTOBUF_LIMIT, Model
 from equiv.inputs.domain import Domain
 from equiv.inputs.infer import infer_domain
-from equiv.inputs.recipe import Recipe, drawn_recipes
 from equiv.isolation.pool import Pool, usable_cores
 from equiv.isolation.worker import Caller, InProcess, Worker, WorkerFailed
 from equiv.optimizers.family import Pipeline
 from equiv.runtime.providers import CPU, Provider, Runtime
 from equiv.runtime.session import RuntimeFailure, Session
-from equiv.search.task import Outcome, Task
+from equiv.search.task import Task
 from equiv.settings import Settings
 from equiv.tolerance import Feeds
 from equiv.verdict import Result, Verdict
@@ -38,7 +38,6 @@ class Subject:
     model: Model
     settings: Settings
     domain: Domain
-    drawn: tuple[Recipe, ...]
 
     def runtime(self, provider: Provider, sharing: int = 1) -> Runtime:
         """`sharing` searches run at once, and split the cores."""
@@ -57,16 +56,16 @@ class Subject:
             runtime,
             self.settings,
             self.domain,
-            self.drawn,
             use_checker=not (pipeline and pipeline.uses("ort")),
             original_runtime=replace(runtime, provider=CPU) if self.settings.cross_provider else None,
             function=function,
         )
 
     def finish(
-        self, caller: Caller, task: Task, outcome: Outcome, pipeline: Pipeline | None = None
+        self, caller: Caller, task: Task, evidence: Evidence, pipeline: Pipeline | None = None
     ) -> tuple[Result, Diagnosis | None]:
-        """The outcome as a result of the report; a failure gets its culprit and its reproducer."""
+        """The result for the report; a failure gets its culprit and its reproducer."""
+        outcome = decide(evidence, self.settings)
         result = replace(
             outcome.result,
             model=self.name,
@@ -88,7 +87,7 @@ class Subject:
 
 
 def loaded(pool: Pool, sources: Sequence[ModelSource], folder: Path, settings: Settings) -> list[Model]:
-    """Files are read in a worker, where a parser's crash is only an error, while Hypothesis draws here."""
+    """Files are read in a worker, where a parser's crash is only an error."""
 
     def read(worker: Worker, source: ModelSource) -> Model:
         try:
@@ -97,16 +96,18 @@ def loaded(pool: Pool, sources: Sequence[ModelSource], folder: Path, settings: S
         except WorkerFailed as failure:
             raise EquivError(f"{name_of(source)}: it is damaged; the parser {failure}") from None
 
-    futures = [pool.submit(partial(read, source=source)) for source in sources]
-    drawn_recipes(settings.seed)
-    wait(futures)
-    return [future.result() for future in futures]
+    return pool.map(read, sources)
+
+
+def subject_of(pool: Pool, source: ModelSource, folder: Path, settings: Settings, names: NameCheck) -> Subject:
+    (model,) = loaded(pool, [source], folder, settings)
+    with pool.worker() as worker:
+        return prepared(worker, name_of(source), model, names.narrowed(settings, model))
 
 
 def prepared(caller: Caller, name: str, model: Model, settings: Settings) -> Subject:
     try:
-        domain = caller.call(infer_domain, model, settings, timeout=settings.timeout)
-        return Subject(name, model, settings, domain, drawn_recipes(settings.seed))
+        return Subject(name, model, settings, caller.call(infer_domain, model, settings, timeout=settings.timeout))
     except WorkerFailed as failure:
         raise EquivError(f"{name}: the graph is malformed; reading it, equiv {failure}") from None
     except EquivError as error:

@@ -45,18 +45,12 @@ class Triage:
         self._models = {entry: model for entry in pipelines if (model := restored.get(sketches[entry] or b""))}
         if ROUND_TRIP not in self._models:
             self._models = {}
-        # Those that plainly need the whole model.
-        self.refused = [entry for entry in pipelines if entry not in self._models]
-
-    def guesses(self) -> dict[Pipeline, Model]:
-        """What each pass that fired made of the sketch, which is not to be believed yet."""
-        return {entry: model for entry, model in self._models.items() if model is not self._models[ROUND_TRIP]}
 
     def results(self) -> dict[Pipeline, Model]:
         """The optimized model, for each pipeline whose sketch can be believed."""
         if not self._models:
             return {}
-        firing = list(self.guesses())
+        firing = [entry for entry, model in self._models.items() if model is not self._models[ROUND_TRIP]]
         idle = [entry for entry in self._models if entry not in firing]
         # Idle passes go first, where they see the model as it is. The others go in both orders, since one may
         # remove the very nodes at which the next would have read a weight.

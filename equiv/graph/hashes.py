@@ -1,21 +1,19 @@
-"""Structural hashes: two tensors with one hash are computed in the same way from the same inputs."""
+"""Value numbering: two tensors with one number are computed in the same way from the same inputs."""
 
 import hashlib
 from collections import ChainMap
-from collections.abc import Collection, Mapping, MutableMapping
-from functools import lru_cache
+from collections.abc import Callable, MutableMapping
 
 import onnx
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from equiv.graph.model import is_external, location
 from equiv.graph.signature import inputs
-from equiv.graph.walk import constant_tensor, reads, subgraphs
-from equiv.ops.call import op
+from equiv.graph.walk import all_nodes, constant_tensor, opsets
+from equiv.ops import record_of
+from equiv.ops.call import Call, attempt, domain_of, op
+from equiv.ops.fact import UNKNOWN
 
-RANDOM_OPERATORS = frozenset(
-    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
-)
 _Scope = MutableMapping[str, str]
 
 
@@ -38,72 +36,77 @@ def tensor_digest(tensor: TensorProto) -> str:
     return digest(tensor.data_type, list(tensor.dims), hashlib.sha256(data).digest() if type(data) is bytes else data)
 
 
-def tensor_hashes(model: ModelProto, leaves: Collection[str] = ()) -> Mapping[str, str]:
-    """A hash for every tensor, nested ones too. Whatever reads one of `leaves` sees only its name."""
-    return _tensor_hashes(model.SerializeToString(), frozenset(leaves))
-
-
-@lru_cache(maxsize=6)  # the steps of one search, and the searches of one model, ask for the same ones
-def _tensor_hashes(serialized: bytes, leaves: frozenset[str]) -> Mapping[str, str]:
-    model = ModelProto.FromString(serialized)
-    hasher = _Hasher(model, leaves)
-    hasher.visit(model.graph, {entry.name: entry.name for entry in inputs(model)}, {}, 0)
-    return hasher.found
-
-
-class _Hasher:
-    def __init__(self, model: ModelProto, leaves: Collection[str]) -> None:
-        self.found: dict[str, str] = {}
-        self._leaves = leaves
-        self._opsets = {entry.domain.removeprefix("ai.onnx"): entry.version for entry in model.opset_import}
+class Numbering:
+    def __init__(self, model: ModelProto, adopt: Callable[[str, str], str] = lambda name, number: number) -> None:
+        """What reads a tensor of the main graph sees the number that `adopt` gives it in place of its own."""
+        # Each tensor's own number, nested ones too, and each subgraph's, by its node's first result and its attribute.
+        self.own: dict[str, str] = {}
+        self.subgraphs: dict[tuple[str, str], str] = {}
+        self._adopt, self._opsets = adopt, opsets(model)
         self._functions = {(function.domain, function.name) for function in model.functions}
         # One function may call another, so a call depends on them all.
         self._bodies = digest(sorted(function.SerializeToString() for function in model.functions))
+        self._visit(model.graph, {entry.name: entry.name for entry in inputs(model)}, {}, 0)
 
-    def visit(self, graph: GraphProto, fed: dict[str, str], outer: _Scope, depth: int) -> list[str]:
+    def _visit(self, graph: GraphProto, fed: dict[str, str], outer: _Scope, depth: int) -> list[str]:
         own: _Scope = {}
         scope = ChainMap(own, outer) if depth else own
+
+        def define(name: str, number: str) -> None:
+            # Sibling subgraphs may reuse a name, which then stands for both tensors.
+            self.own[name] = (
+                digest(self.own[name], number) if depth and self.own.get(name, number) != number else number
+            )
+            scope[name] = number if depth else self._adopt(name, number)
+
         for sparse in graph.sparse_initializer:
-            self._define(scope, sparse.values.name, digest(sparse.SerializeToString()))
+            define(sparse.values.name, digest(sparse.SerializeToString()))
         for tensor in graph.initializer:
-            self._define(scope, tensor.name, tensor_digest(tensor))
+            define(tensor.name, tensor_digest(tensor))
         for name, identity in fed.items():
-            self._define(scope, name, digest("input", identity, own.get(name)))
+            define(name, digest("input", identity, own.get(name)))
         for node in graph.node:
-            for name, value in zip(node.output, self._outputs(node, scope, depth), strict=False):
-                self._define(scope, name, value)
+            for name, number in zip(node.output, self._results(node, scope, depth), strict=False):
+                if name:
+                    define(name, number)
         return [scope.get(value.name, "") for value in graph.output]
 
-    def _define(self, scope: _Scope, name: str, value: str) -> None:
-        if name:
-            # Sibling subgraphs may reuse a name, which then stands for both tensors.
-            self.found[name] = digest(self.found[name], value) if self.found.get(name, value) != value else value
-            scope[name] = digest("leaf", name) if name in self._leaves else value
-
-    def _outputs(self, node: NodeProto, scope: _Scope, depth: int) -> list[str]:
+    def _results(self, node: NodeProto, scope: _Scope, depth: int) -> list[str]:
         if (tensor := constant_tensor(node)) is not None:
             return [tensor_digest(tensor)]
-        operands = [scope.get(name, name) for name in node.input]
+        # What is not defined yet equals nothing in another graph.
+        operands = [name and (scope.get(name) or digest(name, id(self))) for name in node.input]
         if op(node) == "Identity":
             return operands
-        attributes = sorted((entry.name, self._attribute(entry, scope, depth)) for entry in node.attribute)
-        seeded = any(entry.name == "seed" for entry in node.attribute)
+        call = Call(
+            node, [UNKNOWN if name else None for name in node.input], self._opsets.get(domain_of(node.domain), 1)
+        )
+        defaults = call.formal.defaults if call.formal else {}
+        attributes = sorted(
+            (entry.name, self._attribute(node, entry, scope, depth))
+            for entry in node.attribute
+            if entry.name not in defaults or repr(defaults[entry.name]) != repr(call.attributes[entry.name])
+        )
         whole = digest(
             op(node),
-            self._opsets.get(node.domain.removeprefix("ai.onnx")),
+            call.formal.schema.since_version if call.formal else call.opset,
             (node.overload, self._bodies) if (node.domain, node.op_type) in self._functions else None,
-            node.output[0] if op(node) in RANDOM_OPERATORS and not seeded else None,
+            # Two draws are two values, however alike their nodes.
+            list(node.output) if attempt(record_of(node).random, call) and "seed" not in call.attributes else None,
             operands,
             attributes,
             [bool(name) for name in node.output],
         )
         return [f"{whole}.{index}" for index in range(len(node.output))]
 
-    def _attribute(self, entry: AttributeProto, scope: _Scope, depth: int) -> str:
-        if entry.type == AttributeProto.GRAPH:
-            fed = {value.name: f"{depth}/{index}" for index, value in enumerate(entry.g.input)}
-            return digest(self.visit(entry.g, fed, scope, depth + 1))
-        return _plain_attribute(entry)
+    def _attribute(self, node: NodeProto, entry: AttributeProto, scope: _Scope, depth: int) -> str:
+        if entry.type != AttributeProto.GRAPH:
+            return _plain_attribute(entry)
+        fed = {value.name: f"{depth}/{index}" for index, value in enumerate(entry.g.input)}
+        number = self.subgraphs["".join(node.output[:1]), entry.name] = digest(
+            self._visit(entry.g, fed, scope, depth + 1)
+        )
+        return number
 
 
 def _plain_attribute(entry: AttributeProto) -> str:
@@ -113,21 +116,31 @@ def _plain_attribute(entry: AttributeProto) -> str:
 
 
 def structure(model: ModelProto) -> str:
-    """Changes when a pass fires, and not when a tool only annotates, names or reorders nodes."""
-    functions = sorted((entry.domain, entry.name, list(map(_node, entry.node))) for entry in model.functions)
-    ports = [
-        (p.name, p.elem_type, [dim if isinstance(dim, int) else None for dim in p.shape or ()]) for p in inputs(model)
-    ]
-    return digest(_graph(model.graph), ports, functions)
+    """The same for the same graph: when a tool only annotates, or names or reorders nodes."""
+    bodies = [model.graph.node, *(function.node for function in model.functions)]
+    used = {domain_of(node.domain) for nodes in bodies for node in all_nodes(nodes)}
+    versions = [entry for entry in opsets(model).items() if entry[0] in used]
+    functions = sorted(
+        digest(
+            f.domain, f.name, f.overload, f.input, f.output, f.attribute_proto, f.opset_import, list(map(_node, f.node))
+        )
+        for f in model.functions
+    )
+    return digest(_graph(model.graph), [port.outline for port in inputs(model)], versions, functions)
 
 
 def _graph(graph: GraphProto) -> str:
     constants = sorted((tensor.name, tensor_digest(tensor)) for tensor in graph.initializer)
-    return digest(sorted(map(_node, graph.node)), constants, [value.name for value in graph.output])
+    sparse = sorted(tensor.SerializeToString() for tensor in graph.sparse_initializer)
+    return digest(sorted(map(_node, graph.node)), constants, sparse, [value.name for value in graph.output])
 
 
 def _node(node: NodeProto) -> str:
-    plain = sorted((e.name, _plain_attribute(e)) for e in node.attribute if e.type != AttributeProto.GRAPH)
-    return digest(
-        op(node), list(node.input), reads(node), list(node.output), plain, sorted(map(_graph, subgraphs(node)))
+    attributes = sorted(
+        (
+            e.name,
+            digest(_graph(e.g), [v.name for v in e.g.input]) if e.type == AttributeProto.GRAPH else _plain_attribute(e),
+        )
+        for e in node.attribute
     )
+    return digest(op(node), node.overload, list(node.input), list(node.output), attributes)

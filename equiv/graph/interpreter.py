@@ -66,7 +66,7 @@ def either(a: Fact, b: Fact) -> Fact:
 
 class Interpreter:
     def __init__(self, model: ModelProto, premises: Mapping[str, Fact] | None = None) -> None:
-        """`premises` gives the range of an input, or the type of a result that nothing else tells."""
+        """`premises` gives what is known of an input, or the type of a result that nothing else tells."""
         self._premises, self._opsets = premises or {}, opsets(model)
         graph = model.graph
         self._declared = {v.name: v.type for inner in all_graphs(graph) for v in (*inner.value_info, *inner.output)}
@@ -104,7 +104,7 @@ class Interpreter:
         if point is not None and port.shape is not None and not port.wrappers:
             fact = fact_of(port.elem_type, tuple(dim if isinstance(dim, int) else point[dim] for dim in port.shape))
         premise = self._premises.get(port.name, fact)
-        return fact._replace(interval=premise.interval, whole=premise.whole)
+        return premise if premise.vague is None else fact._replace(interval=premise.interval, whole=premise.whole)
 
     def _visit(self, node: NodeProto, spelling: "_Spelling", scope: _Scope, trace: Trace) -> Demand | None:
         operands = tuple(scope.get(name, UNKNOWN) if name else None for name in spelling.operands)

@@ -1,7 +1,7 @@
 """A model's inputs and outputs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,11 @@ class Port:
         for wrapper in reversed(self.wrappers):
             name = f"{wrapper}({name})"
         return name
+
+    @property
+    def outline(self) -> object:
+        """All but the names of its dimensions."""
+        return replace(self, shape=self.shape and tuple(dim if isinstance(dim, int) else "?" for dim in self.shape))
 
     def __str__(self) -> str:
         return self.type_name + ("[...]" if self.shape is None else f"[{','.join(map(str, self.shape))}]")

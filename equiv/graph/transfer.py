@@ -21,7 +21,7 @@ _MAX_FOLDED = 2**18
 _SHAPE_DATA = 64  # ONNX's inference reads only short tensors
 _ELEMENT_COST = 8  # moving one element through memory costs about as much as this many multiply-adds
 _TYPE_ATTRIBUTES = ("to", "output_dtype", "dtype")
-_BY_SCHEMA_NAME = {f"tensor({name.lower()})": number for name, number in TensorProto.DataType.items()}
+TYPE_NAMES = {f"tensor({name.lower()})": number for name, number in TensorProto.DataType.items()}
 
 
 class Transfer(NamedTuple):
@@ -80,13 +80,13 @@ def _from_schema(call: Call, index: int) -> Fact:
     schema = call.formal.schema
     output = schema.outputs[min(index, len(schema.outputs) - 1)]
     named = [call.attributes.get(name) for name in _TYPE_ATTRIBUTES if not index]
-    only = [_BY_SCHEMA_NAME.get(name) for name in output.types if len(output.types) == 1]
+    only = [TYPE_NAMES.get(name) for name in output.types if len(output.types) == 1]
     alike = [
         fact.dtype
         for formal, fact in zip(schema.inputs, call.inputs, strict=False)
         if fact and formal.type_str == output.type_str and output.is_homogeneous
     ]
-    return fact_of(next((dtype for dtype in (*named, *only, *alike) if dtype in _BY_SCHEMA_NAME.values() and dtype), 0))
+    return fact_of(next((dtype for dtype in (*named, *only, *alike) if dtype in TYPE_NAMES.values() and dtype), 0))
 
 
 def _bounded(call: Call, index: int, fact: Fact) -> Fact:

@@ -10,7 +10,6 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from equiv.ops import record_of
 from equiv.ops.call import domain_of, op
-from equiv.tolerance import Array
 
 _LITERALS = {"float": np.float32, "int": np.int64, "string": object}
 _NESTING = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
@@ -85,14 +84,6 @@ def producers(nodes: Iterable[NodeProto]) -> dict[str, NodeProto]:
     return {name: node for node in nodes for name in node.output if name}
 
 
-def consumers(nodes: Iterable[NodeProto]) -> dict[str, list[NodeProto]]:
-    found: dict[str, list[NodeProto]] = {}
-    for node in nodes:
-        for name in dict.fromkeys(node.input):
-            found.setdefault(name, []).append(node)
-    return found
-
-
 def ancestors(nodes: Sequence[NodeProto], names: Iterable[str], stop: Collection[str] = ()) -> list[int]:
     """The positions of the nodes that compute `names`, going back no further than the tensors in `stop`."""
     position = {name: index for index, node in enumerate(nodes) for name in node.output if name}
@@ -142,23 +133,6 @@ def constant_tensors(graph: GraphProto) -> dict[str, TensorProto]:
         if node.output and (tensor := constant_tensor(node)) is not None:
             found[node.output[0]] = tensor
     return found
-
-
-def small_constants(graph: GraphProto) -> dict[str, Array]:
-    """The values of the constants that the graph holds inline, as opposed to its weights."""
-    return {
-        name: onnx.numpy_helper.to_array(tensor)
-        for name, tensor in constant_tensors(graph).items()
-        if tensor.data_location != TensorProto.EXTERNAL and tensor.data_type != TensorProto.STRING
-    }
-
-
-def rename_reads(nodes: Iterable[NodeProto], names: dict[str, str]) -> None:
-    """Makes these nodes, and those nested in them, read other tensors."""
-    for node in all_nodes(nodes):
-        for index, name in enumerate(node.input):
-            if name in names:
-                node.input[index] = names[name]
 
 
 def replace_nodes(graph: GraphProto, nodes: Iterable[NodeProto]) -> None:

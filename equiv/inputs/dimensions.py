@@ -13,7 +13,6 @@ _SMALL = 5
 @dataclass(frozen=True)
 class Sizing:
     sizes: Mapping[str, Size]
-    constants: tuple[int, ...]
     pick: int
     rng: np.random.Generator
 
@@ -69,28 +68,10 @@ def _longest(sizing: Sizing) -> dict[str, int]:
     return {name: sizing.sizes[name].utmost for name in sizing.one_of(bounded_first)}
 
 
-def _constant(sizing: Sizing) -> dict[str, int]:
-    """A dimension equal to a constant of the graph, or just above it."""
-    options = [
-        (name, constant + above)
-        for above in (0, 1)
-        for constant in sizing.constants
-        for name in sizing.free
-        if sizing.sizes[name].nearest(constant + above) == constant + above <= _roomy(sizing.sizes[name])
-    ]
-    if not options:
-        return _small(sizing)
-    name, value = options[sizing.pick % len(options)]
-    return {other: sizing.nth(other, 2) for other in sizing.free} | {name: value}
-
-
-def _roomy(size: Size) -> int:
-    """Where the greatest size tried costs next to nothing, so does any constant."""
-    return 2**16 if size.utmost > 1000 and size.high is None else min(size.utmost, 4 * size.usual)
-
-
 def _empty(sizing: Sizing) -> dict[str, int]:
     names = [name for name in sizing.free if sizing.sizes[name].low == 1 and not sizing.sizes[name].pinned]
+    if not sizing.pick % 5 and (states := [name for name in names if sizing.sizes[name].is_state]):
+        return _small(sizing) | dict.fromkeys(states, 0)
     if sizing.pick % 4 > len(names):
         return _small(sizing)
     if sizing.pick % 4 == len(names):
@@ -113,7 +94,6 @@ SIZE_KINDS: dict[str, Callable[[Sizing], dict[str, int]]] = {
     "odd": _counts(3, 5, 7, 9),
     "broadcast": _broadcast,
     "large": _large,
-    "constant": _constant,
     "longest": _longest,
     "empty": _empty,
 }

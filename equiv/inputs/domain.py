@@ -1,18 +1,15 @@
 """The inputs that a model accepts, each fact with its reason."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
 
-from onnx import NodeProto
+import numpy as np
 
 from equiv.graph.signature import Port
-from equiv.ops.call import op
+from equiv.ops.demands import Role, Values
+from equiv.ops.fact import Fact, fact_of
+from equiv.ops.interval import Interval
 from equiv.tolerance import Array, Feeds
-
-# A number, a dynamic dimension's name, or None where it is not known.
-Extent = int | str | None
 
 
 @dataclass(frozen=True)
@@ -25,6 +22,7 @@ class Size:
     terms: Mapping[str, int] = field(default_factory=dict)
     also_one: bool = False  # 1 runs too, by broadcasting
     pinned: bool = False  # by the user
+    is_state: bool = False  # the length of a cache, which starts at 0
     # The greatest values that are cheap enough for any input, and for a few.
     usual: int = 8
     utmost: int = 8
@@ -46,45 +44,9 @@ class Size:
             return "= " + " + ".join(parts + ([str(self.low)] if self.low else [])).replace("+ -", "- ")
         if self.low == self.high:
             return f"= {self.low}"
-        span = f"{self.low} or more" if self.high is None else f"{self.low}..{self.high}"
+        low = 0 if self.is_state else self.low
+        span = f"{low} or more" if self.high is None else f"{low}..{self.high}"
         return span if self.step == 1 else f"{span}, in steps of {self.step}"
-
-
-class Role(StrEnum):
-    FREE = "any value"
-    INDEX = "index"
-    MASK = "mask"
-    LENGTH = "length"
-    SHAPE = "shape"
-    RANGE = "range"
-    FINITE = "finite"  # outside it the model still runs, and gives NaN or Inf
-    DIVISOR = "divisor"
-
-
-@dataclass(frozen=True)
-class Values:
-    role: Role = Role.FREE
-    low: float = -math.inf
-    high: float = math.inf
-    # INDEX and LENGTH: a dynamic dimension that bounds the values. SHAPE: the shape of the tensor to be reshaped.
-    extents: tuple[Extent, ...] = ()
-    reason: str = "nothing constrains it"
-    elastic: bool = False  # a constant of the graph may take it well above `high`, at little cost
-
-    def __str__(self) -> str:
-        low, high = (f"{end:g}" if abs(end) > 1e15 or end % 1 else int(end) for end in (self.low, self.high))
-        bound = self.extents[0] if self.extents else None
-        if self.role is Role.INDEX:
-            return f"index within {bound}" if bound else f"index {low}..{high}"
-        return {
-            Role.FREE: "any value",
-            Role.MASK: "mask of 0 and 1, right-padded",
-            Role.LENGTH: f"lengths up to {bound}, the longest equal to it",
-            Role.SHAPE: f"a shape for a tensor of {list(self.extents)}",
-            Role.RANGE: f"{low}..{high}" + ", or near a constant of the graph" * self.elastic,
-            Role.FINITE: f"mostly {low}..{high}",
-            Role.DIVISOR: "not 0",
-        }[self.role]
 
 
 @dataclass(frozen=True)
@@ -98,12 +60,32 @@ class Domain:
     work: float = 0  # multiply-adds in an ordinary run
     unsolved: str | None = None  # the demand that the analysis could not meet
 
-    def asked_for_empty(self) -> frozenset[str]:
-        """The inputs that the model declares empty, or that the user made so."""
-        zeros = {0, *(name for name, size in self.sizes.items() if size.pinned and size.low == 0)}
-        declared = {port.name for port in self.ports if zeros.intersection(port.shape or ())}
-        sampled = {name for sample in self.samples for name, value in sample.items() if getattr(value, "size", 1) == 0}
-        return frozenset(declared | sampled)
+    @property
+    def may_be_empty(self) -> set[tuple[str, int]]:
+        """(input, axis) where 0 is an ordinary size: a cache's, or one that the model or the user asks for."""
+        zeros = {0, *(name for name, size in self.sizes.items() if size.is_state or not (size.low or size.terms))}
+        declared = {
+            (port.name, axis) for port in self.ports for axis, dim in enumerate(port.shape or ()) if dim in zeros
+        }
+        shapes = (
+            (name, np.shape(value))
+            for sample in self.samples
+            for name, value in sample.items()
+            if hasattr(value, "shape")
+        )
+        return declared | {(name, axis) for name, shape in shapes for axis, size in enumerate(shape) if not size}
+
+    @property
+    def premises(self) -> dict[str, Fact]:
+        """What the interpreter may assume of the inputs."""
+        return {
+            port.name: fact._replace(
+                interval=Interval(max(values.least, fact.interval.lo), min(values.most, fact.interval.hi)),
+                whole=fact.whole or values.role is Role.MASK,
+            )
+            for port in self.ports
+            if (values := self.values[port.name]).firm and (fact := fact_of(port.elem_type))
+        }
 
 
 def completed(point: Mapping[str, int], sizes: Mapping[str, Size]) -> dict[str, int]:
@@ -113,7 +95,3 @@ def completed(point: Mapping[str, int], sizes: Mapping[str, Size]) -> dict[str, 
         if size.terms:
             full[name] = max(0, size.low + sum(factor * full[term] for term, factor in size.terms.items()))
     return full
-
-
-def cite(node: NodeProto) -> str:
-    return f"{op(node)} {node.name or node.output[0]!r}"

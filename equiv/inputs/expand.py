@@ -1,8 +1,9 @@
 """Expands a recipe into the inputs of one run."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,12 @@ import numpy as np
 from equiv.graph.signature import Port
 from equiv.inputs.constrain import tensor
 from equiv.inputs.dimensions import Sizing, choose_sizes
-from equiv.inputs.domain import Domain, Role, Values
-from equiv.inputs.fill import Filling
-from equiv.inputs.hints import Hints
+from equiv.inputs.domain import Domain
+from equiv.inputs.fill import STRAYING_KINDS, Filling
 from equiv.inputs.infer import input_bytes
 from equiv.inputs.recipe import Recipe
-from equiv.tolerance import Array, Feeds, is_float
+from equiv.ops.demands import Role, Values
+from equiv.tolerance import Array, Feeds, is_float, widened
 
 _RANKS = (0, 1, 1, 2, 2, 2, 3, 3, 4, 5)  # for inputs that declare none
 _MAX_DEFAULTS_FED = 4
@@ -31,13 +32,16 @@ class Example:
     tame: bool = False  # values that nearly any model accepts
     sample: int | None = None  # the user's sample that it starts from
     mutated: bool = True
+    # Values for some inputs, and the kind of filling that those get.
+    aims: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    aim_kind: str = "tiled"
 
 
-def plan(recipe: Recipe, domain: Domain, hints: Hints) -> Example:
+def plan(recipe: Recipe, domain: Domain) -> Example:
     rng = np.random.default_rng([recipe.seed, 0])
-    point = choose_sizes(recipe.sizes, Sizing(domain.sizes, hints.sizes, recipe.pick, rng))
+    point = choose_sizes(recipe.sizes, Sizing(domain.sizes, recipe.pick, rng))
     if recipe.sizes != "ones" and not fits_in_memory(domain, point):
-        return plan(replace(recipe, sizes="ones"), domain, hints)
+        return plan(replace(recipe, sizes="ones"), domain)
     rank = rng.choice(_RANKS)
     for port in domain.ports:
         if port.shape is None:
@@ -49,7 +53,7 @@ def fits_in_memory(domain: Domain, point: Mapping[str, int]) -> bool:
     return sum(input_bytes(port, point) for port in domain.ports if not port.has_default) <= domain.max_bytes
 
 
-def expand(example: Example, domain: Domain, hints: Hints) -> Feeds:
+def expand(example: Example, domain: Domain, landmarks: Mapping[str, Array]) -> Feeds:
     recipe = example.recipe
     sample = None if example.sample is None else domain.samples[example.sample]
     if sample is not None and not example.mutated:
@@ -59,11 +63,49 @@ def expand(example: Example, domain: Domain, hints: Hints) -> Feeds:
     fed = rng.permutation(np.array(defaulted, object))[:_MAX_DEFAULTS_FED].tolist() if recipe.feed_defaults else []
     feeds: Feeds = {}
     for port in domain.ports:
+        values = domain.values[port.name]
+        fill = partial(filled, example, port.name, port.dtype, values, landmarks.get(port.name, ()), rng)
         if sample is not None and port.name in sample:
-            feeds[port.name] = _mutated(sample[port.name], port, example, domain, hints, rng)
-        elif not port.has_default or port.name in fed:
-            feeds[port.name] = _wrapped(port.wrappers, port, example, domain, hints, rng)
+            value = sample[port.name]
+            feeds[port.name] = fill(value.shape) if port.name in example.aims else _mutated(value, values, fill, rng)
+        elif not port.has_default or port.name in fed or port.name in example.aims:
+            feeds[port.name] = _wrapped(
+                port.wrappers, port, example, partial(fill, shape_of(port, example, domain)), rng
+            )
     return feeds
+
+
+def filled(
+    example: Example,
+    name: str,
+    dtype: np.dtype[Any],
+    values: Values,
+    landmarks: Any,
+    rng: np.random.Generator,
+    shape: tuple[int, ...],
+    scale: float = 1,
+) -> Array:
+    recipe, kind = example.recipe, example.recipe.values
+    if name in example.aims:
+        kind, landmarks = example.aim_kind, example.aims[name]
+    elif example.tame and values.role in (Role.FREE, Role.FINITE, Role.DIVISOR):
+        span = (0.1, 0.9) if is_float(dtype) else (1 if values.role is Role.DIVISOR else recipe.seed % 2, 1)
+        values = Values(Role.RANGE, *span, *span)
+    elif example.tame and kind in STRAYING_KINDS:
+        kind = "normal"
+    filling = Filling(
+        math.prod(shape), dtype, recipe.scale * scale, recipe.pick, np.asarray(landmarks), rng, recipe.seed
+    )
+    return tensor(kind, shape, values, example.point, filling)
+
+
+def point_of(feeds: Feeds, domain: Domain) -> dict[str, int]:
+    point = {name: size.low for name, size in domain.sizes.items()}
+    for port in domain.ports:
+        if isinstance(value := feeds.get(port.name), np.ndarray):
+            dims = [f"{port.name}[{axis}]" for axis in range(value.ndim)] if port.shape is None else port.shape
+            point |= {dim: size for dim, size in zip(dims, value.shape, strict=False) if isinstance(dim, str)}
+    return point
 
 
 def shape_of(port: Port, example: Example, domain: Domain) -> tuple[int, ...]:
@@ -75,40 +117,27 @@ def shape_of(port: Port, example: Example, domain: Domain) -> tuple[int, ...]:
 
 
 def _wrapped(
-    wrappers: tuple[str, ...], port: Port, example: Example, domain: Domain, hints: Hints, rng: np.random.Generator
+    wrappers: tuple[str, ...], port: Port, example: Example, fill: Callable[[], Array], rng: np.random.Generator
 ) -> Any:
     if not wrappers:
-        return _tensor(port, shape_of(port, example, domain), example, domain, hints, rng)
+        return fill()
     if wrappers[0] == "optional":
         absent = rng.random() < 0.3 and not example.tame
-        return None if absent else _wrapped(wrappers[1:], port, example, domain, hints, rng)
+        return None if absent else _wrapped(wrappers[1:], port, example, fill, rng)
     length = 3 if example.tame else 1 if example.recipe.sizes == "ones" else int(rng.integers(1, 5))
-    items = [_wrapped(wrappers[1:], port, example, domain, hints, rng) for _ in range(length)]
+    items = [_wrapped(wrappers[1:], port, example, fill, rng) for _ in range(length)]
     if wrappers[0] == "map":
         return {f"key{at}" if port.string_keys else at: item.reshape(-1)[0].item() for at, item in enumerate(items)}
     return items
 
 
-def _tensor(
-    port: Port, shape: tuple[int, ...], example: Example, domain: Domain, hints: Hints, rng: np.random.Generator
-) -> Array:
-    recipe, values = example.recipe, domain.values[port.name]
-    if example.tame and values.role in (Role.FREE, Role.FINITE, Role.DIVISOR):
-        least = 1 if values.role is Role.DIVISOR else recipe.seed % 2
-        values = Values(Role.RANGE, 0.1, 0.9) if is_float(port.dtype) else Values(Role.RANGE, least, 1)
-    filling = Filling(math.prod(shape), port.dtype, recipe.scale, recipe.pick, hints.values, rng, recipe.seed)
-    return tensor(recipe.values, shape, values, example.point, filling)
-
-
-def _mutated(value: Any, port: Port, example: Example, domain: Domain, hints: Hints, rng: np.random.Generator) -> Any:
+def _mutated(value: Any, values: Values, fill: Callable[..., Array], rng: np.random.Generator) -> Any:
     """A sample with some of its elements drawn anew. What has a structure, or unknown rules, stays."""
-    values = domain.values[port.name]
-    if port.wrappers or not value.size or values.role in (Role.MASK, Role.LENGTH, Role.SHAPE):
+    has_structure = values.role in (Role.MASK, Role.LENGTH, Role.SHAPE, Role.PARTS) or values.distinct is not None
+    if not isinstance(value, np.ndarray) or not value.size or has_structure:
         return value
-    if not is_float(port.dtype) and (values.role is Role.FREE or values.extents):
+    if not is_float(value.dtype) and (values.role is Role.FREE or values.extents):
         fresh = rng.choice(value.reshape(-1), value.shape)
     else:
-        typical = float(np.nan_to_num(value.astype(np.float64)).std()) if is_float(port.dtype) else 1
-        scaled = replace(example, recipe=replace(example.recipe, scale=example.recipe.scale * (typical or 1)))
-        fresh = _tensor(port, value.shape, scaled, domain, hints, rng)
+        fresh = fill(value.shape, (float(np.nan_to_num(widened(value)).std()) or 1) if is_float(value.dtype) else 1)
     return np.asarray(np.where(rng.random(value.shape) < rng.choice([0.02, 0.2, 0.6]), fresh, value), value.dtype)

@@ -1,4 +1,4 @@
-"""The kinds of values that a tensor is filled with."""
+"""The kinds of values that a tensor is filled with, before its role has a say."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class Filling:
     dtype: np.dtype[Any]
     scale: float
     pick: int
-    constants: tuple[float, ...]
+    landmarks: Array
     rng: np.random.Generator
     # Seeded alike for every input of one example.
     shared_seed: int
@@ -33,8 +33,8 @@ class Filling:
         return values
 
     @property
-    def landmarks(self) -> Array:
-        return np.asarray(self.constants or (0.0, 1.0, -1.0, 0.5))
+    def landmark(self) -> float:
+        return float(self.landmarks[self.pick % len(self.landmarks)])
 
 
 def _neighbours(filling: Filling) -> Array:
@@ -43,6 +43,12 @@ def _neighbours(filling: Filling) -> Array:
     return np.asarray(
         values + step * filling.rng.choice([-1, 1, -1000, 1000] if is_float(filling.dtype) else [-1, 1], filling.count)
     )
+
+
+def _around(filling: Filling) -> Array:
+    """On both sides of each landmark, by enough to tell a difference from rounding."""
+    values = filling.planted(filling.landmarks, 1)
+    return np.asarray(values + filling.normal() * np.where(values, abs(values) / 8, 1))
 
 
 def _one_hot(filling: Filling) -> Array:
@@ -71,7 +77,7 @@ def _mixed(filling: Filling) -> Array:
     return VALUE_KINDS[filling.rng.choice(kinds)](filling)
 
 
-# The simplest come first, since that is where Hypothesis shrinks to.
+# The simplest come first, since Hypothesis starts from those.
 VALUE_KINDS: dict[str, Callable[[Filling], Array]] = {
     "zeros": lambda f: np.zeros(f.count),
     "constant": lambda f: np.full(f.count, f.rng.choice([1, -1, 0.3, -2.7]) * f.scale),
@@ -84,9 +90,11 @@ VALUE_KINDS: dict[str, Callable[[Filling], Array]] = {
     "sparse": lambda f: f.planted([0.0], 0.8),
     "one-hot": _one_hot,
     "constants": lambda f: f.planted(f.landmarks, 0.8),
+    "tiled": lambda f: np.resize(f.landmarks, f.count),
+    "around": _around,
     "neighbours": _neighbours,
-    "one-constant": lambda f: np.full(f.count, f.landmarks[f.pick % len(f.landmarks)]),
-    "lone-constant": lambda f: np.where(np.arange(f.count) == 0, f.landmarks[f.pick % len(f.landmarks)], 0),
+    "one-constant": lambda f: np.full(f.count, f.landmark),
+    "lone-constant": lambda f: np.where(np.arange(f.count) == 0, f.landmark, 0),
     "offset": _offset,
     "near-copy": _near_copy,
     "tiny": lambda f: f.normal() * 1e-8,
@@ -94,17 +102,17 @@ VALUE_KINDS: dict[str, Callable[[Filling], Array]] = {
         f.rng.choice([-1, 1], f.count) * 10 ** f.rng.uniform(-7, 4 if f.dtype.itemsize > 2 else 1, f.count)
     ),
     "mixed": _mixed,
-    "outside": lambda f: f.planted([0.0, -1.0, 2.0], 0.3),
+    "outside": lambda f: f.planted([-1.0, 0.0, 2.0, 40.0], 0.3),
     "negative-zero": lambda f: f.planted([-0.0], 0.5),
     "extremes": _extremes,
     "inf": lambda f: f.planted([np.inf, -np.inf], min(0.2, 3 / max(f.count, 1))),
     "nan": lambda f: f.planted([np.nan], min(0.2, 2 / max(f.count, 1))),
 }
-# These may leave a range that only keeps values finite.
-STRAYING_KINDS = frozenset({"outside", "negative-zero", "extremes", "inf", "nan", "zeros"})
+# These are made from the landmarks, and so can be aimed.
+AIMED_KINDS = ("around", "tiled", "one-constant", "neighbours", "lone-constant", "constants")
 # These give numbers that mean something as they are, so integer inputs take them unscaled.
-LITERAL_KINDS = frozenset(
-    {"zeros", "constants", "neighbours", "one-constant", "lone-constant", "extremes", "ties", "outside"}
-)
-# These test what IEEE 754 asks of a provider.
-IEEE_KINDS = frozenset({"negative-zero", "extremes", "inf", "nan", "outside"})
+LITERAL_KINDS = frozenset({*AIMED_KINDS, "zeros", "extremes", "ties", "outside"})
+# These test what IEEE 754, or the specification's limits, ask of a provider.
+EDGE_KINDS = frozenset({"negative-zero", "extremes", "inf", "nan", "outside"})
+# These go wherever the specification allows, and not only where a role says that most inputs go.
+STRAYING_KINDS = LITERAL_KINDS | EDGE_KINDS | {"negative", "offset", "wide"}

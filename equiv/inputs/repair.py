@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from equiv.inputs.demands import Demand
-from equiv.inputs.trace import Conflict, Point, Trace, Tracer
+from equiv.graph.interpreter import Conflict, Interpreter, Point, Trace
+from equiv.graph.walk import subgraphs
+from equiv.ops.demands import Demand
 
 LARGEST_DIMENSION = 2**20
 _MAX_REPAIRS = 200
@@ -12,18 +13,20 @@ _SCAN = 66
 _LADDER = (96, 112, 128, 160, 224, 256, 299, 384, 400, 512, 640, 1024, 2048, 4096, 16000)
 
 
-def repaired(tracer: Tracer, start: Point, movable: Sequence[str]) -> tuple[dict[str, int], dict[str, list[Conflict]]]:
+def repaired(
+    interpreter: Interpreter, start: Point, movable: Sequence[str]
+) -> tuple[dict[str, int], dict[str, list[Conflict]]]:
     """The sizes reached, and for each dimension that had to move, the conflicts that moved it."""
     point = dict(start)
     causes: dict[str, list[Conflict]] = {}
     for _ in range(_MAX_REPAIRS):
-        conflict = tracer.trace(point).conflict
+        conflict = interpreter.trace(point).conflict
         if conflict is None:
             break
         earlier = {entry.position for entries in causes.values() for entry in entries}
-        scope = tracer.leading_to({conflict.position} | {at for at in earlier if at < conflict.position})
-        for group in _groups(tracer, point, movable, causes, conflict, scope):
-            value = solve(tracer, point, group, conflict, scope)
+        scope = interpreter.leading_to({conflict.position} | {at for at in earlier if at < conflict.position})
+        for group in _groups(interpreter, point, movable, causes, conflict, scope):
+            value = solve(interpreter, point, group, conflict, scope)
             if value is not None:
                 for name in group:
                     point[name] = value
@@ -35,7 +38,7 @@ def repaired(tracer: Tracer, start: Point, movable: Sequence[str]) -> tuple[dict
 
 
 def _groups(
-    tracer: Tracer,
+    interpreter: Interpreter,
     point: Point,
     movable: Sequence[str],
     causes: dict[str, list[Conflict]],
@@ -45,17 +48,17 @@ def _groups(
     """The dimensions to move, most promising first."""
 
     def operands(trace: Trace) -> list[object]:
-        return [entry and entry.key for entry in map(trace.known.get, conflict.node.input)]
+        return [trace.facts.get(name) for name in conflict.node.input]
 
-    here = operands(tracer.trace(point, scope))
+    here = operands(interpreter.trace(point, scope))
     slopes: dict[str, int] = {}
     bystanders = []
     for name in reversed(movable):
-        moved = tracer.trace({**point, name: point[name] + 32}, scope)
+        moved = interpreter.trace({**point, name: point[name] + 32}, scope)
         gap = _gap(moved, conflict)
         if gap is not None and conflict.demand.gap is not None and gap != conflict.demand.gap:
             slopes[name] = 1 if gap > conflict.demand.gap else -1
-        elif operands(moved) != here or conflict.node.op_type == "If":
+        elif operands(moved) != here or subgraphs(conflict.node):
             bystanders.append(name)
     signs = list(slopes.values())
     # In total = past + current, `total` pulls alone, and is the one to derive.
@@ -64,11 +67,13 @@ def _groups(
     return [*together, *([name] for name in singles + bystanders), *([bystanders] if len(bystanders) > 1 else [])]
 
 
-def solve(tracer: Tracer, point: Point, group: Sequence[str], conflict: Conflict, scope: Sequence[int]) -> int | None:
+def solve(
+    interpreter: Interpreter, point: Point, group: Sequence[str], conflict: Conflict, scope: Sequence[int]
+) -> int | None:
     """A value for the dimensions of `group` that settles this conflict and raises no earlier one."""
 
     def at(value: int) -> Trace:
-        return tracer.trace({**point, **dict.fromkeys(group, value)}, scope)
+        return interpreter.trace({**point, **dict.fromkeys(group, value)}, scope)
 
     def gap(value: int) -> int | None:
         return _gap(at(value), conflict)

@@ -4,31 +4,36 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle
 
-from equiv.inputs.domain import Size, cite, completed
+from equiv.graph.interpreter import Conflict, Interpreter, Point
+from equiv.inputs.domain import Size, completed
 from equiv.inputs.repair import repaired, solve
-from equiv.inputs.trace import Conflict, Point, Tracer
+from equiv.ops.call import cite
 
 # Primes, so that no two sizes fit by accident; 1 would broadcast.
 _UNLIKE = tuple(n for n in range(2, 500) if all(n % divisor for divisor in range(2, n)))
 _ORDINARY = 3
 _FAR = 2**15 + 1
+# The strides that networks downsample by.
 _STEPS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 48, 64, 128)
+# Multiply-adds: on one core, some hundredths of a second for any input, and half a second for a few.
 _USUAL_WORK, _UTMOST_WORK = 1.5e9, 2e10
 _USUAL_STEPS, _UTMOST_STEPS = (2, 4, 8, 20, 40, 70), (2, 4, 20, 70, 300, 1100)
 
 
 class SizeInference:
-    def __init__(self, tracer: Tracer, names: Sequence[str], pins: Mapping[str, tuple[int, int]], max_bytes: float):
-        self._tracer, self._max_bytes = tracer, max_bytes
+    def __init__(
+        self, interpreter: Interpreter, names: Sequence[str], pins: Mapping[str, tuple[int, int]], max_bytes: float
+    ):
+        self._interpreter, self._max_bytes = interpreter, max_bytes
         self.sizes = {name: Size() for name in names}
         start = dict(zip(names, cycle(_UNLIKE)))
         for name in self.sizes.keys() & pins.keys():
             low, high = pins[name]
             self.sizes[name] = Size(low, high, pinned=True, reason="you set it")
             start[name] = self.sizes[name].nearest(start[name])
-        self.point, causes = _repaired_twice(tracer, start, [name for name in names if name not in pins])
-        self._scope = tracer.leading_to(entry.position for entries in causes.values() for entry in entries)
-        self.unsolved = tracer.trace(self.point).conflict
+        self.point, causes = _repaired_twice(interpreter, start, [name for name in names if name not in pins])
+        self._scope = interpreter.leading_to(entry.position for entries in causes.values() for entry in entries)
+        self.unsolved = interpreter.trace(self.point).conflict
         for name, conflicts in causes.items():
             self.sizes[name] = self._own_rule(name, conflicts)
         for name, conflicts in causes.items():
@@ -40,7 +45,7 @@ class SizeInference:
         self._price()
 
     def _conflict(self, changes: Point, scope: Sequence[int] | None) -> Conflict | None:
-        return self._tracer.trace(completed({**self.point, **changes}, self.sizes), scope).conflict
+        return self._interpreter.trace(completed({**self.point, **changes}, self.sizes), scope).conflict
 
     def _own_rule(self, name: str, conflicts: list[Conflict]) -> Size:
         value = self.point[name]
@@ -55,7 +60,7 @@ class SizeInference:
         if step is None:
             also_one = all(entry.demand.broadcasts for entry in conflicts) and value != 1 and fits(1)
             return Size(value, value, also_one=also_one, reason=reason)
-        fewer = _last(lambda steps: fits(value - steps * step), (value - 1) // step)
+        fewer = last_that_holds(lambda steps: fits(value - steps * step), (value - 1) // step)
         return Size(value - fewer * step, step=step, reason=reason)
 
     def _relate(self, name: str, conflict: Conflict, others: list[str]) -> None:
@@ -70,9 +75,9 @@ class SizeInference:
                 continue
             stride = 4 * size.step * self.sizes[name].step
             moved = completed({**self.point, other: self.point[other] + stride}, self.sizes)
-            found = self._tracer.trace(moved, scope).conflict
+            found = self._interpreter.trace(moved, scope).conflict
             if found and found.position == conflict.position:
-                value = solve(self._tracer, moved, [name], found, scope)
+                value = solve(self._interpreter, moved, [name], found, scope)
                 if value is not None and (value - self.point[name]) % stride == 0:
                     terms[other] = (value - self.point[name]) // stride
         if terms:
@@ -91,12 +96,12 @@ class SizeInference:
             conflict = self._conflict({**others, name: far}, None)
             if conflict is None or far == size.low:
                 return
-            scope = self._tracer.leading_to([conflict.position])
+            scope = self._interpreter.leading_to([conflict.position])
 
             def fits(steps: int, scope: Sequence[int] = scope, size: Size = size) -> bool:
                 return self._conflict({**others, name: size.low + steps * size.step}, scope) is None
 
-            far = size.low + size.step * _last(fits, (far - size.low) // size.step)
+            far = size.low + size.step * last_that_holds(fits, (far - size.low) // size.step)
             if far < self.point[name]:
                 return
             reason = f"beyond that, {cite(conflict.node)} fails: {conflict.demand.text}"
@@ -104,19 +109,19 @@ class SizeInference:
 
     def _price(self) -> None:
         """Sets how large each dimension may grow before a run costs too much time or memory."""
-        base = self._tracer.trace(self.smallest)
+        base = self._interpreter.trace(self.smallest)
         self.work = base.work
         for name, size in self.sizes.items():
             if not size.free:
                 continue
 
             def affordable(value: int, work: float, name: str = name) -> bool:
-                trace = self._tracer.trace(completed({**self.smallest, name: value}, self.sizes))
+                trace = self._interpreter.trace(completed({**self.smallest, name: value}, self.sizes))
                 return trace.work <= work and trace.largest_bytes <= max(self._max_bytes, 3 * base.largest_bytes)
 
             def greatest(ladder: Sequence[int], work: float, size: Size = size) -> int:
                 values = [size.nearest(size.low + size.step * (steps - 1)) for steps in (1, *ladder)]
-                return values[_last(lambda rung: affordable(values[rung], work), len(ladder))]
+                return values[last_that_holds(lambda rung: affordable(values[rung], work), len(ladder))]
 
             usual = greatest(_USUAL_STEPS, max(_USUAL_WORK, min(2.1 * base.work, _UTMOST_WORK)))
             utmost = size.high or greatest(_UTMOST_STEPS, max(_UTMOST_WORK, 2.1 * base.work))
@@ -124,25 +129,25 @@ class SizeInference:
                 utmost = greatest(_UTMOST_STEPS, float("inf"))
             self.sizes[name] = replace(size, usual=utmost if size.pinned else usual, utmost=max(usual, utmost))
         ordinary = {name: min(size.nearest(_ORDINARY), size.usual) for name, size in self.sizes.items() if size.free}
-        self.work = self._tracer.trace(completed({**self.smallest, **ordinary}, self.sizes)).work
+        self.work = self._interpreter.trace(completed({**self.smallest, **ordinary}, self.sizes)).work
 
 
 def _repaired_twice(
-    tracer: Tracer, start: Point, movable: list[str]
+    interpreter: Interpreter, start: Point, movable: list[str]
 ) -> tuple[dict[str, int], dict[str, list[Conflict]]]:
     """Sizes can fit by accident, as 2 + 3 fits 5, so a second try starts well away from where the first ended."""
-    first = repaired(tracer, start, movable)
+    first = repaired(interpreter, start, movable)
     second = repaired(
-        tracer, {**start, **{name: 2 * first[0][name] + start[name] ** 2 % 11 for name in movable}}, movable
+        interpreter, {**start, **{name: 2 * first[0][name] + start[name] ** 2 % 11 for name in movable}}, movable
     )
     met = [
         {(entry.position, entry.demand.text) for entries in causes.values() for entry in entries}
         for _, causes in (first, second)
     ]
-    return second if met[1] - met[0] and tracer.trace(second[0]).conflict is None else first
+    return second if met[1] - met[0] and interpreter.trace(second[0]).conflict is None else first
 
 
-def _last(holds: Callable[[int], bool], most: int) -> int:
+def last_that_holds(holds: Callable[[int], bool], most: int) -> int:
     """The greatest n in 0..most that holds, given that 0 does."""
     if most == 0 or holds(most):
         return most

@@ -6,7 +6,7 @@ import queue
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self, TypeVar
@@ -76,7 +76,9 @@ class Pool:
         def submit(item: U) -> Future[T]:
             return self.submit(lambda worker: job(worker, item))
 
-        return [future.result() for future in [submit(item) for item in items]]
+        futures = list(map(submit, items))
+        wait(futures)  # so that no job outlives an error in another
+        return [future.result() for future in futures]
 
     def close(self) -> None:
         self.closed = True

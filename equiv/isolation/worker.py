@@ -21,7 +21,7 @@ from typing import Any, Protocol, TypeVar
 from equiv.errors import EquivError
 
 T = TypeVar("T")
-_PRELOAD = "equiv.search.loop"
+_PRELOAD = "equiv.search.search"
 # Huge pages, and reuse of freed memory. Otherwise page faults take half of a pass call on a real model.
 _MALLOC_TUNING = f"glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold={2**23}:glibc.malloc.trim_threshold={2**25}"
 
@@ -112,6 +112,7 @@ class Worker:
             "OPENBLAS_NUM_THREADS": "1",
             "GLIBC_TUNABLES": _MALLOC_TUNING,
             **os.environ,
+            "HYPOTHESIS_STORAGE_DIRECTORY": str(self._scratch),  # or it would leave a cache in the working folder
             "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
             "TMPDIR": str(self._scratch),
         }

@@ -75,6 +75,7 @@ class Values:
     # INDEX and LENGTH: the sizes that bound it, one for each column. SHAPE: the shape of the tensor to be reshaped.
     extents: tuple[Extent, ...] = ()
     reason: str = "nothing constrains it"
+    choices: tuple[tuple[Extent, ...], ...] = ()  # whole tensors that fit; one operator's operands choose alike
     grain: float = 0  # if not 0, each value is a multiple of it
     distinct: int | None = None  # the axis along which no index may repeat
     sets_size: bool = False  # large values cost memory
@@ -119,12 +120,12 @@ def axes(call: Call, dims: Dims, added: int = 0) -> Values:
     return Values(Role.INDEX, 0, span[1], *span, reason="takes axes from it", distinct=0)
 
 
-def indices(extents: Sequence[Extent], *, signed: bool = True, **traits: Any) -> Values:
+def indices(extents: Sequence[Extent], *, signed: bool = True, table: str = "", **traits: Any) -> Values:
     """Into axes of these sizes, one for each column of the operand."""
     if not extents or None in extents:
         return Values(Role.INDEX, 0, 0, reason="indexes a table of unknown size")
     rows = max(extent if isinstance(extent, int) else math.inf for extent in extents)
-    reason = f"indexes {' by '.join(map(str, extents))} rows"
+    reason = f"indexes {table and f'{table!r}, which has '}{' by '.join(map(str, extents))} rows"
     kept = tuple(extents) if len(extents) > 1 or rows == math.inf else ()
     return Values(Role.INDEX, 0, rows - 1, -rows if signed else 0, rows - 1, kept, reason, **traits)
 

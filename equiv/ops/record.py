@@ -50,6 +50,7 @@ class Generator:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Operator:
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # of attributes, where the schema leaves them to prose
     # The operands whose elements pass into the results unchanged, and whether it may leave some of them out.
     carries: Collection[int] = ()
     picks: bool = False
@@ -78,11 +79,11 @@ class Operator:
     rounding: Rounding | Callable[[Call], Rounding] = COARSE
     overflows_early: bool = False  # from operands far below the root of the largest number
 
-    # For inputs. A lookup names the slots of a table and of its indices, and the table's axis.
+    # For inputs. A lookup names the slots of a table and of its indices, and the table's axes.
     demand: Rule[Demand | None] = None
     accepts: Mapping[int, Values | Callable[[Call, Dims], Values | None]] = field(default_factory=dict)
-    defined: Rule[bool] = None  # whether the specification gives these operands a result
-    lookups: Rule[Sequence[tuple[int, int, int]]] = None
+    defined: Rule[Any] = None  # for which elements of the result the specification gives these operands a value
+    lookups: Rule[Sequence[tuple[int, int, Sequence[int]]]] = None
     states: Rule[Sequence[tuple[int, int]]] = None  # (slot, axis) of each cache that it extends
 
     # For aiming. The inverse gives the values of one operand that bring about the wanted results.

@@ -12,7 +12,6 @@ import onnx
 
 from equiv.graph.load import fetch_external_data
 from equiv.graph.model import WEIGHT_BYTES, Model, shelved
-from equiv.graph.operators import names
 from equiv.optimizers.family import DEFAULT, CannotApply, Family, Stage
 from equiv.runtime.providers import Runtime
 
@@ -23,7 +22,7 @@ LEVELS = {
     DEFAULT: "ORT_ENABLE_ALL",
 }
 # The log names only the transformer that holds these rules. The runtime ignores a name that it does not know.
-_RULES = names(
+_RULES = (
     "CastChainElimination CastElimination ClipQuantRewrite ConvAddFusion ConvBNFusion ConvMulFusion DivMulFusion "
     "EliminateDropout EliminateIdentity EliminateSlice ExpandElimination FuseReluClip GemmSumFusion "
     "GemmTransposeFusion LabelEncoderFusion MatMul_BatchNormalization_Fusion NoopElimination NotWhereFusion "
@@ -54,7 +53,7 @@ class OnnxRuntime(Family):
             text = log.read().decode(errors="replace")
         seen = re.findall(r"Applying graph transformer (\S+) on|GraphTransformer (\S+) modified", text)
         transformers = [name for name in dict.fromkeys(map("".join, seen)) if "RuleBased" not in name]
-        return [*sorted(_RULES), *transformers]
+        return [*sorted(_RULES.split()), *transformers]
 
 
 def _optimize(model: Model, stage: Stage, runtime: Runtime, log_level: int = 4) -> Model:

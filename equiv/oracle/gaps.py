@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from equiv.tolerance import Array, epsilon, is_float, limits, widened
-from equiv.verdict import Kind, Mismatch
+from equiv.tolerance import Array, epsilon, fixed_rule, is_float, limits, widened
+from equiv.verdict import Kind
 
 # A gap is rounding if some noisy run moved the element at least 1/MARGIN as far. Just under two, so that a flip by
 # one quantization step never explains two.
 MARGIN = 1.9
-_SAMPLE = 2**16
+_SAMPLE = 2**16  # elements, which is plenty for a median
+# Measured on int8 transformers: above this share of a tensor, noise comes from flipped steps and not from rounding.
 _CHAOTIC, _CHAOTIC_IN_EPS = 2e-3, 64
 
 Leaves = dict[str, Array]
@@ -103,6 +104,17 @@ class Gap:
         with np.errstate(all="ignore"):
             return self.open[self.size[self.open] > atol + rtol * self.magnitude(self.open)]
 
+    def beyond_rtol(self) -> Array:
+        """The open elements that even rtol, on top of their noise, does not cover."""
+        slack = fixed_rule(self.a.dtype)[1] * self.magnitude(self.open) + MARGIN * self.noise[self.open]
+        return self.open[~(self.size[self.open] <= slack)]
+
+    @property
+    def relative(self) -> float:
+        """The largest gap against the tensor's size."""
+        largest = float(self.size.max(initial=0))
+        return largest and largest / (rms(thinned(self.magnitude())) or 1e-300)
+
     def allow(self, moved: Array) -> None:
         """Takes in how far one noisy run moved each element."""
         if self.resolution is None:
@@ -133,11 +145,3 @@ class Gap:
         if not telling.any():
             return float("inf")
         return max(float(np.median(moved[telling])) / rms(magnitude[telling]), epsilon(self.a.dtype) / 2)
-
-    def worst(self, among: Array) -> int:
-        return int(among[np.argmax(self.size[among])])
-
-    def mismatch(self, among: Array) -> Mismatch:
-        at = self.worst(among)
-        index = tuple(int(entry) for entry in np.unravel_index(at, self.a.shape))
-        return Mismatch(self.name, index, str(self.a[index]), str(self.b[index]), len(among), self.a.size)

@@ -1,20 +1,23 @@
 """Builds a copy of a graph that rounds worse on purpose: y += gain * r * (u * magnitude + tiny)."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import GraphProto, NodeProto, TensorProto
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 from onnx.helper import make_node, make_tensor_value_info
 
 from equiv.graph.cut import forget_shapes
+from equiv.graph.index import Graph
 from equiv.graph.model import Model
-from equiv.graph.walk import attribute, constant_tensors, opset, replace_nodes, set_attribute, subgraphs
-from equiv.ops.call import op
-from equiv.oracle.exact import FLOATS, powers_of_two
-from equiv.oracle.rules import HALF_PRECISION, Magnitude, Rule, Shake, rule_for
+from equiv.graph.walk import opset, replace_nodes, subgraphs
+from equiv.ops import record_of
+from equiv.ops.call import attempt, op
+from equiv.ops.interval import REALS
+from equiv.ops.rounding import COARSE, EXACT, Magnitude, Rounding, Shake, Terms
 
 GAIN = "equiv/gain/"
 DRAWS, DRAWS_COUNT = "equiv/draws", 4093  # a prime, so that tiling them lines up with no axis
@@ -33,7 +36,7 @@ _PRECISIONS: dict[int, _Precision] = {
     TensorProto.FLOAT16: _Precision(2.0**-10, 2, 2.0**-24),
     TensorProto.BFLOAT16: _Precision(2.0**-7, 2, 2.0**-126),
 }
-_TERMS_PER_UNIT = 32
+_TERMS_PER_UNIT = 32  # kernels sum in blocks, so the error grows far slower than the number of terms
 _WHERE_OPSET, _ALLOWZERO_OPSET = 9, 14
 _LARGE_BYTES = 1e6
 _CANNOT_OVERFLOW = 1e30  # below half a step of the largest float32
@@ -41,16 +44,15 @@ _OWN_MAGNITUDE = (Magnitude.UNDERFLOW, Magnitude.RESULT, Magnitude.OPERANDS)
 _NO_GENERATOR_OPSET = 22  # from which ONNX Runtime has no RandomUniformLike
 
 
-def instrumented(
-    model: Model, types: Mapping[str, int], is_quiet: Callable[[NodeProto], bool]
-) -> tuple[Model, list[str]]:
+def instrumented(source: Graph, is_quiet: Callable[[NodeProto], bool], *, reloaded: bool) -> tuple[Model, list[str]]:
     """The noisy model, and the operators that got noise. Each has a scalar input, `GAIN + operator`.
 
-    The input `DRAWS` takes fresh numbers between -1 and 1 for each run.
+    The input `DRAWS` takes fresh numbers between -1 and 1 for each run. A model that is `reloaded` for each run cannot
+    use the runtime's generator, which would start over.
     """
-    model = model.copy()
+    model = source.model.copy()
     forget_shapes(model.proto)
-    writer = _Writer(model, types, is_quiet)
+    writer = _Writer(source, is_quiet, reloaded)
     writer.rewrite(model.proto.graph)
     graph = model.proto.graph
     replace_nodes(graph, [*writer.preamble, *graph.node])
@@ -60,14 +62,13 @@ def instrumented(
 
 
 class _Writer:
-    def __init__(self, model: Model, types: Mapping[str, int], is_quiet: Callable[[NodeProto], bool]) -> None:
-        self._types, self._is_quiet = types, is_quiet
-        self._constants = constant_tensors(model.proto.graph).keys()
-        self._powers_of_two = powers_of_two(model.proto)
-        self._has_where = opset(model.proto) >= _WHERE_OPSET
+    def __init__(self, source: Graph, is_quiet: Callable[[NodeProto], bool], reloaded: bool) -> None:
+        self._source, self._is_quiet, version = source, is_quiet, opset(source.proto)
+        self._types = {name: fact.dtype for name, fact in source.facts.items()}
+        self._has_where = version >= _WHERE_OPSET
         # On large tensors the runtime's generator and its Where are slow; on small ones, more nodes are.
-        self._fast = model.size() > _LARGE_BYTES and opset(model.proto) >= _ALLOWZERO_OPSET
-        self._has_generator = opset(model.proto) < _NO_GENERATOR_OPSET and not self._fast
+        self._fast = source.model.size() > _LARGE_BYTES and version >= _ALLOWZERO_OPSET
+        self._has_generator = version < (_ALLOWZERO_OPSET if self._fast or reloaded else _NO_GENERATOR_OPSET)
         self._seeds = np.random.default_rng(0)
         self._count = 0
         self._nodes: list[NodeProto] = []
@@ -81,44 +82,44 @@ class _Writer:
             for inner in subgraphs(node):
                 self.rewrite(inner)
             self._nodes = nodes
-            rule = rule_for(
-                node, self._powers_of_two, in_half=any(self._types.get(n) in HALF_PRECISION for n in node.output)
-            )
-            if rule is None or self._is_quiet(node):
+            rule = record_of(node).rounding
+            rule = rule if isinstance(rule, Rounding) else attempt(rule, self._source.call(node)) or COARSE
+            if rule == EXACT or self._is_quiet(node):
                 nodes.append(node)
             else:
                 self._add_noise(node, rule)
         replace_nodes(graph, nodes)
 
-    def _add_noise(self, node: NodeProto, rule: Rule) -> None:
-        operands = list(node.input)
+    def _add_noise(self, node: NodeProto, rule: Rounding) -> None:
+        operands, terms = list(node.input), attempt(record_of(node).terms, self._source.call(node))
         for at, name in enumerate(operands):
-            shaken = {Shake.FIRST: at == 0, Shake.COMPUTED: name not in self._constants, Shake.ALL: True}
-            if self._types.get(name) in FLOATS and shaken.get(rule.shake):
+            shaken = {Shake.FIRST: at == 0, Shake.COMPUTED: name not in self._source.constants, Shake.ALL: True}
+            if self._types.get(name) in REALS and shaken.get(rule.shake):
                 wide = self._widened(name)
                 node.input[at] = self._perturbed(node, wide, self._emit("Abs", wide), self._types[name], None)
         results = {}
         for at, name in enumerate(node.output):
-            if self._types.get(name) in FLOATS and rule.magnitude is not Magnitude.NONE:
+            if self._types.get(name) in REALS and rule.magnitude is not Magnitude.NONE:
                 results[name] = node.output[at] = self._fresh()
         self._nodes.append(node)
         for name, clean in results.items():
             elem_type = self._types[name]
             y = self._widened(clean, elem_type)
-            magnitude = self._magnitude(rule.magnitude, node, operands, y, elem_type)
+            magnitude = self._magnitude(rule.magnitude, operands, y, elem_type)
+            if rule.magnitude is Magnitude.TERMS:
+                magnitude = self._summed(node, operands, terms, magnitude, elem_type)
             self._perturbed(node, y, magnitude, elem_type, rule.magnitude)
             self._nodes[-1].output[0] = name
 
-    def _magnitude(self, kind: Magnitude, node: NodeProto, operands: Sequence[str], y: str, elem_type: int) -> str:
+    def _magnitude(self, kind: Magnitude, operands: Sequence[str], y: str, elem_type: int) -> str:
         size = self._emit("Abs", y)
         if kind is Magnitude.OPERANDS:
-            total = self._emit("Sum", *(self._emit("Abs", self._widened(name, elem_type)) for name in operands))
+            sizes = (self._emit("Abs", self._widened(name, elem_type)) for name in operands)
+            total = reduce(partial(self._emit, "Add"), sizes)  # Sum does not broadcast before opset 8
             # Operands that cancel exactly did not round; `1 - mask` must stay 0.
             return self._emit("Mul", total, self._emit("Sign", size)) if self._has_where else total
         if kind is Magnitude.UNDERFLOW:
             return self._constant(0, elem_type)
-        if kind is Magnitude.TERMS:
-            return self._terms(node, operands, size, elem_type)
         if kind is Magnitude.RESULT_OR_ONE:
             return self._emit("Add", size, self._constant(1, elem_type))
         if kind is Magnitude.RESULT_OR_INPUT:
@@ -127,41 +128,30 @@ class _Writer:
             return self._emit("Add", size, self._emit("ReduceMean", size, keepdims=0))
         return size
 
-    def _terms(self, node: NodeProto, operands: Sequence[str], size: str, elem_type: int) -> str:
-        summands = range(1 if node.op_type.startswith(("Reduce", "CumSum")) else len(operands))
+    def _summed(self, node: NodeProto, operands: Sequence[str], terms: Terms | None, size: str, elem_type: int) -> str:
         sizes = [
-            self._emit("Abs", self._widened(name, elem_type)) if name and at in summands else name
-            for at, name in enumerate(operands)
+            self._emit("Abs", self._widened(name)) if self._types.get(name) in REALS else name for name in operands
         ]
         twin = make_node(node.op_type, sizes, [self._fresh()])
         twin.attribute.extend(node.attribute)
-        for factor in ("alpha", "beta"):
-            if attribute(twin, factor, 1) < 0:
-                set_attribute(twin, factor, -attribute(twin, factor))
+        for factor in (entry for entry in twin.attribute if entry.type == AttributeProto.FLOAT):
+            factor.f = abs(factor.f)
         self._nodes.append(twin)
-        count = self._count_terms(node, operands, size, _wide(elem_type))
+        count = self._count_terms(terms, operands, size, _wide(elem_type))
         # Half-precision kernels accumulate in float32.
         unit = min(1, _PRECISIONS[TensorProto.FLOAT].eps / _PRECISIONS[elem_type].eps) / _TERMS_PER_UNIT
         growth = self._emit("Mul", size, self._emit("Mul", count, self._constant(unit, elem_type)))
         return self._emit("Add", twin.output[0], growth)
 
-    def _count_terms(self, node: NodeProto, operands: Sequence[str], result: str, wide: int) -> str:
+    def _count_terms(self, terms: Terms | None, operands: Sequence[str], result: str, wide: int) -> str:
         def elements(name: str) -> str:
             return self._emit("Cast", self._emit("Size", name), to=wide)
 
-        def extent(name: str, axis: int) -> str:
-            index = self._whole(axis)
-            return self._emit("Cast", self._emit("Gather", self._emit("Shape", name), index), to=wide)
-
-        if node.op_type in ("MatMul", "Gemm", "Einsum"):
-            return (
-                extent(operands[0], 0 if attribute(node, "transA") else -1)
-                if node.op_type != "Einsum"
-                else self._constant(0, wide)
-            )
-        if node.op_type.startswith("Conv"):
-            return self._emit("Div", elements(operands[1]), extent(operands[1], int(node.op_type != "Conv")))
-        return self._emit("Div", elements(operands[0]), elements(result))
+        if terms is None:
+            return self._emit("Div", elements(operands[0]), elements(result))
+        summed = operands[terms.slot]
+        extent = self._emit("Cast", self._emit("Gather", self._emit("Shape", summed), self._whole(terms.axis)), to=wide)
+        return self._emit("Div", elements(summed), extent) if terms.across else extent
 
     def _perturbed(self, node: NodeProto, y: str, magnitude: str, elem_type: int, kind: Magnitude | None) -> str:
         """`kind` is None for an operand."""

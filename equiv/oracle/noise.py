@@ -1,64 +1,121 @@
-"""Runs a graph with rounding noise injected."""
+"""Runs a graph with rounding noise injected, wherever rounding could set it apart from the other graph."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 from onnx import NodeProto
 
-from equiv.oracle.exact import exact_tensors
+from equiv.graph.index import Graph
+from equiv.graph.walk import ancestors, dependents, reads
+from equiv.ops import record_of
+from equiv.ops.fact import UNKNOWN
+from equiv.ops.interval import HALF_PRECISION, REALS, Interval
+from equiv.ops.tensors import BYTES
 from equiv.oracle.gaps import Leaves
 from equiv.oracle.instrument import DRAWS, DRAWS_COUNT, GAIN, instrumented
-from equiv.oracle.rules import HALF_PRECISION
 from equiv.oracle.side import Side
 from equiv.runtime.session import RuntimeFailure
 from equiv.tolerance import Feeds
 
 _FOREIGN_GAIN = 2.0  # other providers' kernels are a little less exact than the CPU's
+_SMALL_WHOLE = Interval(-(2**11), 2**11)  # even float16 holds these exactly
 
 
 class Noise:
-    def __init__(self, side: Side, shared: Collection[str]) -> None:
-        """The tensors in `shared` have the same bits in both graphs, so they get no noise."""
-        self._side = side
-        exact = exact_tensors(side.flat.proto, side.types)
+    def __init__(self, side: Side, other: Side | None) -> None:
+        """`other` is given if it runs on the same kernels, so that what both compute alike has the same bits."""
+        graph, self._side = side.graph, side
+        exact, shared = _masks(graph) | _size_arithmetic(graph), _shared(graph, other.graph) if other else set()
 
         def is_quiet(node: NodeProto) -> bool:
             # The runtime computes runs of half-precision nodes in float32, so their rounding depends on neighbours.
-            halves = any(side.types.get(name) in HALF_PRECISION for name in node.output)
             outputs = [name for name in node.output if name]
-            return exact.issuperset(outputs) or (not halves and all(name in shared for name in outputs))
+            halves = any(graph.facts.get(name, UNKNOWN).dtype in HALF_PRECISION for name in outputs)
+            return exact.issuperset(outputs) or (not halves and shared.issuperset(outputs))
 
-        model, self.operators = instrumented(side.flat, side.types, is_quiet)
-        self._noisy = Side(model, side.runtime.on_cpu, "noisy copy", side.outputs)
+        model, self.operators = instrumented(graph, is_quiet, reloaded=side.stateful)
         self._gain = 1.0 if side.runtime.provider.repeatable else _FOREIGN_GAIN
         self._rng = np.random.default_rng(0)
         self.problem: str | None = None
-        if self.operators:
-            self._load()
-
-    def _load(self) -> None:
         # Noise is a property of the graph, so the CPU measures it, unless only the provider has the kernels.
-        for runtime in (self._side.runtime.on_cpu, self._side.runtime):
-            self._noisy.runtime = runtime
+        for runtime in (side.runtime.on_cpu, side.runtime) if self.operators else ():
+            self._noisy = Side(model, runtime, "noisy copy", side.outputs, side.stateful)
             try:
                 self._noisy.session  # noqa: B018 (loads it)
-            except RuntimeFailure as failure:
-                self.problem = self.problem or str(failure)
-            else:
                 self.problem = None
                 return
+            except RuntimeFailure as failure:
+                self.problem = self.problem or str(failure)
 
-    def baseline(self, feeds: Feeds, outputs: Leaves) -> Leaves | None:
-        """What noisy runs are measured from."""
-        return outputs if self._side.plain or not self.operators else self.run(feeds, only=())
+    def runs(self, feeds: Feeds, outputs: Leaves, count: int) -> Iterator[tuple[Leaves, Leaves]]:
+        """Noisy runs, each with what it is measured from."""
+        if not self.operators:
+            yield outputs, outputs
+            return
+        base = outputs if self._side.plain else self.run(feeds, only=())
+        for _ in range(count):
+            if base is not None and (noisy := self.run(feeds)) is not None:
+                yield base, noisy
 
     def run(self, feeds: Feeds, only: Collection[str] | None = None) -> Leaves | None:
         gains = {
-            GAIN + name: np.array(self._gain if only is None or name in only else 0, np.float32)
-            for name in self.operators
+            GAIN + name: np.array(self._gain * (only is None or name in only), np.float32) for name in self.operators
         }
         draws = self._rng.random(DRAWS_COUNT, np.float32) * 2 - 1
         try:
-            return None if self.problem else self._noisy.run(feeds | gains | {DRAWS: draws})
+            return None if self.problem or not gains else self._noisy.run(feeds | gains | {DRAWS: draws})
         except RuntimeFailure:  # noise can push an index out of range
             return None
+
+
+def _masks(graph: Graph) -> set[str]:
+    """Whole numbers, such as `(1 - mask) * -3.4e38`, in which noise would drown the attention scores."""
+    # Sums of bytes outgrow what a float holds exactly.
+    bytes_ = [name for name in graph.live if graph.facts.get(name, UNKNOWN).dtype in BYTES]
+    large = dependents(graph.proto.graph, bytes_, through_shapes=False) if bytes_ else set()
+    return {
+        name
+        for name, fact in graph.facts.items()
+        if fact.whole and (name not in large or fact.interval.within(_SMALL_WHOLE))
+    }
+
+
+def _size_arithmetic(graph: Graph) -> set[str]:
+    """Floats computed from shapes alone on their way to being a size, which noise would push off by one."""
+    sinks = []
+    for node in graph.all_nodes:
+        record = record_of(node)
+        to_whole = record.carries and graph.facts.get(node.output[0], UNKNOWN).dtype not in REALS
+        sinks += [name for at, name in enumerate(node.input) if to_whole or at in record.accepts]
+    sources = ancestors(
+        graph.all_nodes, [name for name in sinks if name in graph.dynamic and name not in graph.live], graph.live
+    )
+    return {name for position in sources for name in graph.all_nodes[position].output}
+
+
+def _shared(graph: Graph, other: Graph) -> set[str]:
+    """The tensors that `other` computes alike, and that it does not also compute around.
+
+    A fusion may keep a node for a second consumer, and still redo its work in another order for the first.
+    """
+    numbers, theirs = graph.numbering.own, set(other.numbering.own.values())
+    alike = {name for name, number in numbers.items() if number in theirs}
+    own_entries, their_entries = _entries(graph, other), _entries(other, graph)
+    stop = {name for name in alike if numbers[name] in their_entries}
+    entries = {name for name in alike if numbers[name] in own_entries}
+
+    def leading_to(names: set[str], stop: set[str]) -> set[str]:
+        return {name for at in ancestors(graph.all_nodes, names, stop) for name in graph.all_nodes[at].output}
+
+    bypassed = leading_to(entries - stop, stop)
+    if restarts := stop - entries:  # only the other graph's changed nodes read these
+        later = dependents(graph.proto.graph, restarts, through_shapes=False) - restarts
+        bypassed |= later & leading_to(entries, restarts)
+    return alike - bypassed
+
+
+def _entries(graph: Graph, other: Graph) -> set[str]:
+    """The numbers of the tensors that both compute alike, and that this graph's changed nodes read."""
+    numbers, theirs = graph.numbering.own, set(other.numbering.own.values())
+    changed = (node for node in graph.all_nodes if any(numbers[name] not in theirs for name in node.output if name))
+    return {numbers.get(name, "") for node in changed for name in reads(node)} & theirs

@@ -1,42 +1,39 @@
 """One of the two graphs being compared, with what is derived from it on demand."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import onnx
-
-from equiv.graph.cut import extract, inlined
-from equiv.graph.hashes import tensor_hashes
+from equiv.graph.cut import transparent
+from equiv.graph.index import Graph
 from equiv.graph.model import Model
-from equiv.graph.types import element_types
+from equiv.graph.transfer import TYPE_NAMES
 from equiv.isolation.steps import step
+from equiv.ops.fact import UNKNOWN, Fact, fact_of
 from equiv.oracle.gaps import Leaves, leaves
 from equiv.runtime.providers import Runtime
 from equiv.runtime.session import RuntimeFailure, Session
 from equiv.tolerance import Feeds
 
 
+@dataclass(eq=False)
 class Side:
-    def __init__(
-        self,
-        model: Model,
-        runtime: Runtime,
-        role: str,
-        outputs: Sequence[str],
-        *,
-        stateful: bool = False,
-        function: Callable[[Feeds], dict[str, Any]] | None = None,
-    ) -> None:
-        """With `function`, that gives the outputs, and the model only stands in for how it rounds."""
-        self.model, self.runtime, self.role, self.outputs = model, runtime, role, list(outputs)
-        self.stateful, self.function = stateful, function
-        self._started: Future[dict[str, Any]] | None = None
+    model: Model
+    runtime: Runtime
+    role: str
+    outputs: Sequence[str]
+    stateful: bool = False
+    premises: Mapping[str, Fact] = field(default_factory=dict)
+    # If given, this gives the outputs, and the model only stands in for how it rounds.
+    function: Callable[[Feeds], dict[str, Any]] | None = None
+    _started: Future[dict[str, Any]] | None = None
 
-    def derived(self, model: Model, outputs: Sequence[str], role: str) -> "Side":
-        return Side(model, self.runtime, role, outputs, stateful=self.stateful)
+    def derived(self, model: Model, role: str, runtime: Runtime | None = None) -> "Side":
+        outputs = [value.name for value in model.proto.graph.output]
+        return Side(model, runtime or self.runtime, role, outputs, self.stateful, self.premises)
 
     @cached_property
     def session(self) -> Session:
@@ -54,38 +51,37 @@ class Side:
                 with step(f"run {self.role}"):
                     wait([started] if started else [])
 
-    def run(self, feeds: Feeds) -> Leaves:
+    def values(self, feeds: Feeds) -> dict[str, Any]:
         started, self._started = self._started, None
         if started:
             with step(f"run {self.role}"):
-                values = started.result()
-        elif self.function:
-            values = self.function(feeds)
-        else:
-            values = (Session(self.model, self.runtime, self.role) if self.stateful else self.session).run(feeds)
+                return started.result()
+        if self.function:
+            return self.function(feeds)
+        return (Session(self.model, self.runtime, self.role, lean=True) if self.stateful else self.session).run(feeds)
+
+    def run(self, feeds: Feeds) -> Leaves:
+        values = self.values(feeds)
         return leaves({name: values[name] for name in self.outputs})
 
-    @cached_property
-    def flat(self) -> Model:
-        return inlined(self.model)
+    def probe(self, names: Iterable[str]) -> Callable[[Feeds], dict[str, Any]]:
+        """A function from feeds to these inner tensors."""
+        inner = [name for name in names if name not in self.graph.ports]
+        part = self.derived(self.graph.extract(inner), f"probe of the {self.role}")
+        return lambda feeds: feeds | (part.values(feeds) if inner else {})
 
     @cached_property
-    def hashes(self) -> Mapping[str, str]:
-        return tensor_hashes(self.flat.proto)
-
-    @cached_property
-    def types(self) -> dict[str, int]:
-        found = element_types(self.flat)
-        untyped = [name for node in self.flat.proto.graph.node for name in node.output if name and name not in found]
+    def graph(self) -> Graph:
+        graph = Graph(transparent(self.model), self.premises)
+        untyped = [name for name in graph.position if graph.facts.get(name, UNKNOWN).vague == b""]
         if not untyped:
-            return found
+            return graph
         try:  # ONNX cannot infer through the runtime's own operators, so ask the runtime
-            names = Session(extract(self.flat, untyped), self.runtime.on_cpu, "type probe", lean=True).output_types
+            types = Session(graph.extract(untyped), self.runtime.on_cpu, "type probe", lean=True).output_types
         except RuntimeFailure:
-            return found
-        tensors = {name: kind[len("tensor(") : -1] for name, kind in names.items() if kind.startswith("tensor(")}
-        return element_types(
-            self.flat, {name: onnx.TensorProto.DataType.Value(k.upper()) for name, k in tensors.items()}
+            return graph
+        return Graph(
+            graph.model, {**self.premises, **{name: fact_of(TYPE_NAMES.get(kind, 0)) for name, kind in types.items()}}
         )
 
     @property

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from unicodedata import east_asian_width
 
-from equiv.report.change import Box, Excerpt, Line
+from equiv.report.excerpt import Box, Excerpt, Line
 from equiv.report.layout import Point, layered
 from equiv.text import printable
 

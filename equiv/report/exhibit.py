@@ -17,8 +17,8 @@ from equiv.errors import EquivError
 from equiv.graph.model import Model
 from equiv.optimizers.family import Stage
 from equiv.oracle.gaps import leaves
-from equiv.report.change import excerpt_of
 from equiv.report.drawing import Drawing, draw
+from equiv.report.excerpt import excerpt_of
 from equiv.report.plot import Plot, plot
 from equiv.tolerance import Array, excerpt
 from equiv.verdict import Mismatch, Result, Verdict

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from equiv.report.changes import counts_text
 from equiv.text import counted
 from equiv.verdict import Measurement, Report, Result, Verdict
 
@@ -54,6 +55,8 @@ def details(result: Result, seed: int) -> Iterator[str]:
         shapes = [f"{name}{list(shape)}" for name, shape in result.input_shapes.items()]
         shown = ", ".join(shapes[:_MAX_INPUTS_SHOWN]) + (", ..." if len(shapes) > _MAX_INPUTS_SHOWN else "")
         yield f"input {shown}; seed {seed}; {counted(result.examples, 'example')} run"
+    if result.changes and result.graphs is None:
+        yield counts_text(result.changes)
     if result.graphs is not None:
         yield f"{counted(result.graphs, 'graph')} tried; the pass fired on {result.fired:,}"
     for label, value in (
@@ -68,7 +71,7 @@ def details(result: Result, seed: int) -> Iterator[str]:
 
 def cleared_lines(result: Result) -> list[str]:
     """How much an `equivalent` is worth."""
-    figures = [counted(result.examples, "input")]
+    figures = [(f"{counts_text(result.changes)}; " if result.changes else "") + counted(result.examples, "input")]
     if result.graphs is not None:
         figures.append(f"fired on {result.fired:,} of {counted(result.graphs, 'graph')}")
     if result.provider not in ("cpu", "reference") and result.nodes is not None:

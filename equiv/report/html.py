@@ -8,14 +8,18 @@ from pathlib import Path
 
 import jinja2
 from markupsafe import Markup
+from onnx import ModelProto
 
 from equiv.files import write_text
 from equiv.oracle.gaps import MARGIN
+from equiv.report.changes import counts_text, group_lines
+from equiv.report.drawing import Drawing, draw
+from equiv.report.excerpt import excerpt_of
 from equiv.report.exhibit import exhibit
 from equiv.report.findings import cleared_lines, details, findings
-from equiv.report.matrix import matrices, tally
+from equiv.report.matrix import matrices, verdict_counts
 from equiv.text import counted, printable
-from equiv.verdict import Report, Result, Verdict
+from equiv.verdict import Group, Report, Result, Verdict
 
 # A browser lays out nothing inside a closed fold, which keeps a long report quick to open.
 _MAX_UNFOLDED = 5
@@ -29,14 +33,26 @@ def write_html(report: Report, path: Path) -> None:
     text = page.render(
         report=report,
         headline=_headline(report),
-        counts=tally(report.results),
+        counts=verdict_counts(report.results),
         findings=[(finding, exhibit(finding.first)) for finding in found],
         finding_number=lambda result: numbers.get(id(result)),
         matrices=matrices(report.results),
+        changed=_changed(report),
         style=Markup(style),
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
     )
     write_text(path, text)
+
+
+def _changed(report: Report) -> list[Result]:
+    """One result for each model and pass that has changes to draw: the worst, since the providers share them."""
+    ordered = sorted((result for result in report.results if result.groups), key=lambda r: r.verdict.severity)
+    return list({(result.model, result.pass_): result for result in ordered}.values())[::-1]
+
+
+def _drawn(group: Group) -> list[Drawing]:
+    versions = [ModelProto.FromString(version) for version in group.graphs or ()]
+    return [draw(excerpt_of(own, other)) for own, other in zip(versions, versions[::-1], strict=True)]
 
 
 def _headline(report: Report) -> str:
@@ -71,6 +87,7 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"counted": counted, "facts": _facts, "cleared_lines": cleared_lines}
+    environment.filters |= {"drawn": _drawn, "group_lines": group_lines, "counts_text": counts_text}
     environment.globals |= {"MARGIN": MARGIN, "MAX_UNFOLDED": _MAX_UNFOLDED}
     return environment
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from equiv.engine.subject import Subject
 from equiv.graph.signature import inputs, outputs
 from equiv.graph.walk import all_nodes, opset
-from equiv.inputs.domain import Role
 from equiv.ops.call import op
+from equiv.ops.demands import Role
 from equiv.runtime.randomness import random_nodes
 from equiv.text import counted
 
@@ -26,6 +26,8 @@ def inspection(subject: Subject) -> Iterator[str]:
     for name, size in domain.sizes.items():
         tried = f", tried up to {size.utmost}" if size.free and size.utmost != size.high else ""
         yield f"  {name}: {size}{tried}  ({size.reason})"
+        if size.is_state:
+            yield "      it is the length of a cache, so 0 is an ordinary size"
         if size.also_one:
             yield "      smaller sizes run only by accidental broadcasting, so they are rarely tried"
     yield from ("", "Outputs", *(f"  {port.name}: {port}" for port in outputs(proto)))

@@ -25,7 +25,7 @@ def matrices(results: Sequence[Result]) -> list[Matrix]:
     return [_matrix(group) for group in sorted(by_model.values(), key=_worst_first)]
 
 
-def tally(results: Iterable[Result]) -> list[tuple[Verdict, int]]:
+def verdict_counts(results: Iterable[Result]) -> list[tuple[Verdict, int]]:
     counts = Counter(result.verdict for result in results)
     return [(verdict, counts[verdict]) for verdict in reversed(Verdict) if counts[verdict]]
 
@@ -43,7 +43,7 @@ def _matrix(results: list[Result]) -> Matrix:
         for result in group:
             rows.setdefault(name, {}).setdefault(result.provider, []).append(result)
     providers = list(dict.fromkeys(result.provider for result in results))
-    return Matrix(results[0].model, providers, rows, idle, tally(results))
+    return Matrix(results[0].model, providers, rows, idle, verdict_counts(results))
 
 
 def _worst_first(results: Sequence[Result]) -> int:

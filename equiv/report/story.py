@@ -23,7 +23,7 @@ def story(report: Report, diagnoses: Sequence[Diagnosis], models: Sequence[Model
         sections.append(("smallest original", graph_text(case.original)))
         sections += [("optimized", graph_text(case.optimized))] if case.optimized else []
         sections.append(("input", input_text(case)))
-        if excerpts := case.outcome.excerpts:
+        if excerpts := case.outcome.finding.excerpts:
             figures = case.outcome.result.measurement and gap_and_noise(case.outcome.result.measurement)
             sections.append(("output", f"original  = {excerpts[0]}\noptimized = {excerpts[1]}\n{figures or ''}"))
     blocks = [f"\n{title}:\n{indent(printable(text, keep_lines=True), '    ')}" for title, text in sections]

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import NodeProto
+from onnx import AttributeProto, NodeProto, defs
 from onnx.helper import make_node
 
-from equiv.graph.cut import inlined
-from equiv.graph.hashes import RANDOM_OPERATORS
+from equiv.graph.cut import transparent
+from equiv.graph.index import Graph
 from equiv.graph.model import Model
-from equiv.graph.types import element_types
-from equiv.graph.walk import all_nodes, attribute, opset, replace_nodes, set_attribute, small_constants
-from equiv.ops.call import op
+from equiv.graph.walk import attribute, opset, replace_nodes, set_attribute
+from equiv.ops import record_of
+from equiv.ops.call import attempt, op, signature
+from equiv.tolerance import Array
 
 _POOL = 4093  # draws in one stream; a prime, so that tiling it lines up with no axis
-_REPLAYABLE = RANDOM_OPERATORS - {"Bernoulli", "Multinomial"}
 _RANGE_OPSET = 11
 
 
@@ -31,16 +31,13 @@ class Seeded:
 
 
 def random_nodes(model: Model) -> list[NodeProto]:
-    nodes = list(all_nodes(model.proto.graph.node))
-    dropouts = [node for node in nodes if op(node) == "Dropout" and len(node.input) > 2 and node.input[2]]
-    constants = small_constants(model.proto.graph) if dropouts else {}
-    training = {node.output[0] for node in dropouts if np.any(constants.get(node.input[2], True))}
-    return [node for node in nodes if op(node) in RANDOM_OPERATORS or not training.isdisjoint(node.output)]
+    graph = Graph(model)
+    return [node for node in graph.all_nodes if (rule := record_of(node).random) and attempt(rule, graph.call(node))]
 
 
-def seeded(original: Model, optimized: Model, *, replay: bool = True) -> Seeded:
+def seeded(original: Model, optimized: Model) -> Seeded:
     """Each random node gets a stream of its own, shared with its counterpart, so a merge of two still shows."""
-    models = inlined(original), inlined(optimized)
+    models = transparent(original), transparent(optimized)
     if not any(map(random_nodes, models)):
         return Seeded(original, optimized)
     models = models[0].copy(), models[1].copy()
@@ -51,7 +48,7 @@ def seeded(original: Model, optimized: Model, *, replay: bool = True) -> Seeded:
         _seed(node, streams.get(partners.get(node.output[0], ""), 1 + len(old) + index))
     for node in old:
         _seed(node, streams[node.output[0]])
-    if replay and min(opset(model.proto) for model in models) >= _RANGE_OPSET:
+    if min(opset(model.proto) for model in models) >= _RANGE_OPSET:
         for model in models:
             _replay_draws(model)
     return Seeded(*models, unmatched, any(map(random_nodes, models)))
@@ -80,26 +77,23 @@ def _partners(old: list[NodeProto], new: list[NodeProto]) -> tuple[dict[str, str
 def _seed(node: NodeProto, stream: int) -> None:
     if attribute(node, "seed") is None:
         seed = int(np.random.default_rng(stream).integers(2**24))
-        set_attribute(node, "seed", seed if op(node) == "Dropout" else float(seed))
+        formal = signature(node.op_type, defs.onnx_opset_version())
+        set_attribute(node, "seed", seed if formal and formal.attributes["seed"] == AttributeProto.INT else float(seed))
 
 
 def _replay_draws(model: Model) -> None:
     """Replaces generators by stored draws. Those in subgraphs stay, since a loop must draw anew on each turn."""
-    types = element_types(model)
+    graph = Graph(model)
     nodes: list[NodeProto] = []
-    for node in model.proto.graph.node:
-        replayable = op(node) in _REPLAYABLE and node.output[0] in types
-        nodes += _stored(node, types[node.output[0]]) if replayable else [node]
+    for node in graph.nodes:
+        if (rule := record_of(node).draws) and (call := graph.call(node)).dtype:
+            nodes += _stored(node, rule(call, np.random.default_rng(abs(int(call.get("seed")))), _POOL), call.dtype)
+        else:
+            nodes.append(node)
     replace_nodes(model.proto.graph, nodes)
 
 
-def _stored(node: NodeProto, elem_type: int) -> list[NodeProto]:
-    generator = np.random.default_rng(abs(int(attribute(node, "seed"))))
-    if _family(node) == "RandomNormal":
-        draws = generator.normal(size=_POOL) * attribute(node, "scale", 1.0) + attribute(node, "mean", 0.0)
-    else:
-        low = attribute(node, "low", 0.0)
-        draws = low + generator.random(_POOL) * (attribute(node, "high", 1.0) - low)
+def _stored(node: NodeProto, draws: Array, elem_type: int) -> list[NodeProto]:
     nodes: list[NodeProto] = []
 
     def emit(operator: str, *operands: str, **attributes: Any) -> str:
@@ -109,8 +103,7 @@ def _stored(node: NodeProto, elem_type: int) -> list[NodeProto]:
     def constant(value: object, dtype: type = np.int64) -> str:
         return emit("Constant", value=onnx.numpy_helper.from_array(np.array(value, dtype)))
 
-    like = op(node).endswith("Like")
-    shape = emit("Shape", node.input[0]) if like else constant(attribute(node, "shape"))
+    shape = emit("Shape", node.input[0]) if node.input else constant(attribute(node, "shape"))
     # Reshape reads a 0 as "copy", so draw for a shape without zeros, and let broadcasting empty the result.
     padded = emit("Where", emit("Equal", shape, constant(0)), constant(1), shape)
     places = emit("Range", constant(0), emit("ReduceProd", padded, keepdims=0), constant(1))

@@ -1,56 +1,51 @@
-"""Runs a search in a worker, and makes a verdict of the worker's death."""
+"""Runs a search in a worker, and makes evidence of the worker's death."""
 
 from dataclasses import replace
 from functools import partial
 
+from equiv.evidence import Evidence, Finding, Severity
 from equiv.isolation.worker import Caller, InProcess, WorkerFailed
 from equiv.oracle.edge import edge_of_input
-from equiv.oracle.gaps import leaves
-from equiv.search.loop import search
-from equiv.search.task import Outcome, Task
-from equiv.search.witness import recheck
+from equiv.oracle.findings import on_input
+from equiv.search.search import recheck, search
+from equiv.search.task import Task
 from equiv.tolerance import Feeds
-from equiv.verdict import Kind, Result, Verdict
+from equiv.verdict import Kind
 
-_MAX_DEATHS = 5
+_MAX_DEATHS = 5  # each costs a restart
 
 
-def guarded_search(caller: Caller, task: Task) -> Outcome:
+def guarded_search(caller: Caller, task: Task) -> Evidence:
     caller = InProcess() if task.function else caller
-    warning: Outcome | None = None
+    warnings: tuple[Finding, ...] = ()
     # A sibling may be running the original for both; then all spare threads go to the optimized graph.
     spare_core = (task.runtime.threads > 1) != task.has_siblings
     if spare_core and task.runtime.provider.name == "cpu" and not task.light and not task.function:
         task = replace(task, runtime=replace(task.runtime, overlap=task.settings.shortcuts))
     while True:
         try:
-            outcome = caller.call(search, task, timeout=task.settings.timeout)
-            milder = warning and outcome.result.verdict is Verdict.EQUIVALENT
-            return (
-                replace(warning, result=replace(warning.result, examples=outcome.result.examples))
-                if warning and milder
-                else outcome
-            )
+            evidence = caller.call(search, task, timeout=task.settings.timeout)
+            return replace(evidence, findings=evidence.findings + warnings)
         except WorkerFailed as failure:
             if found := failure.announced.get("found"):  # it died while shrinking
                 return found  # type: ignore[no-any-return]
             if task.runtime.overlap:  # either graph may have killed it
                 task = replace(task, runtime=replace(task.runtime, overlap=False))
                 continue
-            outcome = _of_death(task, failure)
-            attempt = failure.announced.get("attempt")
-            if outcome.result.verdict is Verdict.DRIFT:
-                warning = outcome
-            elif outcome.result.verdict is not Verdict.INCONCLUSIVE or not failure.step:
-                return outcome
-            if attempt is None or len(task.fatal) >= (1 if failure.timed_out else _MAX_DEATHS):
-                return outcome
+            evidence, attempt = _of_death(task, failure), failure.announced.get("attempt")
+            if failure.step and " of the " in failure.step and not task.spares_regions:
+                task = replace(task, spares_regions=True)
+                continue
+            is_final = evidence.obstacle or evidence.worst.severity is Severity.FAULT or not failure.step
+            if is_final or attempt is None or len(task.fatal) >= (1 if failure.timed_out else _MAX_DEATHS):
+                return evidence
+            warnings += evidence.findings if evidence.worst.severity < Severity.DOUBT else ()
             task = replace(task, fatal=task.fatal | {attempt[0]})
 
 
 def guarded_recheck(
     caller: Caller, task: Task, feeds: Feeds | None, *, locally: bool = False, shrink: bool = False
-) -> Outcome:
+) -> Evidence:
     try:
         job = partial(recheck, locally=locally, shrink=shrink)
         return (InProcess() if task.function else caller).call(job, task, feeds, timeout=task.settings.timeout)
@@ -58,29 +53,21 @@ def guarded_recheck(
         return _of_death(task, failure)
 
 
-def _of_death(task: Task, failure: WorkerFailed) -> Outcome:
+def _of_death(task: Task, failure: WorkerFailed) -> Evidence:
     _, examples, feeds = failure.announced.get("attempt") or (0, 0, None)
     if failure.step == "load original" or (failure.step == "load optimized" and task.original_runtime):
-        return Outcome(Result(verdict=Verdict.SKIPPED, message=f"loading the original, the runtime {failure}"))
+        return Evidence(obstacle=f"loading the original, the runtime {failure}")
     if failure.step in ("load optimized", "check optimized"):
         who = "runtime" if failure.step == "load optimized" else "checker"
-        return Outcome(
-            Result(verdict=Verdict.DIFFERENT, kind=Kind.INVALID, message=f"on the optimized model the {who} {failure}")
-        )
+        return Evidence.of(Severity.FAULT, Kind.INVALID, f"on the optimized model the {who} {failure}")
     if failure.step == "run optimized" and feeds is not None:
-        edge = edge_of_input(feeds, task.domain.asked_for_empty())
-        result = Result(
-            verdict=Verdict.DRIFT if edge else Verdict.DIFFERENT,
-            kind=Kind.EDGE if edge else Kind.RUNTIME_ERROR,
-            examples=examples + 1,
-            message=(f"with {edge}, " if edge else "") + f"only on the optimized model the runtime {failure}",
-            input_shapes={name: value.shape for name, value in leaves(feeds).items()},
-        )
-        return Outcome(result, feeds)
+        finding = Finding(Severity.FAULT, Kind.RUNTIME_ERROR, f"only on the optimized model the runtime {failure}")
+        finding = on_input(finding, feeds, edge_of_input(feeds, task.domain.may_be_empty))
+        return Evidence(findings=(finding,), examples=examples + 1)
     if failure.step is None:
         message = f"equiv itself {failure}; please report it, with the traceback that EQUIV_DEBUG=1 prints"
     else:
         message = (
             f"the runtime {failure} in the step '{failure.step}'; narrow the inputs with --range, --dim or --inputs"
         )
-    return Outcome(Result(verdict=Verdict.INCONCLUSIVE, examples=examples, message=message))
+    return replace(Evidence.of(Severity.DOUBT, None, message), examples=examples)

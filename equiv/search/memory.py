@@ -5,14 +5,14 @@ import hashlib
 import json
 import pickle
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
+from hypothesis.database import DirectoryBasedExampleDatabase
 
 from equiv.graph.hashes import digest
-from equiv.inputs.dimensions import SIZE_KINDS
 from equiv.inputs.domain import Domain
 from equiv.inputs.expand import Example, fits_in_memory
 from equiv.inputs.fill import VALUE_KINDS
@@ -24,11 +24,10 @@ from equiv.tolerance import Feeds
 
 if sys.platform != "win32":
     import fcntl
-if TYPE_CHECKING:
-    from hypothesis.database import ExampleDatabase
 
 _ENTRY_VERSION = 1
 _MAX_REPLAYED = 8
+_MAX_AIMED_VALUES = 2**12  # so that an entry stays small
 _CACHE_BYTES = 256e6
 _LEAST_FILE_BYTES = 2**16
 
@@ -40,9 +39,7 @@ class Failures:
         self._folder = task.settings.out and task.settings.out / "examples"
         self._key = task.original.digest().encode()
 
-    def _database(self) -> "ExampleDatabase":
-        from hypothesis.database import DirectoryBasedExampleDatabase
-
+    def _database(self) -> DirectoryBasedExampleDatabase:
         assert self._folder
         return DirectoryBasedExampleDatabase(self._folder)
 
@@ -53,19 +50,16 @@ class Failures:
         for entry in sorted(self._database().fetch(self._key)):
             with contextlib.suppress(ValueError, KeyError, TypeError):  # a damaged entry is only a lost shortcut
                 fields = json.loads(entry)
-                example = Example(Recipe(**fields["recipe"]), fields["point"], fields["tame"])
-                if fields["version"] == _ENTRY_VERSION and _still_legal(example, domain):
+                version = fields.pop("version")
+                example = Example(**fields | {"recipe": Recipe(**fields["recipe"])})
+                if version == _ENTRY_VERSION and _still_legal(example, domain):
                     found.append(example)
         return found[:_MAX_REPLAYED]
 
     def save(self, example: Example) -> None:
-        if self._folder and example.sample is None:
-            entry = {
-                "version": _ENTRY_VERSION,
-                "recipe": asdict(example.recipe),
-                "point": example.point,
-                "tame": example.tame,
-            }
+        if self._folder and example.sample is None and sum(map(len, example.aims.values())) <= _MAX_AIMED_VALUES:
+            aims = {name: np.asarray(values).tolist() for name, values in example.aims.items()}
+            entry = {"version": _ENTRY_VERSION, **asdict(replace(example, aims=aims))}
             with contextlib.suppress(OSError):
                 self._database().save(self._key, json.dumps(entry, sort_keys=True).encode())
 
@@ -74,7 +68,7 @@ def _still_legal(example: Example, domain: Domain) -> bool:
     pins = ((example.point[name], size) for name, size in domain.sizes.items() if size.pinned)
     return (
         example.recipe.values in VALUE_KINDS
-        and example.recipe.sizes in SIZE_KINDS
+        and example.aim_kind in VALUE_KINDS
         and all(size.nearest(value) == value for value, size in pins)
         and fits_in_memory(domain, example.point)
     )

@@ -9,11 +9,13 @@ import numpy as np
 
 from equiv.inputs.domain import Domain, completed
 from equiv.inputs.expand import Example, fits_in_memory
+from equiv.inputs.fill import STRAYING_KINDS
+from equiv.ops.demands import Role
 from equiv.text import counted
 
 _LADDER = (1, 2, 3, 4, 8, 16, 6, 12, 32, 64, 128, 224, 256)
-_EXPECTED_TO_FAIL = ("empty", "broadcast")
-_EXPLORE = 0.1
+_EXPECTED_TO_FAIL = ("empty", "broadcast", "limit")
+_EXPLORE = 0.1  # the share of examples that keep what has been blamed, in case the blame was wrong
 _MAX_ACCEPTED = 64
 _VALUES = "(values)"
 
@@ -25,16 +27,20 @@ class Prober:
         self._tried: Counter[str] = Counter()
         self._blamed: Counter[str] = Counter()
         self._climbed = False
+        self._has_roles = any(values.role is not Role.FREE for values in domain.values.values())
         self.complaints: Counter[str] = Counter()
         self._last_complaint = ""
 
     @property
-    def has_foothold(self) -> bool:
-        return bool(self._accepted)
+    def has_no_foothold(self) -> bool:
+        """Whether every generated input, and every stand-in for one, has been rejected."""
+        return self._climbed and not self._accepted
 
     def variants(self, example: Example) -> Iterator[Example]:
         """The example, then stand-ins for as long as each is rejected."""
-        if example.sample is not None:
+        if (
+            example.sample is not None or example.aims or example.recipe.sizes == "limit"
+        ):  # a stand-in would miss what it is aimed at
             yield example
             yield replace(example, tame=True)
             return
@@ -49,7 +55,7 @@ class Prober:
         novel = [name for name, size in example.point.items() if all(size != p.get(name) for p in self._accepted)]
         self._tried.update(novel if example.tame else [*novel, _VALUES])
         yield example
-        if example.recipe.sizes in _EXPECTED_TO_FAIL:
+        if example.recipe.sizes in _EXPECTED_TO_FAIL or (self._has_roles and example.recipe.values in STRAYING_KINDS):
             return
         suspects = [[name] for name in novel[:3]] + [list(example.point.keys() | known.keys()), [_VALUES]]
         for names in sorted(suspects, key=lambda names: -min(self._blamed[name] for name in names or [""])):

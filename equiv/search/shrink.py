@@ -1,124 +1,128 @@
-"""Makes a failing input as small and plain as it can be while it still fails."""
+"""Makes a failing input as small and plain as it can be while it still fails.
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+Hypothesis shrinks only what it drew, and a failing input may have been aimed or supplied. So it draws how much of the
+input to keep, and shrinks that.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import product
 
 import numpy as np
+from hypothesis import strategies as st
 
+from equiv.evidence import Finding
 from equiv.inputs.constrain import allows
-from equiv.inputs.domain import Domain, Role, completed
-from equiv.inputs.expand import Example, expand
-from equiv.inputs.hints import Hints
-from equiv.tolerance import Array, Feeds, is_float, is_integer
+from equiv.inputs.domain import Domain, completed
+from equiv.inputs.expand import point_of
+from equiv.ops.demands import Role
+from equiv.oracle.gaps import MARGIN
+from equiv.oracle.oracle import NOISE_RUNS
+from equiv.search.drawing import simplest
+from equiv.search.pair import Pair
+from equiv.tolerance import Feeds, is_float, is_integer
 
-_FEW = 8
+Edit = Callable[[tuple[int, ...]], Feeds]
+_QUICK_RUNS = 3
+_CLEAR = 3 * MARGIN  # a smaller input must fail this plainly, or it might not fail again
+# In multiply-adds: below the first, noise costs next to nothing; the second is all that shrinking may take.
+_TRIVIAL_WORK, _SHRINK_WORK = 2e4, 3e9
+_FEWEST_TRIES, _MOST_TRIES = 6, 250
+_FEW = 8  # elements, which are rounded one by one
+_DIGITS = 5  # levels of rounding: the sign, a power of ten, then one, two and three digits
 
 
-class _Spent(Exception):
-    pass
+def shrunk(pair: Pair, finding: Finding) -> Finding:
+    domain = pair.domain
+    if finding.feeds is None or finding.local or domain.work > _SHRINK_WORK:  # reduction will shrink a small part
+        return finding
+    feeds = finding.feeds
+    tries = iter(range(max(_FEWEST_TRIES, min(_MOST_TRIES, int(_SHRINK_WORK / max(domain.work, 1) / _QUICK_RUNS)))))
+    runs = NOISE_RUNS if domain.work < _TRIVIAL_WORK and pair.nodes < 20 else _QUICK_RUNS
+    clear = min(_CLEAR, finding.measurement.ratio or _CLEAR)
 
-
-class Shrinker:
-    def __init__(self, feeds: Feeds, domain: Domain, fails: Callable[[Feeds], bool], tries: int) -> None:
-        self.feeds, self._domain, self._fails, self._tries = feeds, domain, fails, tries
-
-    def shrink(self, example: Example | None = None, hints: Hints | None = None) -> Feeds:
-        """With the example that made the input, smaller ones are also made afresh from its recipe."""
-        try:
-            for port in self._domain.ports:
-                if port.has_default and port.name in self.feeds:
-                    self._attempt({name: value for name, value in self.feeds.items() if name != port.name})
-            for name in (name for name, size in self._domain.sizes.items() if size.free):
-                self._shrink_dimension(name, example, hints or Hints())
-            for step in (self._zero_out, self._round):
-                for name, value in list(self.feeds.items()):
-                    numeric = isinstance(value, np.ndarray) and (is_float(value.dtype) or is_integer(value.dtype))
-                    if numeric and self._domain.values[name].role not in (Role.SHAPE, Role.LENGTH):
-                        step(name)
-        except _Spent:
-            pass
-        return self.feeds
-
-    def _attempt(self, feeds: Feeds) -> bool:
-        changed = [name for name, value in feeds.items() if value is not self.feeds.get(name)]
-        if not all(allows(self._domain.values[n], feeds[n]) for n in changed if isinstance(feeds[n], np.ndarray)):
+    def fails(candidate: Feeds) -> bool:
+        edited = [name for name, value in candidate.items() if value is not feeds.get(name) and _is_numeric(value)]
+        if not all(allows(domain.values[name], candidate[name]) for name in edited) or next(tries, None) is None:
             return False
-        if not self._tries:
-            raise _Spent
-        self._tries -= 1
-        if failed := self._fails(feeds):
-            self.feeds = feeds
-        return failed
+        found = pair.compare(candidate, runs)
+        return found.rank == finding.rank and (found.measurement.ratio or _CLEAR) >= clear
 
-    def _point(self) -> dict[str, int]:
-        point = {name: size.low for name, size in self._domain.sizes.items()}
-        for port in self._domain.ports:
-            if isinstance(value := self.feeds.get(port.name), np.ndarray):
-                point |= {dim: n for dim, n in zip(port.shape or (), value.shape, strict=False) if isinstance(dim, str)}
-        return point
+    for stage, name in _stages(domain, feeds):
+        feeds = _least(feeds, *stage(feeds, name, domain), fails)
+    confirmed = pair.compare(feeds) if feeds is not finding.feeds else finding
+    return confirmed if confirmed.rank == finding.rank else finding
 
-    def _shrink_dimension(self, name: str, example: Example | None, hints: Hints) -> None:
-        size = self._domain.sizes[name]
-        passing, wanted = -1, 0  # in steps above the least size
-        while (steps := (self._point()[name] - size.low) // size.step) > passing + 1:
-            point = completed(self._point() | {name: size.low + wanted * size.step}, self._domain.sizes)
-            if any(map(self._attempt, self._resized(point, example, hints))):
-                passing, steps = -1 if wanted <= 2 else passing, wanted
-            else:
-                passing = wanted
-            wanted = 1 if passing == 0 else (passing + steps + 1) // 2 if passing >= 0 else 0
-            if wanted >= steps:
-                return
 
-    def _resized(self, point: Mapping[str, int], example: Example | None, hints: Hints) -> Iterator[Feeds]:
-        if not any(values.extents for values in self._domain.values.values()):
-            for from_the_end in (False, True):
-                yield {
-                    port.name: _cropped(self.feeds[port.name], port.shape, point, from_the_end)
-                    for port in self._domain.ports
-                    if port.name in self.feeds
-                }
-        if example is not None and example.sample is None:
-            fresh = expand(replace(example, point={**example.point, **point}), self._domain, hints)
-            yield {name: fresh[name] for name in self.feeds if name in fresh}
+def _least(feeds: Feeds, most: tuple[int, ...], edit: Edit, fails: Callable[[Feeds], bool]) -> Feeds:
+    """`edit(most)` is the input as it is. Most draws exceed that, and count as it."""
+    draws = st.tuples(*(st.integers(0, 8 * top).map(partial(min, top)) for top in most))
+    still_fails = cache(lambda kept: kept == most or fails(edit(kept)))
+    least = simplest(draws, still_fails) if any(most) and min(most) >= 0 else None
+    return edit(least) if least and least != most else feeds
 
-    def _set(self, name: str, where: Array, values: object) -> bool:
-        array = self.feeds[name].copy()
-        array.reshape(-1)[where] = values
-        return array.tobytes() == self.feeds[name].tobytes() or self._attempt(self.feeds | {name: array})
 
-    def _zero_out(self, name: str) -> None:
-        plain = 1 if self._domain.values[name].role in (Role.MASK, Role.DIVISOR) else 0
-        flat = self.feeds[name].reshape(-1)
-        pending, stuck = [np.flatnonzero((flat != plain) | np.signbit(flat.astype(float)))], 0
-        while pending and stuck < _FEW:
-            chunk = pending.pop()
-            if not self._set(name, chunk, plain):
-                stuck += chunk.size == 1
-                pending += np.array_split(chunk, 2) if chunk.size > 1 else []
+def _is_numeric(value: object) -> bool:
+    return isinstance(value, np.ndarray) and (is_float(value.dtype) or is_integer(value.dtype))
 
-    def _round(self, name: str) -> None:
-        flat = self.feeds[name].reshape(-1).astype(np.float64)
-        places = np.flatnonzero(np.isfinite(flat) & (flat != 0))
-        for where in np.split(places, places.size) if 0 < places.size <= _FEW else [places]:
-            values = flat[where]
-            unit = 10.0 ** np.floor(np.log10(np.abs(values)))
-            roundings = (
-                np.sign(values),
-                np.sign(values) * unit,
-                *(np.round(values / unit, n) * unit for n in (0, 1, 2)),
+
+def _stages(domain: Domain, feeds: Feeds) -> Iterator[tuple[Callable[..., tuple[tuple[int, ...], Edit]], str]]:
+    yield from ((_left_out, port.name) for port in domain.ports if port.has_default and port.name in feeds)
+    yield from ((_cropped, name) for name, size in domain.sizes.items() if size.free)
+    has_structure = (Role.SHAPE, Role.PARTS, Role.LENGTH)
+    names = [
+        name for name, value in feeds.items() if _is_numeric(value) and domain.values[name].role not in has_structure
+    ]
+    yield from product((_blanked, _rounded), names)
+
+
+def _left_out(feeds: Feeds, name: str, domain: Domain) -> tuple[tuple[int, ...], Edit]:
+    return (1,), lambda _: {other: value for other, value in feeds.items() if other != name}
+
+
+def _cropped(feeds: Feeds, name: str, domain: Domain) -> tuple[tuple[int, ...], Edit]:
+    """Where the part that is kept of a dimension ends, and how long it is, in steps above the least size."""
+    size, point = domain.sizes[name], point_of(feeds, domain)
+
+    def edit(kept: tuple[int, ...]) -> Feeds:
+        ends, sizes = (
+            completed(point | {name: size.low + steps * size.step}, domain.sizes) for steps in (kept[0], min(kept))
+        )
+        windows = {dim: slice(ends[dim] - sizes[dim], ends[dim]) for dim in point}
+        return feeds | {
+            port.name: feeds[port.name][tuple(windows.get(str(dim), slice(None)) for dim in port.shape)].copy()
+            for port in domain.ports
+            if port.shape and isinstance(feeds.get(port.name), np.ndarray)
+        }
+
+    return ((point[name] - size.low) // size.step,) * 2, edit
+
+
+def _blanked(feeds: Feeds, name: str, domain: Domain) -> tuple[tuple[int, ...], Edit]:
+    """Where the run of elements that is kept ends, and how long it is."""
+
+    def edit(kept: tuple[int, ...]) -> Feeds:
+        array = np.full_like(feeds[name], domain.values[name].role in (Role.MASK, Role.DIVISOR), order="C")
+        window = slice(kept[0] - min(kept), kept[0])
+        array.reshape(-1)[window] = feeds[name].reshape(-1)[window]
+        return feeds | {name: array}
+
+    return (feeds[name].size if name in feeds else 0,) * 2, edit
+
+
+def _rounded(feeds: Feeds, name: str, domain: Domain) -> tuple[tuple[int, ...], Edit]:
+    flat = np.ravel(feeds.get(name, ())).astype(np.float64)
+    places = np.flatnonzero(np.isfinite(flat) & (flat != 0))
+    values = flat[places]
+    unit = 10.0 ** np.floor(np.log10(np.abs(values)))
+
+    def edit(levels: tuple[int, ...]) -> Feeds:
+        array, level = feeds[name].copy(), np.resize(levels, places.size)
+        with np.errstate(all="ignore"):
+            options = [np.sign(values), np.sign(values) * unit, *(np.round(values / unit, n) * unit for n in range(3))]
+            array.reshape(-1)[places] = np.choose(
+                level, [*(o.astype(array.dtype) for o in options), array.reshape(-1)[places]]
             )
-            with np.errstate(all="ignore"):
-                any(self._set(name, where, rounded.astype(self.feeds[name].dtype)) for rounded in roundings)
+        return feeds | {name: array}
 
-
-def _cropped(
-    value: object, shape: tuple[int | str, ...] | None, point: Mapping[str, int], from_the_end: bool
-) -> object:
-    if not isinstance(value, np.ndarray) or not shape:
-        return value
-    sizes = [point[dim] if isinstance(dim, str) else dim for dim in shape]
-    window = (
-        slice(have - size, None) if from_the_end else slice(size) for have, size in zip(value.shape, sizes, strict=True)
-    )
-    return value[tuple(window)].copy()
+    return (_DIGITS,) * (places.size if places.size <= _FEW else 1), edit

@@ -1,4 +1,4 @@
-"""Moves an input downhill until a branch's condition holds."""
+"""Moves an input downhill until an inner tensor holds a wanted value."""
 
 import math
 from collections.abc import Callable
@@ -6,46 +6,57 @@ from collections.abc import Callable
 import numpy as np
 
 from equiv.inputs.constrain import allows
-from equiv.inputs.domain import Domain, Role
+from equiv.inputs.domain import Domain
+from equiv.ops.demands import Role
+from equiv.runtime.session import RuntimeFailure
 from equiv.tolerance import Array, Feeds, is_float, is_integer, limits
 
 _MOVABLE = (Role.FREE, Role.RANGE, Role.FINITE, Role.DIVISOR, Role.INDEX)
-_TRIES_PER_DIRECTION = 8
+_TRIES_PER_DIRECTION = 8  # Newton's steps; on a piecewise linear path two or three arrive
+_NEAR_ENOUGH = 1e-7  # of the value, which is about what float32 can tell
 
 
-def steered(start: Feeds, distance: Callable[[Feeds], float], domain: Domain, runs: int, seed: int) -> Feeds | None:
-    """An input at distance 0, by Newton steps along shifts, scalings and random directions."""
-    rng = np.random.default_rng(seed)
+def steered(
+    start: Feeds, probe: Callable[[Feeds], Feeds], tensor: str, value: float, domain: Domain, runs: int
+) -> Feeds:
+    """The nearest that Newton's steps get, along shifts, scalings and random directions."""
+
+    def miss(feeds: Feeds) -> float:
+        """By how much the nearest element is above the value."""
+        try:
+            gaps = np.nan_to_num(np.ravel(probe(feeds)[tensor]).astype(float) - value, nan=math.inf)
+            return float(gaps[np.argmin(abs(gaps))])
+        except (RuntimeFailure, ValueError):
+            return math.inf
+
+    rng = np.random.default_rng(0)
     names = [
         name
-        for name, value in start.items()
-        if isinstance(value, np.ndarray) and value.size and domain.values[name].role in _MOVABLE
-        if is_float(value.dtype) or is_integer(value.dtype)
+        for name, array in start.items()
+        if isinstance(array, np.ndarray) and array.size and domain.values[name].role in _MOVABLE
+        if is_float(array.dtype) or is_integer(array.dtype)
     ]
-    feeds, best = start, distance(start)
+    feeds, best = start, miss(start)
     for turn in range(runs // _TRIES_PER_DIRECTION if names and math.isfinite(best) else 0):
         name = names[turn % len(names)]
         origin = feeds[name].astype(np.float64)
         direction = _direction(turn // len(names), origin, rng)
-        # (step, distance) pairs; each new step is where the line through the last two reaches zero.
+        # (step, miss) pairs; each new step is where the line through the last two reaches zero.
         previous, step = (0.0, best), 1.0
         for _ in range(_TRIES_PER_DIRECTION):
-            moved = _as_type(origin + step * direction, feeds[name].dtype)
-            candidate = feeds | {name: moved}
-            found = distance(candidate) if allows(domain.values[name], moved) else math.inf
-            if found == 0:
-                return candidate
-            if found < best:
+            if abs(best) <= _NEAR_ENOUGH * abs(value):
+                return feeds
+            candidate = feeds | {name: _as_type(origin + step * direction, feeds[name].dtype)}
+            found = miss(candidate) if allows(domain.values[name], candidate[name]) else math.inf
+            if abs(found) < abs(best):
                 feeds, best = candidate, found
             if not math.isfinite(found):
                 step = -step / 2
             elif found == previous[1]:
                 step *= -8
             else:
-                overshoot = 1 + 1e-3 * rng.random() * (turn % 2)
-                leap = -found * (step - previous[0]) / (found - previous[1]) * overshoot
-                previous, step = (step, found), step + leap
-    return None
+                previous, step = (step, found), step - found * (step - previous[0]) / (found - previous[1])
+    return feeds
 
 
 def _direction(turn: int, origin: Array, rng: np.random.Generator) -> Array:

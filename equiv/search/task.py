@@ -1,4 +1,4 @@
-"""What goes into the check of one pair on one provider, and what comes out."""
+"""What goes into the check of one pair on one provider."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -6,15 +6,14 @@ from typing import Any
 
 from equiv.graph.model import Model
 from equiv.inputs.domain import Domain
-from equiv.inputs.recipe import CORE_TURNS, Recipe
 from equiv.runtime.providers import Runtime
 from equiv.settings import Settings
 from equiv.tolerance import Feeds
-from equiv.verdict import Result
 
-DEFAULT_EXAMPLES = 100
+DEFAULT_EXAMPLES, FEWEST_EXAMPLES = 100, 24
+# In multiply-adds. A light run takes less time than the Python around it, and a costly one tens of milliseconds.
 _LIGHT_WORK, _COSTLY_WORK = 1e7, 1e9
-_WORK_BUDGET = 1e11
+WORK_BUDGET = 1e11  # a few seconds on one core
 
 
 @dataclass(frozen=True)
@@ -24,19 +23,20 @@ class Task:
     runtime: Runtime
     settings: Settings
     domain: Domain
-    drawn: tuple[Recipe, ...] = ()
     # What ONNX Runtime saves may fail the checker and be fine.
     use_checker: bool = True
     # Where the original runs, if that is elsewhere.
     original_runtime: Runtime | None = None
     # A Python reference: it gives the original's outputs.
     function: Callable[[Feeds], dict[str, Any]] | None = None
-    # Only a failure matters, as in fuzzing: no measurements, and no judging of how telling agreement is.
+    # Only a failure matters, as in fuzzing: no measurements, and no account of the changes.
     hasty: bool = False
     # Other passes are being checked against the same original.
     has_siblings: bool = False
     # Attempts that killed an earlier worker.
     fatal: frozenset[int] = field(default_factory=frozenset)
+    # Free operands killed an earlier worker, so regions get only the original's tensors.
+    spares_regions: bool = False
 
     @property
     def light(self) -> bool:
@@ -53,13 +53,7 @@ class Task:
             return 1
         if self.settings.examples or self.settings.time:
             return self.settings.examples or 10**9
-        return max(CORE_TURNS, min(DEFAULT_EXAMPLES, int(_WORK_BUDGET / max(self.domain.work, 1))))
+        return max(FEWEST_EXAMPLES, min(DEFAULT_EXAMPLES, int(WORK_BUDGET / max(self.domain.work, 1))))
 
-
-@dataclass(frozen=True)
-class Outcome:
-    result: Result
-    witness: Feeds | None = None  # the input that shows a difference
-    # For the report: (noise, gap) of some elements, and the start of the worst output on each side.
-    scatter: tuple[tuple[float, float], ...] = ()
-    excerpts: tuple[str, str] | None = None
+    def effort(self, light: int, usual: int, costly: int) -> int:
+        return light if self.light else costly if self.costly else usual

@@ -1,9 +1,13 @@
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
-from support import drop_relu, model, normal
+import pytest
+from support import compared, model, normal
 
 import equiv
-from equiv.engine.triage import Triage
+from equiv.oracle.gaps import Gap
+from equiv.search.coverage import Coverage
 
 # Large enough for the shortcuts. Only reading the weights shows that `ones` does nothing and that two are alike.
 TEXT = """g (float[N,768] x) => (float[N,1,M] y) <int64[1] axis = {1}, int64[6] pads = {0, 0, 1, 0, 0, 1}> {
@@ -32,20 +36,21 @@ def test_the_shortcuts_give_the_verdicts_of_the_plain_path():
     assert quick["fuse_qkv"] == "unchanged"
 
 
-def test_a_search_begun_on_a_wrong_guess_decides_nothing(monkeypatch):
-    proto = model(
-        "g (float[2,768] x) => (float[2,768] y) { i = Identity(x)  m = MatMul(i, w)  y = Relu(m) }", w=normal(768, 768)
-    )
-    # As if eliminate_identity had misread a tag, and so broken the sketch, but not the whole model.
-    restored = Triage._restored
+@pytest.mark.parametrize("error", [1e-2, 3e-4])
+def test_the_noise_shortcuts_let_no_rare_small_fault_through(error):
+    """Every input has a gap, so noise is measured only on some. The fault shows on few, and may keep the fixed rule."""
+    text = """g (float[24,768] x) => (float[24,768] y) <float k = {%s}, float off = {%s}, float tiny = {1e-9}> {
+      m = MatMul(x, w)  s = Mul(m, k)  a = Abs(x)  top = ReduceMax(a)  rare = Greater(top, large)
+      wrong = Mul(s, off)  z = Where(rare, wrong, s)  y = Mul(z, tiny) }"""
+    weight, large = normal(768, 768), np.float32(50)
+    original = model(text % (0.3, 1), w=weight, large=large)
+    for off, fails in ((1, False), (1 + error, True)):
+        optimized = model(text % (1, off), w=weight * np.float32(0.3), large=large)
+        assert compared(original, optimized, shortcuts=True).fails() == fails
 
-    def misread(self, sketch):
-        found = restored(self, sketch)
-        if "Identity" not in [node.op_type for node in found.proto.graph.node]:
-            drop_relu(found.proto)
-        return found
 
-    monkeypatch.setattr(Triage, "_restored", misread)
-    passes = "eliminate_identity,eliminate_nop_pad,eliminate_nop_cast,eliminate_deadend"
-    report = equiv.check(proto, passes, providers="cpu", examples=12, jobs=2, out=None, diagnose_time=0)
-    assert [result.verdict for result in report.results] == ["equivalent", "unchanged", "unchanged", "unchanged"]
+def test_noise_is_measured_on_each_gap_that_sets_a_record():
+    coverage = Coverage(SimpleNamespace(costly=True), thrifty=True, measure=False)
+    gaps = ([Gap("y", np.ones(4), np.ones(4) + size)] for size in (1e-9, 1e-9, 1e-8, 1e-9, 1e-7))
+    assert [coverage.worth_noise(gap, False) for gap in gaps] == [True, False, True, False, True]
+    assert coverage.worth_noise([Gap("y", np.ones(4), np.ones(4) + 1e-9)], breaks_the_rule=True)

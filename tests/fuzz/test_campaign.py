@@ -1,9 +1,11 @@
+import runpy
 from pathlib import Path
 
 import pytest
 from support import DROP_RELU, ROOT, operators, run_for_results, run_script
 
 TEN = ROOT / "tests/fuzz/ten_passes.py"
+RULES = list(runpy.run_path(str(TEN))["RULES"])
 
 
 def fuzz(spec, seconds, *flags):
@@ -29,13 +31,15 @@ def test_a_pass_that_never_fires_is_inconclusive():
 
 
 @pytest.mark.slow
-def test_passes_that_lack_a_precondition_are_caught():
-    _, results = fuzz(",".join(f"{TEN}:wrong_{name}" for name in ("Transpose", "LeakyRelu", "Flatten")), 200)
-    assert [result["verdict"] for result in results] == ["different"] * 3
+@pytest.mark.parametrize("rule", RULES)
+def test_a_pass_that_lacks_a_precondition_is_caught(rule):
+    _, (result,) = fuzz(f"{TEN}:wrong_{rule}", 200)
+    assert result["verdict"] == "different"
 
 
 @pytest.mark.slow
-def test_their_corrected_forms_and_our_own_passes_are_not():
-    done, results = fuzz(",".join(["equiv:all", *(f"{TEN}:right_{name}" for name in ("Transpose", "Flatten"))]), 20)
+@pytest.mark.parametrize("spec", ["equiv:all", *(f"{TEN}:right_{rule}" for rule in RULES)], ids=["own", *RULES])
+def test_its_corrected_form_and_our_own_passes_are_not(spec):
+    done, results = fuzz(spec, 20)
     assert done.returncode != 1, done.stdout
     assert sum(result["fired"] for result in results)

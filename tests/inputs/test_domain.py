@@ -54,16 +54,16 @@ def test_index_bounds_through_a_cast_a_reshape_and_an_offset():
         ("g (float[N] x) => (float[N] y) <float k = {3}> { s = Add(x, k)  y = Sqrt(s) }", "mostly -3..inf"),
         ("g (int32[2] x, int32[2] a) => (int32[2] y) { y = Div(a, x) }", "not 0"),
         ("g (int64[2] x, float[2,6] a) => (float[A,B] y) { y = Reshape(a, x) }", "a shape for a tensor of [2, 6]"),
-        ("g (int64[2] x) => (float[A,B] y) { y = ConstantOfShape(x) }", "1..5"),
+        ("g (int64[2] x) => (float[A,B] y) { y = ConstantOfShape(x) }", "mostly 1..5"),
         (
             "g (int64[N,L] x, float[N,L] s) => (float[N,L] y) <float low = {-1e4}>"
             "{ b = Cast<to = 9>(x)  w = Where(b, s, low)  y = Softmax(w) }",
-            "mask of 0 and 1, right-padded",
+            "mask of 0 and 1",
         ),
         (
             "g (int64[1] x, float[L] s) => (bool[L] y) <int64 zero = {0}, int64 one = {1}>"
             "{ n = Size(s)  r = Range(zero, n, one)  y = Less(r, x) }",
-            "lengths up to L, the longest equal to it",
+            "lengths, mostly up to L",
         ),
     ],
 )
@@ -83,7 +83,7 @@ def test_where_analysis_ends_it_learns_from_rejections():
 
 def test_too_few_valid_inputs_is_inconclusive_and_says_what_to_supply():
     text = "g (float[N] x) => (float[N] y) <float[1] t = {1}, float k = {5}> { e = Exp(x)  s = Add(e, k)  i = Cast<to = 7>(s)  y = Gather(t, i) }"
-    result = compared(text, text)
+    result = compared(text, text.replace("{1}", "{2}"))
     assert result.verdict == "inconclusive"
     assert all(words in result.message for words in ("out of data bounds", "--range", "--inputs"))
 

@@ -85,11 +85,11 @@ def test_negative_zero():
     assert (zero, np.signbit(zero)) == (0, True)
 
 
-def test_the_extremes_of_the_type():
-    (huge,) = witness(
-        graph("t = Add(x, x)  y = Mul(t, k)", "float k = {0.5}"), graph("y = Identity(x)"), ranges={"x": (0, 3.4e38)}
-    )["x"]
-    assert huge >= 1.7e38
+def test_the_extremes_of_the_type_are_tried_and_only_noted():
+    pair = graph("t = Add(x, x)  y = Mul(t, k)", "float k = {0.5}"), graph("y = Identity(x)")
+    result = equiv.compare(*pair, providers="cpu", strict=True).results[0]
+    assert result.verdict == "equivalent"
+    assert any("near the limit of its type" in note for note in result.notes)
 
 
 def test_tiny_values():

@@ -59,18 +59,20 @@ def test_a_change_in_a_nested_branch_or_a_loop_is_cleared_only_if_an_input_got_t
 
 
 def test_a_changed_branch_is_not_lost_among_many():
-    def text(doubled, last):
+    def text(doubled, last, never="h = Sub(a, m)  never = Less(h, zero)"):
         steps = (
             f"y{at} = If({'never' if at == 35 else 'c'}) <then_branch = t () => (float[4] p{at}) {{ p{at} = {last if at == 35 else doubled} }},"
             f" else_branch = e () => (float[4] q{at}) {{ q{at} = Neg(x) }}>"
             for at in range(36)
         )
         return f"""g (float[4] x) => (float[4] y) <float zero = {{0}}, float two = {{2}}> {{
-          m = ReduceMax<keepdims = 0>(x)  c = Less(m, zero)  a = Abs(m)  never = Less(a, zero)
+          m = ReduceMax<keepdims = 0>(x)  c = Less(m, zero)  a = Abs(m)  {never}
           {" ".join(steps)}  y = Max({", ".join(f"y{at}" for at in range(36))}) }}"""
 
     result = compared(text("Mul(x, two)", "Sin(x)"), text("Add(x, x)", "Cos(x)"))
     assert (result.verdict, "then side of If 'y35'" in result.message) == ("inconclusive", True)
+    plainly = "never = Less(a, zero)"  # here the ranges show that no input gets there
+    assert compared(text("Mul(x, two)", "Sin(x)", plainly), text("Add(x, x)", "Cos(x)", plainly)).verdict == "equivalent"
 
 
 def quantized_chain(first_scale=0.3, fold=False):

@@ -2,6 +2,17 @@ import pytest
 from support import ROOT, compared
 
 
+# The correct rewrites that earn a warning, and which. Any other warning is a false alarm.
+WARNED = {
+    "embedding-fused": "drift (edge)",  # refuses negative token ids
+    "sigmoid-fuse": "drift (less-stable)",  # the kernel rounds small results to 0
+    "topk-after-reassoc": "drift (edge)",  # orders NaN and Inf in another way
+    "variance-one-pass": "drift (less-stable)",  # cancels
+}
+# These round a little worse, which only some seeds find.
+SOMETIMES_WARNED = {"near-zero-centered-sum": "drift (less-stable)"}
+
+
 def pairs(label):
     return [
         pytest.param(*sorted(folder.iterdir(), reverse=True), id=folder.name)
@@ -11,14 +22,14 @@ def pairs(label):
 
 @pytest.mark.parametrize(("original", "optimized"), pairs("equivalent"))
 def test_a_correct_rewrite_is_cleared(original, optimized):
-    assert compared(original, optimized).verdict in ("equivalent", "drift")
+    assert compared(original, optimized).label == WARNED.get(original.parent.name, "equivalent")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("original", "optimized"), pairs("equivalent"))
 def test_a_correct_rewrite_stays_clear_over_twenty_seeds(original, optimized):
-    verdicts = {seed: compared(original, optimized, seed=seed).verdict for seed in range(20)}
-    assert set(verdicts.values()) <= {"equivalent", "drift"}, verdicts
+    labels = {seed: compared(original, optimized, seed=seed).label for seed in range(20)}
+    assert set(labels.values()) <= {"equivalent", (WARNED | SOMETIMES_WARNED).get(original.parent.name)}, labels
 
 
 @pytest.mark.parametrize(("original", "optimized"), pairs("different"))
@@ -28,4 +39,5 @@ def test_a_fault_is_caught(original, optimized):
 
 @pytest.mark.parametrize(("original", "optimized"), pairs("different-if-strict"))
 def test_a_fault_at_the_edge_is_a_warning(original, optimized):
-    assert compared(original, optimized).verdict in ("drift", "different")
+    label = "drift (small)" if original.parent.name == "scale-off-5e-5" else "drift (edge)"
+    assert compared(original, optimized).label == label

@@ -102,7 +102,8 @@ def test_noise_works_in_every_opset(opset):
     )
     weight = normal(4, 4)
     rounding = compared(model(text % 0.3, w=weight), model(text % 0.7, w=weight * np.float32(3 / 7)))
-    assert (rounding.fails(), rounding.measurement.smallest_fault < 1e-4, rounding.notes) == (False, True, ())
+    assert (rounding.fails(), rounding.measurement.smallest_fault < 1e-4) == (False, True)
+    assert not any("noise cannot be measured" in note for note in rounding.notes)
     assert compared(model(text % 0.3, w=weight), model(text % 0.3003, w=weight)).fails()
 
 

@@ -16,7 +16,7 @@ import equiv
 from equiv.graph.load import parse_text
 from equiv.graph.model import Model
 from equiv.graph.signature import renamed
-from equiv.report.change import MAX_NODES, excerpt_of
+from equiv.report.excerpt import MAX_NODES, excerpt_of
 from equiv.report.html import write_html
 from equiv.report.layout import layered
 from equiv.report.plot import GAP, NOISE, plot

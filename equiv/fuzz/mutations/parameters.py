@@ -124,7 +124,7 @@ def other_axis(edit: Edit) -> bool:
     return _set_integers(edit, index, name, axes)
 
 
-def _nudged(dice: Dice, values: Array) -> tensors.Array:
+def _nudged(dice: Dice, values: Array) -> Array:
     place, other = dice.below(values.size), dice.below(values.size)
     number = int(values.flat[place])
     if place != other and dice.chance(0.35):

@@ -54,9 +54,7 @@ picks(
     "Dropout",
     Generator("copy", FLOATS, dropout, 4, _drops_repeatably, (1, 2), locked=True),
     bounds=keeps_sign,
-    random=lambda call: (
-        call.operand(2) is not None and not (call.named["training_mode"].is_constant and not call.data(2))
-    ),
+    random=lambda call: call.operand(2) is not None and not (call.operands[-1].is_constant and not call.data(2)),
     accepts={1: usually(0, 0.9, 0, 0.999)},
 )
 

@@ -18,7 +18,7 @@ def _lookup(*tables: tuple[int, int]) -> dict[str, Any]:
     """For each (table, indices), by their slots."""
     return {
         "accepts": {slot: _rows(table) for table, slot in tables},
-        "lookups": always([(table, slot, 0) for table, slot in tables]),
+        "lookups": always([(table, slot, [0]) for table, slot in tables]),
     }
 
 

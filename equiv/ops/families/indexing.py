@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from onnx import NodeProto
 
 from equiv.ops import tensors
 from equiv.ops.call import Call
-from equiv.ops.demands import Demand, Dims, Extent, Values, as_size, axes, indices, lengths, usually
+from equiv.ops.demands import Demand, Dims, Values, as_size, axes, indices, lengths, usually
 from equiv.ops.interval import NON_NEGATIVE
 from equiv.ops.record import RARE, Generator, always, define, exact, moves, picks, ranks, unary
 from equiv.ops.rounding import COARSE, EXACT
@@ -90,10 +91,11 @@ def _indices(site: Site, size: int, shape: Shape) -> Array:
     return np.asarray(site.dice.numbers().integers(low, size, shape), np.int32 if site.dice.chance(0.1) else np.int64)
 
 
-def _indexed(call: Call, shape: Sequence[Extent]) -> Sequence[Extent]:
-    """The sizes of the axes that the indices point into."""
+def _indexed(call: Call, shape: Sequence[Any]) -> Sequence[Any]:
+    """What `shape` has for the axes that the indices point into."""
     if call.node.op_type.endswith("ND"):
-        return shape[call.get("batch_dims", 0) :][: call.operands[1].shape[-1]]
+        columns = call.operands[1].type_proto.tensor_type.shape.dim[-1].dim_value or 1
+        return shape[call.get("batch_dims", 0) :][:columns]
     return [shape[call.get("axis")]] if shape else []
 
 
@@ -144,19 +146,19 @@ def gather_tuples(site: Site) -> NodeProto:
     return site.node(site.x, indices=indices, batch_dims=batch or None)
 
 
-_gathers = partial(picks, demand=_within_the_table, accepts={1: lambda call, dims: indices(_indexed(call, dims(0)))})
+_gathers = partial(
+    picks,
+    demand=_within_the_table,
+    accepts={1: lambda call, dims: indices(_indexed(call, dims(0)), table=call.node.input[0])},
+    lookups=lambda call: [(0, 1, _indexed(call, range(call.rank)))],
+)
 _gathers(
     "Gather",
     _indexes("indexing", ANY, gather, 10, _has_known_signs),
     fold=lambda call: np.take(call.x.data, call.data(1), call.get("axis")),
-    lookups=lambda call: [(0, 1, call.get("axis"))],
 )
-_gathers(
-    "GatherElements",
-    _indexes("indexing", ANY, gather_elements, 2, _indexes_elements),
-    lookups=lambda call: [(0, 1, call.get("axis"))],
-)
-_gathers("GatherND", _indexes("indexing", ANY, gather_tuples, RARE, _indexes_tuples), selective=True)
+_gathers("GatherElements", _indexes("indexing", ANY, gather_elements, 2, _indexes_elements))
+_gathers("GatherND", _indexes("indexing", ANY, gather_tuples, RARE, _indexes_tuples))
 
 
 def _overwrites(call: Call) -> bool:

@@ -16,7 +16,7 @@ from equiv.ops.record import RARE, Generator, always, define, each, picks, unary
 from equiv.ops.rounding import EXACT, ONCE
 from equiv.ops.site import Site
 from equiv.ops.tensors import ANY, BOOL, BYTES, FLOAT, FLOATS, INT64, INTS, NUMBERS, UINT8, WIDE
-from equiv.tolerance import Array, epsilon, is_float, is_integer, limits, widened
+from equiv.tolerance import Array, epsilon, is_float, is_integer, limits
 
 _logic = partial(broadcasting, rounding=EXACT)
 _logic("Not", Generator("logic", (BOOL,), unary(), 5), fold=each(np.logical_not), inverse=lambda call, slot, y: y == 0)
@@ -132,11 +132,12 @@ def _first_lost(call: Call) -> list[tuple[int, Any]]:
     return [(0, [first, -first])] if call.dtype != call.x.dtype and call.dtype != BOOL and first < 2**53 else []
 
 
-def _fits_the_type(call: Call) -> bool:
+def _fits_the_type(call: Call) -> Any:
     if call.x.dtype not in REALS or not is_integer(numpy_type(call.dtype)):
         return True
     low, high = limits(numpy_type(call.dtype))
-    return bool(((widened(call.x.data) > low - 1.0) & (widened(call.x.data) < high + 1.0)).all())
+    whole = np.trunc(call.x.data.astype(float))
+    return (whole >= low) & (whole < high + 1.0)
 
 
 def _casts_in_range(call: Call) -> bool:

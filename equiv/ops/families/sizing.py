@@ -28,7 +28,6 @@ from equiv.ops.record import (
 from equiv.ops.rounding import ONCE, Magnitude, Rounding, Shake
 from equiv.ops.site import Site
 from equiv.ops.tensors import ANY, BOOL, FLOAT, INT32, INT64, INTS, NUMBERS, SINGLES, UINT8, WIDE
-from equiv.tolerance import Array
 
 _measures = partial(exact, measures=True, bounds=always(NON_NEGATIVE))
 _sized = partial(Generator, locked=True)
@@ -88,15 +87,12 @@ moves(
 )
 
 
-def _filled(call: Call) -> Array:
-    fill = call.get("value")
-    return np.full(call.x.data, 0 if fill is None else numpy_helper.to_array(fill).item())
-
-
+_ZERO = numpy_helper.from_array(np.zeros(1, np.float32))
 exact(
     "ConstantOfShape",
     _sized("source", ANY, constant_of_shape, USUAL, lambda call: call.rank == 1, (0,)),
-    fold=_filled,
+    defaults={"value": _ZERO},
+    fold=lambda call: np.full(call.x.data, numpy_helper.to_array(call.get("value", _ZERO)).item()),
     accepts={0: as_size(1, 5)},
 )
 

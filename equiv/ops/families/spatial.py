@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
+import numpy as np
 from onnx import NodeProto
 
 from equiv.ops import tensors
 from equiv.ops.call import Call
-from equiv.ops.demands import MET, Demand, as_size, equal, usually
+from equiv.ops.demands import MET, Demand, Dims, Values, as_size, equal, usually
 from equiv.ops.families.quantization import REQUANTIZES, SCALE
 from equiv.ops.families.reduction import keeps_sign, non_negative
 from equiv.ops.interval import ANYTHING
 from equiv.ops.record import RARE, USUAL, Generator, always, define, exact, picks, ranks, unary, unchanged
-from equiv.ops.rounding import EXACT, SUMS, Terms
+from equiv.ops.rounding import ABSOLUTE, EXACT, SUMS, Terms
 from equiv.ops.site import Site
 from equiv.ops.tensors import FLOATS, SINGLES, UINT8
 
@@ -217,3 +219,23 @@ exact(
     selective=True,
     steps=True,
 )
+
+
+def _tilings(call: Call, dims: Dims, slot: int) -> Values:
+    """Images and blocks that give Col2Im's operand its columns: the blocks lie along one axis, and slide along one."""
+    rank, (_, channels, columns) = call.operands[1].size, np.array(dims(0), int)
+    strides, dilations = (np.array(call.get(name, 1)) for name in ("strides", "dilations"))
+    pads = np.reshape(call.get("pads", [0] * 2 * rank), (2, rank)).sum(axis=0)
+    axes = np.eye(rank, dtype=int)
+    blocks = [(channels**along, columns**sliding) for along in axes for sliding in axes]
+    found = [((steps - 1) * strides + (block - 1) * dilations + 1 - pads, block) for block, steps in blocks]
+    return as_size(1, 6, choices=tuple(tuple(pair[slot - 1].tolist()) for pair in found if pair[0].min() > 0))
+
+
+def _grid_sizes(call: Call, dims: Dims) -> Values:
+    batch, axes, _ = dims(0)
+    return as_size(1, 6, choices=tuple((batch, 2, *sizes) for sizes in product((3, 1, 4), repeat=int(axes or 2))))
+
+
+define("Col2Im", accepts={slot: partial(_tilings, slot=slot) for slot in (1, 2)})
+define("AffineGrid", accepts={1: _grid_sizes}, rounding=ABSOLUTE)

@@ -1,0 +1,60 @@
+"""Guesses which tensors of two graphs stand for one another."""
+
+from collections import Counter
+
+from onnx import NodeProto
+
+from equiv.graph.index import Graph
+from equiv.ops.call import op
+
+
+def counterparts(original: Graph, optimized: Graph) -> dict[str, str]:
+    """Optimized name → original name, for tensors that follow from the inputs.
+
+    These are guesses: a correct rewrite may keep a name, or a place in the graph, and change the value.
+    """
+    matched = {name: name for name in optimized.ports}
+    taken = set(matched)
+
+    def pair(new: str, old: str) -> None:
+        computed = new in optimized.position and old in original.position
+        if (
+            computed
+            and new in optimized.dynamic
+            and old in original.dynamic
+            and new not in matched
+            and old not in taken
+        ):
+            matched[new] = old
+            taken.add(old)
+
+    def operands(graph: Graph, node: NodeProto) -> list[str]:
+        return [name for name in node.input if name in graph.dynamic]
+
+    by_number = {original.numbering.own[name]: name for name in original.position}
+    for name in optimized.position:
+        pair(name, name)
+    for name in optimized.position:
+        pair(name, by_number.get(optimized.numbering.own[name], ""))
+
+    # Forwards: one operator on matched operands. Twins such as Q, K and V are left to the backward sweep.
+    keys = [(op(node), *operands(original, node)) for node in original.nodes]
+    counts, siblings = Counter(keys), Counter((op(node), *operands(optimized, node)) for node in optimized.nodes)
+    by_key = {key: node for key, node in zip(keys, original.nodes, strict=True) if counts[key] == 1}
+    for node in optimized.nodes:
+        own = operands(optimized, node)
+        twin = by_key.get((op(node), *(matched.get(name, "") for name in own)))
+        if twin is not None and own and siblings[(op(node), *own)] == 1:
+            for new, old in zip(node.output, twin.output, strict=False):
+                pair(new, old)
+
+    for node in reversed(optimized.nodes):
+        twin = original.makers.get(matched.get(node.output[0], "")) if node.output else None
+        if (
+            twin is not None
+            and op(twin) == op(node)
+            and len(operands(original, twin)) == len(operands(optimized, node))
+        ):
+            for new, old in zip(operands(optimized, node), operands(original, twin), strict=True):
+                pair(new, old)
+    return {new: old for new, old in matched.items() if new in optimized.position}

@@ -1,0 +1,79 @@
+"""Words the changes, grouped by pattern."""
+
+import math
+from collections.abc import Mapping
+
+from equiv.diff.changes import Change, Diff
+from equiv.diff.parameters import Moved, moved
+from equiv.graph.walk import all_graphs
+from equiv.ops.call import op
+from equiv.ops.fact import UNKNOWN
+from equiv.verdict import Group, State
+
+_MAX_NAMED = 6
+_MAX_DRAWN = 40
+_WEIGHT_ELEMENTS = 16
+
+
+def pattern(change: Change) -> str:
+    """Such as "MatMul, Add → Gemm"."""
+    return change.label or " → ".join(_listed(list(map(op, nodes))) for nodes in change.core)
+
+
+def _listed(names: list[str]) -> str:
+    if len(names) > _MAX_NAMED:
+        return f"{', '.join(names[: _MAX_NAMED - 2])}, ... {names[-1]} ({len(names)} nodes)"
+    return ", ".join(names) or "nothing"
+
+
+def described(change: Change) -> str:
+    return pattern(change) + (f" at {change.place!r}" if change.place else "")
+
+
+def grouped(diff: Diff, accounts: Mapping[Change, tuple[State, str | None]]) -> tuple[Group, ...]:
+    """The worst first, and then the commonest."""
+    members: dict[tuple[str, State, str | None], list[Change]] = {}
+    for change, (state, reason) in accounts.items():
+        members.setdefault((pattern(change), state, reason), []).append(change)
+    ordered = sorted(members, key=lambda key: (-list(State).index(key[1]), -len(members[key])))
+    return tuple(
+        Group(
+            pattern=key[0],
+            count=len(members[key]),
+            state=key[1],
+            reason=key[2],
+            tensors=tuple(change.place for change in members[key] if change.place),
+            parameters=tuple(dict.fromkeys(str(m) for c in members[key] for m in moved(diff, c) if _is_telling(m, c))),
+            graphs=_first(diff, members[key][0]) if at < _MAX_DRAWN else None,
+        )
+        for at, key in enumerate(ordered)
+    )
+
+
+def _is_telling(entry: Moved, change: Change) -> bool:
+    """Leaves out what merely came or went with its operator, unless it is a weight."""
+    if entry.old and entry.new:
+        return True
+    some, others = entry.some, change.after if entry.old else change.before
+    return math.prod(some.shape) > _WEIGHT_ELEMENTS or (some.slot is None and op(some.node) in map(op, others))
+
+
+def _first(diff: Diff, change: Change) -> tuple[bytes, bytes] | None:
+    if not change.results:
+        return None
+    facts = diff.graphs[0].facts
+    before, after = diff.models(change, {name: facts.get(name, UNKNOWN).type_proto for name in change.all_operands})
+    return before.proto.SerializeToString(), after.proto.SerializeToString()
+
+
+def adds_annotations(diff: Diff) -> bool:
+    """Whether the optimized graph declares a shape that the original does not. A wrong one can mislead a runtime."""
+    old, new = (
+        {
+            (numbers.get(value.name), value.type.SerializeToString())
+            for inner in all_graphs(graph.proto.graph)
+            for value in (*inner.value_info, *inner.output)
+        }
+        for graph, numbers in zip(diff.graphs, diff.numbers, strict=True)
+    )
+    return not new <= old

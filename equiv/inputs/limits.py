@@ -1,0 +1,67 @@
+"""Finds the input sizes at which a tensor passes a limit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from equiv.graph.index import Graph
+from equiv.inputs.domain import Domain, completed
+from equiv.inputs.expand import fits_in_memory
+from equiv.inputs.sizes import last_that_holds
+
+# Exporters write "to the end" as 999999999, or as the largest integer.
+NO_LIMIT = 999_999_999
+_MAX_DOUBLINGS = 32
+
+
+@dataclass(frozen=True)
+class Limit:
+    graph: Graph
+    tensor: str
+    axis: int | None  # whose size it limits; None for the tensor's values
+    size: int
+
+
+def point_with(domain: Domain, sizes: Mapping[str, int], others: int = 1) -> dict[str, int]:
+    """The nearest legal sizes to these, and to `others` for the rest."""
+    return completed({name: size.nearest(sizes.get(name, others)) for name, size in domain.sizes.items()}, domain.sizes)
+
+
+def crossings(domain: Domain, limit: Limit) -> list[dict[str, int]]:
+    """For each dimension that can take the tensor past the limit, the least size that does. Empty if none can."""
+    free = [name for name, size in domain.sizes.items() if size.free]
+
+    def measure(names: Sequence[str], size: int) -> float | None:
+        fact = limit.graph.trace_at(point_with(domain, dict.fromkeys(names, size))).sized(limit.tensor)
+        if fact is None or (fact.raw is None if limit.axis is None else not -fact.rank <= limit.axis < fact.rank):
+            return None
+        return float(np.abs(fact.data).max(initial=0)) if limit.axis is None else fact.shape[limit.axis]
+
+    def crossing(names: Sequence[str]) -> dict[str, int] | None:
+        def within(size: int) -> bool:
+            return (found := measure(names, size)) is not None and found <= limit.size
+
+        if (start := measure(names, 1)) is None:  # the interpreter cannot tell, so guess that it is the size itself
+            least = limit.size + 1
+            return (
+                None
+                if any(domain.sizes[name].nearest(least) < least for name in names)
+                else dict.fromkeys(names, least)
+            )
+        if start > limit.size or within(NO_LIMIT):
+            return None
+        low = limit.size if within(limit.size) else 0
+        high = next(size for size in (low + 2**n for n in range(_MAX_DOUBLINGS)) if not within(min(size, NO_LIMIT)))
+        sizes = dict.fromkeys(names, low + 1 + last_that_holds(lambda extra: within(low + extra), high - low - 1))
+        return None if limit.graph.trace_at(point_with(domain, sizes)).conflict and not domain.unsolved else sizes
+
+    found = [sizes for name in free if (sizes := crossing([name]))]
+    return found or [sizes for sizes in ([crossing(free)] if len(free) > 1 else []) if sizes]
+
+
+def is_affordable(graph: Graph, domain: Domain, point: Mapping[str, int], work: float) -> bool:
+    if not fits_in_memory(domain, point):
+        return False
+    trace = graph.trace_at(point)
+    return trace.work <= work and trace.largest_bytes <= domain.max_bytes

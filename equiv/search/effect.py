@@ -1,0 +1,76 @@
+"""Puts a region's gap back into the original, to learn whether the outputs depend on it.
+
+A correct rewrite may keep a tensor's name and change its value, so the gap alone convicts nobody.
+"""
+
+import math
+from collections.abc import Mapping
+from enum import Enum, auto
+
+import numpy as np
+
+from equiv.graph.cut import overridden
+from equiv.graph.walk import dependents
+from equiv.ops import record_of
+from equiv.oracle.gaps import Gap, Leaves, distance, rms, structural_difference
+from equiv.oracle.oracle import Oracle
+from equiv.runtime.session import RuntimeFailure
+from equiv.tolerance import Array, Feeds, is_float, widened
+
+_SHOWS = 3  # times the noise
+_MAGNIFIED_TO = (0.03, 0.3, 1.0)  # of the tensor's own size
+_MAX_MAGNIFICATION = 3000  # beyond this, the rounding within the gap is magnified to the tensor's size too
+_NOISE_RUNS = 3
+
+
+class Effect(Enum):
+    SHOWN = auto()  # alone it would have shown, so the rewrite makes up for it later
+    HIDDEN = auto()  # it shows only when magnified: noise was hiding a real fault
+    NONE = auto()
+
+
+def effect_of(oracle: Oracle, feeds: Feeds, gaps: Mapping[str, Gap]) -> Effect:
+    """`gaps` holds the gap at each of some tensors of the original."""
+    graph = oracle.original.graph
+    after = dependents(graph.proto.graph, gaps, through_shapes=False)
+    # A small gap rarely gets past a step, such as Round or ArgMax, and matters all the same.
+    steps = [node.input[0] for node in graph.nodes if record_of(node).steps and node.input[0] in after]
+    own = {name: gap.a for name, gap in gaps.items()}
+    outputs = oracle.original.run(feeds)
+    side = oracle.original.derived(overridden(graph.model, own, [*oracle.original.outputs, *steps]), "nudged copy")
+    base = side.run(feeds | own)
+
+    def shifts(factor: float) -> dict[str, float]:
+        try:
+            return _shifts(base, side.run(feeds | {name: _magnified(gap, factor) for name, gap in gaps.items()}))
+        except RuntimeFailure:
+            return dict.fromkeys(base, math.inf)
+
+    noisy = [
+        _shifts(*runs) for runs in oracle.noise.runs(feeds, outputs, _NOISE_RUNS) if not structural_difference(*runs)
+    ]
+    noise = {name: max((shift[name] for shift in noisy), default=0.0) for name in outputs}
+    actual, plain = _shifts(outputs, oracle.optimized.run(feeds)), shifts(1)
+    if any(plain[name] > _SHOWS * max(noise[name], actual[name]) for name in outputs):
+        return Effect.SHOWN
+    size = max(rms(gap.size) / (rms(gap.magnitude()) or rms(gap.size) or 1) for gap in gaps.values())
+    factors = [min(share / size, _MAX_MAGNIFICATION) for share in _MAGNIFIED_TO if 0 < size < share]
+    shows = (shift[name] > _SHOWS * noise[name] for shift in map(shifts, factors) for name in outputs)
+    return Effect.HIDDEN if any(plain.values()) and any(shows) else Effect.NONE
+
+
+def _magnified(gap: Gap, factor: float) -> Array:
+    """The original's tensor, moved toward the optimized one where the two differ by more than rounding."""
+    moved, other = gap.a.copy().reshape(-1), gap.b.reshape(-1)[gap.open]
+    if factor != 1 and is_float(gap.a.dtype):
+        with np.errstate(all="ignore"):
+            other = (widened(moved[gap.open]) * (1 - factor) + widened(other) * factor).astype(gap.a.dtype)
+    moved[gap.open] = other
+    return moved.reshape(gap.a.shape)
+
+
+def _shifts(before: Leaves, after: Leaves) -> dict[str, float]:
+    if structural_difference(before, after):
+        return dict.fromkeys(before, float("inf"))
+    moved = {name: distance(value, after[name]) for name, value in before.items()}
+    return {name: float("inf") if np.isinf(value).any() else rms(value) for name, value in moved.items()}

@@ -1,0 +1,152 @@
+"""Feeds inputs through both whole graphs, and keeps what they show."""
+
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from itertools import count, takewhile
+
+from hypothesis import strategies as st
+
+from equiv.evidence import Finding, Severity
+from equiv.inputs.dimensions import SIZE_KINDS
+from equiv.inputs.expand import Example, expand, plan
+from equiv.inputs.fill import EDGE_KINDS
+from equiv.inputs.landmarks import landmarks
+from equiv.inputs.recipe import TELLING, Recipe, recipes
+from equiv.isolation.steps import announce
+from equiv.oracle.edge import edge_of_input
+from equiv.oracle.gaps import Leaves
+from equiv.oracle.oracle import NOISE_RUNS
+from equiv.runtime.session import RuntimeFailure
+from equiv.search.coverage import Coverage
+from equiv.search.drawing import explore
+from equiv.search.memory import Failures, OriginalRuns
+from equiv.search.pair import Pair
+from equiv.search.prober import Prober
+from equiv.tolerance import Feeds
+
+_SPARE_ATTEMPTS = 250  # for a model that rejects nearly everything
+_FATAL_BEFORE_TAME = 2
+_PLAIN_KINDS = ("normal", "sparse", "negative", "positive", "uniform")
+_EXPLICIT_SHARE = 0.75  # so that even on a slow model Hypothesis draws some
+_FIRST_PLAIN = 3  # examples, which give the rest sizes that are known to run
+_ROUND = 200  # draws, under --time
+_DRAWN_SIZES = [kind for kind in SIZE_KINDS if kind != "longest"]  # those are costly, and have had their turns
+
+
+class Sampler:
+    def __init__(self, pair: Pair) -> None:
+        self._pair, self._task, self._oracle, self._domain = pair, pair.task, pair.oracle, pair.domain
+        task, graphs = pair.task, (pair.oracle.original.graph, pair.oracle.optimized.graph)
+        changed = [node for c in pair.changes for node in c.before], [node for c in pair.changes for node in c.after]
+        self._landmarks = landmarks(self._domain, list(zip(graphs, changed, strict=True)))
+        weight_sizes = dict.fromkeys(dim for tensor in graphs[0].constants.values() for dim in tensor.dims if dim > 1)
+        self.prober = Prober(self._domain, tuple(weight_sizes)[:6])
+        thrifty = task.settings.shortcuts and not task.light
+        self.coverage = Coverage(self._oracle, thrifty=thrifty, measure=bool(pair.changed_outputs) and not task.hasty)
+        self._failures = Failures(task)
+        shared = thrifty and task.has_siblings and task.runtime.provider.repeatable
+        self._shared_runs = OriginalRuns(self._oracle.original) if shared else None
+        self._deadline = time.monotonic() + (task.settings.time or float("inf"))
+        self._attempts = self.examples = self.void = 0
+        self._ratio: float | None = None
+        self.findings: dict[object, Finding] = {}  # the first of each sort
+
+    @property
+    def failed(self) -> bool:
+        return any(finding.severity is Severity.FAULT for finding in self.findings.values())
+
+    def sample(self, aimed: Sequence[Example]) -> None:
+        """Stored failures and the user's samples, the telling examples with the `aimed` ones, and then draws."""
+        task, domain, seed = self._task, self._domain, self._task.settings.seed
+        point = plan(Recipe(), domain).point
+        given = [Example(Recipe(), point, sample=index, mutated=False) for index in range(len(domain.samples))]
+        for example in takewhile(lambda _: not self.failed, [*self._failures.fetch(domain), *given]):
+            self.run(example)
+        turns = [replace(recipe, seed=(seed << 32) + index) for index, recipe in enumerate(TELLING)]
+        turns = turns[: None if task.hasty else max(_FIRST_PLAIN, int(_EXPLICIT_SHARE * task.examples) - len(aimed))]
+        explicit = [
+            self._planned(r, at % len(given) if given and (at % 2 or at >= len(turns)) else None)
+            for at, r in enumerate(turns)
+        ]
+        explicit[_FIRST_PLAIN:_FIRST_PLAIN] = aimed
+        if task.hasty:  # it ends before any draw
+            for example in takewhile(lambda _: not self._done(), explicit):
+                self.run(example)
+        strategy = st.builds(
+            self._planned, recipes(size_kinds=_DRAWN_SIZES), st.sampled_from([None, *range(len(given))])
+        )
+        for lap in takewhile(lambda _: not self._done(), count()):
+            draws = min(_ROUND, task.examples - self.examples - len(explicit))
+            explore(self._scored, explicit, strategy, max(draws, _FIRST_PLAIN), (seed << 32) + lap, self._done)
+            explicit = []
+
+    def run(self, example: Example) -> Feeds | None:
+        """The input, or that of a stand-in, if the original accepted one."""
+        for variant in self.prober.variants(example) if example.mutated else [example]:
+            feeds = expand(variant, self._domain, self._landmarks)
+            if self.run_feeds(feeds, variant):
+                self.prober.accept(variant)
+                return feeds
+            if self._is_hopeless():
+                break
+        return None
+
+    def run_feeds(self, feeds: Feeds, example: Example | None = None) -> bool:
+        """Whether the original accepted the input."""
+        self._attempts, self._ratio = self._attempts + 1, None
+        if self._attempts in self._task.fatal:
+            self.prober.reject("the runtime died or hung")
+            return False
+        optimized, shared = self._oracle.optimized, self._shared_runs
+        at_once = optimized.runtime.overlap and not optimized.stateful and not (shared and shared.has(feeds))
+        announce("attempt", (self._attempts, self.examples, feeds))
+        try:
+            with optimized.running(feeds) if at_once else nullcontext():
+                outputs = (shared or self._oracle.original).run(feeds)
+                self._compare(feeds, outputs, example)
+        except RuntimeFailure as failure:
+            self.prober.reject(str(failure))
+            return False
+        finally:
+            announce("attempt", None)
+        return True
+
+    def _compare(self, feeds: Feeds, outputs: Leaves, example: Example | None) -> None:
+        # An edge case can at worst be a warning, so once there is one it deserves no more noise runs.
+        warned = any(finding.severity is Severity.DRIFT for finding in self.findings.values())
+        runs = 1 if warned and edge_of_input(feeds, self._oracle.may_be_empty) else NOISE_RUNS
+        comparison = self._oracle.compare(feeds, outputs, runs=runs, worth_noise=self.coverage.worth_noise)
+        finding, recipe = comparison.finding, example.recipe if example and not example.aims else Recipe("aimed")
+        self.examples += 1
+        self.void += finding.severity is Severity.VOID
+        self._ratio = finding.measurement.ratio if finding.severity is Severity.AGREES else None
+        plain = recipe.values in _PLAIN_KINDS and recipe.sizes not in ("longest", "limit") and 0.1 <= recipe.scale <= 10
+        self.coverage.add(feeds, comparison, unit_scale=plain and recipe.scale <= 1, plain=plain)
+        if finding.severity > Severity.VOID and self.findings.setdefault(finding.rank, finding) is finding:
+            fails = finding.severity is Severity.FAULT or (
+                finding.severity is Severity.DRIFT and self._task.settings.strict
+            )
+            if example and fails:
+                self._failures.save(example)
+
+    def _planned(self, recipe: Recipe, sample: int | None) -> Example:
+        task = self._task
+        if recipe.values in EDGE_KINDS and not task.runtime.provider.ieee and not task.original_runtime:
+            recipe = replace(recipe, values="normal")
+        return replace(plan(recipe, self._domain), tame=len(task.fatal) >= _FATAL_BEFORE_TAME, sample=sample)
+
+    def _scored(self, example: Example) -> float | None:
+        """Hypothesis steers toward the inputs whose gap comes nearest to outrunning its noise."""
+        if self._domain.samples and example.sample is None and self.prober.has_no_foothold:
+            example = replace(example, sample=example.recipe.pick % len(self._domain.samples))
+        self.run(example)
+        return self._ratio or None
+
+    def _is_hopeless(self) -> bool:
+        return self._attempts > _SPARE_ATTEMPTS + 5 * self.examples
+
+    def _done(self) -> bool:
+        out_of_time = self.examples > 0 and time.monotonic() > self._deadline
+        return self.failed or out_of_time or self._is_hopeless() or self.examples >= self._task.examples

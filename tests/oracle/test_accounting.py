@@ -1,0 +1,69 @@
+"""Each change is reached, or the result says that it was not."""
+
+import numpy as np
+import pytest
+from support import compared, model, normal
+
+import equiv
+from equiv.ops import RECORDS
+
+
+@pytest.mark.parametrize("between", ["j = Identity(i)", "j = Add(i, two)", "f = Cast<to = 6>(i)  j = Sub(f, few)"])
+def test_one_element_of_a_large_table_is_aimed_at(between):
+    text = f"g (int64[1,4] i) => (float[1,4,2] y) <int64 two = {{2}}, int32 few = {{5}}> {{ {between}  e = Gather(t, j)  y = Tanh(e) }}"
+    table = normal(200_000, 2)
+    other = table.copy()
+    other[123_456, 1] += 1
+    result = compared(model(text, t=table), model(text, t=other))
+    assert (result.verdict, result.changes["different"]) == ("different", 1)
+
+
+def test_a_limit_too_large_to_reach_is_open_until_it_is_ruled_out():
+    text = "g (float[L,64] x) => (float[M,64] y) <int64[1] zero = {0}, int64[1] end = {50000000}> { %s }"
+    pair = text % "y = Slice(x, zero, end)", text % "y = Identity(x)"
+    result = compared(*pair)
+    assert (result.verdict, result.changes["open"], "--dim" in result.message) == ("inconclusive", 1, True)
+    assert compared(*pair, dims={"L": (1, 4096)}).verdict == "equivalent"
+
+
+def test_a_neighbour_may_make_up_for_a_change():
+    text = "g (float[N,8] x) => (float[N,8] y) <float k = {%s}> { h = Add(x, k)  y = Softmax(h) }"
+    result = compared(text % 1, text % 2)
+    assert (result.fails(), result.changes["tested"]) == (False, 1)
+
+
+def test_a_difference_on_degenerate_operands_alone_is_a_warning():
+    text = """g (int64[N] i) => (float[N,16] y) <float eps = {1e-12}, int64[1] last = {1}> {
+      x = Gather(t, i)  s = Mul(x, x)  v = ReduceMean(s, last)  %s  y = Div(x, r) }"""
+    result = compared(*(model(text % body, t=normal(50, 16)) for body in ("e = Add(v, eps)  r = Sqrt(e)", "r = Sqrt(v)")))
+    assert (result.label, result.changes["tested"], "v = 0.0" in result.message) == ("drift (edge)", 1, True)
+
+
+def swap_branches(proto):
+    for node in proto.graph.node:
+        if node.op_type == "If":
+            node.attribute[0].name, node.attribute[1].name = node.attribute[1].name, node.attribute[0].name
+
+
+def test_swapped_branches_beside_a_large_matmul_are_not_unchanged():
+    text = """g (float[8,1024] x, bool c) => (float[8,1024] y) { m = MatMul(x, w)
+      y = If(c) <then_branch = t () => (float[8,1024] p) { p = Abs(m) }, else_branch = e () => (float[8,1024] q) { q = Neg(m) }> }"""
+    report = equiv.check(model(text, w=normal(1024, 1024)), swap_branches, providers="cpu", out=None, diagnose_time=0)
+    assert report.results[0].verdict == "different"
+
+
+def test_one_record_teaches_an_operator_its_inputs():
+    """Without its record, a window's length is any integer, and a large one takes gigabytes."""
+    text = "g (int32 n) => (float[N] y) { y = HannWindow<periodic = %d>(n) }"
+    assert RECORDS["HannWindow"].accepts[0].sets_size
+    result = compared(text % 1, (text % 1).replace("y = ", "w = ").replace("(n) }", "(n)  y = Abs(w) }"))
+    assert not result.fails()
+    assert compared(text % 1, text % 0).verdict == "different"
+
+
+def test_an_empty_cache_is_an_ordinary_input():
+    text = "g (float[1,P,4] past, float[1,1,4] x) => (float[1,Q,4] present, float[1,4] y) <int64[1] axis = {1}> { present = Concat<axis = 1>(past, x)  %s }"
+    right = "y = ReduceMin<keepdims = 0>(present, axis)"
+    wrong = "z = Size(past)  c = Cast<to = 9>(z)  m = ReduceMin<keepdims = 0>(present, axis)  n = Neg(m)  y = Where(c, m, n)"
+    result = compared(text % right, text % wrong)
+    assert (result.verdict, np.prod(result.input_shapes["past"])) == ("different", 0)
