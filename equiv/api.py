@@ -1,10 +1,9 @@
 """`equiv.check` and `equiv.compare`."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
-from equiv.config import Config, find_config
+from equiv.config import find_config
 from equiv.engine import check as checking
 from equiv.engine import compare as comparing
 from equiv.engine.events import collect
@@ -22,11 +21,11 @@ def check(model: ModelSource | Sequence[ModelSource], passes: PassSpec = "all", 
     line, a function, or a list of both; a function runs in this process. `options` are the command line's, such as
     `examples=20` or `dims={"batch": (1, 4)}`. Raises EquivError for what would be exit 2.
     """
-    config = _config(options)
+    config = find_config(options)
     settings = config.settings()
     with Pool(settings.jobs) as pool:
         targets: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
-        report = collect(checking.check(pool, targets, passes, config), settings)
+        report = collect(checking.check(pool, config, targets, passes), settings).report
     if report.exit_code == 2:
         raise EquivError("\n".join(report.errors))
     return report
@@ -34,10 +33,5 @@ def check(model: ModelSource | Sequence[ModelSource], passes: PassSpec = "all", 
 
 def compare(original: ModelSource | Callable[..., Any], optimized: ModelSource, **options: Any) -> Report:
     """Compares two models. The original may also be a function of NumPy arrays or a `torch.nn.Module`."""
-    config = _config(options)
-    return collect(comparing.compare(warm_pool(), original, optimized, config), config.settings())
-
-
-def _config(options: dict[str, Any]) -> Config:
-    file = options.pop("config", None)
-    return find_config(options, file and Path(file))
+    config = find_config(options)
+    return collect(comparing.compare(warm_pool(), config, original, optimized), config.settings()).report

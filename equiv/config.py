@@ -38,12 +38,14 @@ class Config:
         return by_name or model.absolute().match(str(exact)) or model.resolve() == exact.resolve()
 
 
-def find_config(flags: Mapping[str, Any], file: Path | None = None) -> Config:
-    """The named file, or else the nearest one in the working folder or above it."""
+def find_config(options: Mapping[str, Any]) -> Config:
+    """The file that the option `config` names, or else the nearest one in the working folder or above it."""
+    flags = dict(options)
+    file = flags.pop("config", None)
     with_options(Settings(), flags)
     folders = (Path.cwd(), *Path.cwd().parents)
     nearby = (folder / name for folder in folders for name in ("equiv.toml", "pyproject.toml"))
-    for path in [file] if file else filter(Path.is_file, nearby):
+    for path in [Path(file)] if file else filter(Path.is_file, nearby):
         try:
             table = _read(path)
             if table is not None:

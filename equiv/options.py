@@ -1,4 +1,4 @@
-"""Validates options. Flags, Python keywords and configuration files share these names and forms."""
+"""Declares and validates options. Flags, Python keywords and configuration files share these names and forms."""
 
 import math
 import os
@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from equiv.errors import EquivError, unknown_name
 from equiv.settings import Settings
@@ -23,16 +23,15 @@ def with_options(settings: Settings, options: Mapping[str, Any]) -> Settings:
         name = _FLAG_SPELLINGS.get(name, name)
         if name in ("passes", "json", "junit", "html", "baseline"):
             raise EquivError(f"{key!r} is no setting; give it on the command line, as --{name}")
-        if name not in _PARSERS:
-            raise unknown_name("option", key, _PARSERS)
+        if name not in OPTIONS:
+            raise unknown_name("option", key, OPTIONS)
         if raw is None and name != "out":
             continue
         try:
-            value = _PARSERS[name](raw)
+            value = OPTIONS[name].parse(raw)
         except (TypeError, ValueError, OverflowError) as error:
-            raise EquivError(
-                f"bad value {' '.join(map(repr, _several(raw) or [raw]))} for {key.replace('_', '-')}: {error}"
-            ) from None
+            shown = " ".join(map(repr, _several(raw) or [raw]))
+            raise EquivError(f"bad value {shown} for {key.replace('_', '-')}: {error}") from None
         changes[name] = {**getattr(settings, name), **value} if isinstance(value, dict) else value
     return replace(settings, **changes)
 
@@ -56,7 +55,7 @@ def _real(raw: Any) -> float:
     return number
 
 
-def _tolerance(raw: Any) -> float:
+def _non_negative(raw: Any) -> float:
     if _real(raw) < 0:
         raise ValueError("it cannot be negative")
     return _real(raw)
@@ -134,7 +133,7 @@ def _table(value: Callable[[Any], Any], *, split_at_last: bool = True) -> Callab
     return parse
 
 
-def _provider_options(raw: Any) -> dict[str, str]:
+def _per_provider(raw: Any) -> dict[str, str]:
     options: dict[str, Any] = {}
     for name, entry in _table(lambda entry: entry, split_at_last=False)(raw).items():
         options |= {f"{name}.{key}": entry[key] for key in entry} if isinstance(entry, Mapping) else {name: entry}
@@ -143,28 +142,41 @@ def _provider_options(raw: Any) -> dict[str, str]:
     return {name: str(int(entry) if isinstance(entry, bool) else entry) for name, entry in options.items()}
 
 
+class Option(NamedTuple):
+    parse: Callable[[Any], Any]
+    usage: str  # the flag and its value; "..." after them if it may be repeated
+    help: str
+
+
 _FLAG_SPELLINGS = {"dim": "dims", "range": "ranges", "provider_option": "provider_options"}
-_PARSERS: dict[str, Callable[[Any], Any]] = {
-    "providers": _names,
-    "provider_options": _provider_options,
-    "cross_provider": _switch,
-    "examples": _whole(1),
-    "seed": _whole(0),
-    "time": _positive,
-    "dims": _table(_interval(_whole(0))),
-    "ranges": _table(_interval(_real)),
-    "inputs": _samples,
-    "max_input_mb": _positive,
-    "atol": _tolerance,
-    "rtol": _tolerance,
-    "strict": _switch,
-    "outputs": _names,
-    "rename": _table(str),
-    "custom_ops": _existing_paths,
-    "jobs": _whole(1),
-    "timeout": _positive,
-    "diagnose_time": _tolerance,
-    "out": lambda raw: None if raw is None else _path(raw),
-    "shortcuts": _switch,
-    "scheduler": str,
+# Under the names of the fields of `Settings`, in the order of `--help`.
+OPTIONS = {
+    "cross_provider": Option(_switch, "--cross-provider", "Apply no pass: check each provider against the CPU."),
+    "rename": Option(_table(str), "--rename OLD=NEW ...", "An input or output that was renamed on purpose."),
+    "providers": Option(_names, "--providers all|NAME,...", "Execution providers.  [default: all]"),
+    "provider_options": Option(_per_provider, "--provider-option PROVIDER.KEY=VALUE ...", "Passed to that provider."),
+    "examples": Option(_whole(1), "--examples N", "Inputs for each pair.  [default: 100, fewer for slow models]"),
+    "seed": Option(_whole(0), "--seed N", "Seed of the inputs.  [default: 0]"),
+    "time": Option(_positive, "--time SECONDS", "Search for this long in all."),
+    "dims": Option(_table(_interval(_whole(0))), "--dim NAME=N|LO..HI ...", "Sizes of a dynamic dimension."),
+    "ranges": Option(_table(_interval(_real)), "--range INPUT=LO..HI ...", "Values of an input."),
+    "inputs": Option(_samples, "--inputs PATH ...", "Samples: .npz, .npy or test_data_set_* folders."),
+    "max_input_mb": Option(_positive, "--max-input-mb MB", "Memory for one set of inputs.  [default: 256]"),
+    "atol": Option(_non_negative, "--atol X", "Decide by |gap| <= atol + rtol*|original|, not by measured noise."),
+    "rtol": Option(_non_negative, "--rtol X", "See --atol."),
+    "strict": Option(_switch, "--strict/--no-strict", "Fail on drift too."),
+    "outputs": Option(_names, "--outputs NAME,...", "Compare only these outputs."),
+    "custom_ops": Option(_existing_paths, "--custom-ops LIBRARY ...", "A custom-operator library to load."),
+    "jobs": Option(_whole(1), "--jobs N", "Worker processes.  [default: one a core, up to 8]"),
+    "timeout": Option(_positive, "--timeout SECONDS", "For one pass call or one run.  [default: 120]"),
+    "diagnose_time": Option(
+        _non_negative, "--diagnose-time SECONDS", "To blame and reduce one failure.  [default: 45]"
+    ),
+    "shortcuts": Option(
+        _switch, "--shortcuts/--no-shortcuts", "Skip work that cannot change a verdict.  [default: on]"
+    ),
+    "out": Option(
+        lambda raw: None if raw is None else _path(raw), "--out DIR", "Where reproducers go.  [default: .equiv]"
+    ),
+    "scheduler": Option(str, "--scheduler ADDRESS", "Run on this Dask cluster."),
 }

@@ -45,10 +45,10 @@ def equiv_provider(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPat
 
 @cache
 def _provider_names() -> list[str]:
-    from equiv.engine.request import ProviderCache
+    from equiv.engine.request import providers_of
     from equiv.isolation.pool import warm_pool
 
     try:
-        return [provider.name for provider in ProviderCache(warm_pool()).of(with_options(Settings(), test_run_options))]
+        return [provider.name for provider in providers_of(warm_pool(), with_options(Settings(), test_run_options))]
     except EquivError as error:
         raise pytest.UsageError(f"equiv: {error}") from None

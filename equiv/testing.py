@@ -9,20 +9,18 @@ from typing import Any
 
 from equiv.config import Config
 from equiv.diagnose.bug_report import graph_text
-from equiv.diagnose.diagnosis import Diagnosis
 from equiv.engine.candidates import Candidate, Fingerprint, round_trip_of
+from equiv.engine.check import check
 from equiv.engine.compare import compare
-from equiv.engine.events import Event, collect
-from equiv.engine.model_check import check_subject
-from equiv.engine.request import NameCheck, ProviderCache, one_source, pipelines_of, sources_of
-from equiv.engine.subject import subject_of
+from equiv.engine.events import collect
+from equiv.engine.request import one_source, pipelines_of, sources_of
+from equiv.errors import EquivError
 from equiv.graph.corpus import CorpusModel, corpus
-from equiv.graph.load import ModelSource, load, path_of
-from equiv.graph.model import Model
+from equiv.graph.load import ModelSource, load
 from equiv.isolation.pool import warm_pool
 from equiv.optimizers.spec import PassSpec
 from equiv.options import test_run_options
-from equiv.report.story import story
+from equiv.report.assertion import failure_message
 from equiv.runtime.providers import Runtime
 from equiv.verdict import Report, Verdict
 
@@ -43,17 +41,17 @@ def assert_equivalent(original: ModelSource | Callable[..., Any], optimized: Mod
     """
     __tracebackhide__ = True
     config = _config(options)
-    diagnoses: list[Diagnosis] = []
-    report = collect(compare(warm_pool(), original, optimized, config, diagnoses), config.settings())
+    report, _, diagnosis = collect(compare(warm_pool(), config, original, optimized), config.settings())
     if not report.ok:
-        raise AssertionError(story(report, diagnoses))
+        raise AssertionError(failure_message(report, diagnosis))
     return report
 
 
 def assert_pass_preserves(the_pass: PassSpec, model: ModelSource, **options: Any) -> Report:
     """Fails unless the pass fires on the model and the result is equivalent."""
     __tracebackhide__ = True
-    return _assert_preserves(the_pass, [one_source(model)], options, "the pass did not fire, so nothing was checked")
+    sources = sources_of([one_source(model)])
+    return _assert_preserves(the_pass, sources, options, "the pass did not fire, so nothing was checked")
 
 
 def assert_pass_preserves_corpus(
@@ -73,43 +71,31 @@ def assert_pass_does_not_fire(the_pass: PassSpec, model: ModelSource, **options:
     with pool.folder() as folder, pool.worker() as worker:
         original = load(one_source(model), folder)
         for pipeline in pipelines:
-            candidate, trip = (
-                Candidate.of(worker, original, entry, runtime, settings.timeout) if entry else None
-                for entry in (pipeline, round_trip_of(pipeline))
-            )
-            assert candidate
+            candidate = Candidate.of(worker, original, pipeline, runtime, settings.timeout)
             optimized = candidate.applied.model
             if optimized is None:
                 raise AssertionError(f"{candidate.applied.crash or candidate.applied.refusal}\n{graph_text(original)}")
-            if candidate.fired((trip and trip.fingerprint) or Fingerprint(original)):
+            trip = round_trip_of(pipeline)
+            baseline = Candidate.of(worker, original, trip, runtime, settings.timeout) if trip else None
+            if candidate.fired(Fingerprint(original), baseline):
                 graphs = f"{graph_text(original)}\n\nbecame\n\n{graph_text(optimized)}"
                 raise AssertionError(f"{pipeline.label} did not leave the model alone:\n\n{graphs}")
 
 
 def _assert_preserves(the_pass: PassSpec, sources: list[ModelSource], options: dict[str, Any], if_idle: str) -> Report:
     __tracebackhide__ = True
-    report, diagnoses, graphs = _check(the_pass, sources, options)
+    pool, config = warm_pool(), _config(options)
+    report, _, diagnosis = collect(check(pool, config, sources, the_pass), config.settings())
+    if report.errors:
+        raise EquivError("\n".join(report.errors))
     # Among many models, some cannot run on a provider and some tell nothing; only a single one must be decided.
     if report.exit_code == 1 or (len(sources) == 1 and not report.ok):
-        raise AssertionError(story(report, diagnoses))
+        raise AssertionError(failure_message(report, diagnosis))
     if not any(result.verdict in (Verdict.EQUIVALENT, Verdict.DRIFT) for result in report.results):
-        raise AssertionError(f"{if_idle}\n{story(report, diagnoses, graphs)}")
-    return report
-
-
-def _check(
-    the_pass: PassSpec, sources: list[ModelSource], options: dict[str, Any]
-) -> tuple[Report, list[Diagnosis], list[Model]]:
-    list(map(path_of, sources))  # first, so that swapped arguments are named as such
-    pool, settings = warm_pool(), _config(options).settings()
-    pipelines, providers = pipelines_of(pool, the_pass, settings), ProviderCache(pool).of(settings)
-    diagnoses: list[Diagnosis] = []
-    events: list[Event] = []
-    for source in sources:
         with pool.folder() as folder:
-            subject = subject_of(pool, source, folder, settings, NameCheck())
-            events += check_subject(pool, subject, pipelines, providers, diagnoses)
-    return collect(events, settings), diagnoses, [subject.model] if len(sources) == 1 else []
+            model = load(sources[0], folder) if len(sources) == 1 else None
+            raise AssertionError(f"{if_idle}\n{failure_message(report, diagnosis, model)}")
+    return report
 
 
 def _config(options: dict[str, Any]) -> Config:

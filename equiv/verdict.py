@@ -1,10 +1,11 @@
 """What a check found."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypeVar
 
+K = TypeVar("K")
 REPORT_SCHEMA = 1
 
 
@@ -138,6 +139,13 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         fields = {name.rstrip("_"): value for name, value in asdict(self).items()}
         return fields | {"groups": [group.to_dict() for group in self.groups]}
+
+
+def grouped_by(results: Iterable[Result], key: Callable[[Result], K]) -> dict[K, list[Result]]:
+    groups: dict[K, list[Result]] = {}
+    for result in results:
+        groups.setdefault(key(result), []).append(result)
+    return groups
 
 
 @dataclass(frozen=True)

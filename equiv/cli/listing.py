@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from equiv.cli.flags import domain_options, given, rename_option
+from equiv.cli.flags import FILE, given, options
 from equiv.cli.run import require_writable
 from equiv.config import find_config
 from equiv.isolation.pool import Pool
@@ -40,31 +40,27 @@ def providers() -> None:
 
 @click.command()
 @click.argument("model")
-@domain_options
+@options("dims", "ranges", "inputs", "max_input_mb", "config")
 def inspect(model: str, **flags: Any) -> None:
     """Show the inputs that a model takes, with reasons."""
-    flags = given(flags)
-    file = flags.pop("config", None)
-    config = find_config(flags, file)
-    with Pool(1) as pool, pool.worker() as worker, pool.folder() as folder:
-        worker.start()
-        from equiv.engine.request import NameCheck, one_source
-        from equiv.engine.subject import prepared
-        from equiv.graph.load import load, name_of, path_of
+    config = find_config(given(flags))
+    with Pool(1) as pool, pool.folder() as folder:
+        pool.warm_up(1)
+        from equiv.engine.request import one_source
+        from equiv.engine.subject import subject_of
+        from equiv.graph.load import path_of
         from equiv.report.inspection import inspection
 
         source = one_source(model)
-        loaded = load(source, folder)
-        settings = NameCheck().narrowed(config.settings(path_of(source)), loaded)
-        for line in inspection(prepared(worker, name_of(source), loaded, settings)):
+        for line in inspection(subject_of(pool, source, folder, config.settings(path_of(source)))):
             click.echo(printable(line))
 
 
 @click.command()
 @click.argument("original")
 @click.argument("optimized")
-@rename_option
-@click.option("--json", "file", type=click.Path(dir_okay=False, path_type=Path), help="Write the changes as JSON.")
+@options("rename")
+@click.option("--json", "file", type=FILE, help="Write the changes as JSON.")
 def diff(original: str, optimized: str, rename: tuple[str, ...], file: Path | None) -> None:
     """List what changed between two models: exit 1 if anything did."""
     require_writable([file] if file else [], [original, optimized])

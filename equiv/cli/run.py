@@ -1,64 +1,62 @@
 """What every checking command does around the engine: workers, progress and reports."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+import pkgutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from equiv.cli.flags import given
-from equiv.config import Config, find_config
+from equiv.config import find_config
 from equiv.errors import EquivError
 from equiv.isolation.pool import Pool
-from equiv.verdict import Report
 
 if TYPE_CHECKING:
-    from equiv.engine.events import Event
+    from equiv.engine.events import Collected
 
+_WRITERS = {"json": "machine:write_json", "junit": "machine:write_junit", "html": "html:write_html"}
 _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".data", ".onnx_data")
 
 
 def run(
-    flags: dict[str, Any],
-    job: Callable[[Pool, Config], Iterable["Event"]],
-    *,
-    reads: Sequence[str | Path],
-    workers: int | None = None,
-    show: Callable[[Report], None] | None = None,
-) -> Report:
-    """`workers` is how many the job can keep busy, if there is a limit."""
+    command: str, *arguments: Any, flags: dict[str, Any], reads: Sequence[str | Path], workers: int | None = None
+) -> "Collected":
+    """Runs the engine's function of that name, which is imported only once a worker is starting.
+
+    `workers` is how many it can keep busy, if there is a limit.
+    """
     flags = given(flags)
-    files = {name: flags.pop(name) for name in ("json", "junit", "html") if name in flags}
+    files = {name: flags.pop(name) for name in _WRITERS if name in flags}
     baseline_file, update = flags.pop("baseline", None), flags.pop("update_baseline", False)
     if update and not baseline_file:
         raise EquivError("--update-baseline needs --baseline FILE")
     require_writable([*files.values(), *([baseline_file] if update else [])], reads)
-    config = find_config({name: value for name, value in flags.items() if name != "config"}, flags.get("config"))
+    config = find_config(flags)
     settings = config.settings()
     require_writable([settings.out / "reproducer"] if settings.out else [], ())
     with Pool(workers or settings.jobs) as pool:
         pool.warm_up(1)
         from equiv.engine.events import collect
-        from equiv.report import machine, terminal
+        from equiv.report import terminal
         from equiv.report.baseline import Baseline
 
         baseline = baseline_file and Baseline(baseline_file, may_be_absent=update)
-        events = job(pool, config)
+        events = pkgutil.resolve_name(f"equiv.engine.{command}:{command}")(pool, config, *arguments)
         pool.warm_up(1 if settings.scheduler else 2)  # only now, or it would slow this process's imports
-        report = collect(terminal.with_progress(events), settings)
+        collected = collect(terminal.with_progress(events), settings)
     if baseline:
         if update:
-            baseline.update(report)
-        report = baseline.applied(report)
-    (show or terminal.print_report)(report)
-    if "json" in files:
-        machine.write_json(report, files["json"])
-    if "junit" in files:
-        machine.write_junit(report, files["junit"])
-    if "html" in files:
-        from equiv.report.html import write_html
+            baseline.update(collected.report)
+        collected = collected._replace(report=baseline.applied(collected.report))
+    if command == "optimize":
+        from equiv.report.optimization import print_optimization
 
-        write_html(report, files["html"])
-    return report
+        print_optimization(collected.report, collected.written)
+    else:
+        terminal.print_report(collected.report)
+    for name, file in files.items():
+        pkgutil.resolve_name(f"equiv.report.{_WRITERS[name]}")(collected.report, file)
+    return collected
 
 
 def require_writable(files: Sequence[Path], reads: Sequence[str | Path]) -> None:

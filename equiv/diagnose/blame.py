@@ -9,7 +9,6 @@ from equiv.graph.model import Model
 from equiv.optimizers.apply import apply_here
 from equiv.optimizers.family import Pipeline, Stage
 from equiv.optimizers.spec import FAMILIES
-from equiv.runtime.providers import Runtime
 
 
 def narrow_pipeline(trials: Trials) -> None:
@@ -19,7 +18,7 @@ def narrow_pipeline(trials: Trials) -> None:
     stages = [
         replace(stage, name=name)
         for stage in case.pipeline.stages
-        for name in trials.call(_members, stage.family, stage.name) or [stage.name]
+        for name in trials.call(FAMILIES[stage.family].members, stage.name) or [stage.name]
     ]
 
     def fails(some: Sequence[Stage], model: Model = case.original) -> bool:
@@ -45,7 +44,7 @@ def name_culprit(trials: Trials) -> str:
     stage, *others = case.pipeline.stages
     if others or stage.function:
         return "+".join(map(str, case.pipeline.stages))
-    switches = trials.call(_switches, case.original, stage, trials.task.runtime) or []
+    switches = trials.call(FAMILIES[stage.family].switches, case.original, stage, trials.task.runtime) or []
 
     def fails(on: Sequence[str]) -> bool:
         narrowed = replace(stage, off=frozenset(switches) - frozenset(on))
@@ -54,11 +53,3 @@ def name_culprit(trials: Trials) -> str:
     if not switches or fails([]):
         return str(stage)
     return "+".join(f"{stage.family}:{name}" for name in minimal_subset(switches, fails))
-
-
-def _members(family: str, name: str) -> list[str]:
-    return FAMILIES[family].members(name)
-
-
-def _switches(model: Model, stage: Stage, runtime: Runtime) -> list[str]:
-    return FAMILIES[stage.family].switches(model, stage, runtime)

@@ -32,12 +32,9 @@ def graph_text(model: Model) -> str:
         lines = printable(onnx.printer.to_text(proto), keep_lines=True).splitlines()
     except (UnicodeDecodeError, RuntimeError):
         return "(ONNX cannot print this graph)"
-    shown = [
-        line if len(line) <= _MAX_LINE else f"{line[: _MAX_LINE // 2]} ... {line[-_MAX_LINE // 2 :]}" for line in lines
-    ]
-    return "\n".join(
-        shown[:_MAX_LINES] + ([f"... {len(lines) - _MAX_LINES} more lines"] if len(lines) > _MAX_LINES else [])
-    )
+    half = _MAX_LINE // 2
+    shown = [line if len(line) <= _MAX_LINE else f"{line[:half]} ... {line[-half:]}" for line in lines[:_MAX_LINES]]
+    return "\n".join(shown + ([f"... {len(lines) - _MAX_LINES} more lines"] if len(lines) > _MAX_LINES else []))
 
 
 def input_text(case: Case) -> str:
@@ -73,16 +70,11 @@ def script(manifest: Mapping[str, Any], provider: Provider) -> str:
 
 
 def markdown(manifest: Mapping[str, Any], case: Case, code: str) -> str:
-    graphs = {"Original": graph_text(case.original)} | (
-        {"Optimized": graph_text(case.optimized)} if case.optimized else {}
-    )
+    models = {"Original": case.original, "Optimized": case.optimized}
+    graphs = {title: graph_text(model) for title, model in models.items() if model}
+    excerpts = case.outcome.finding.excerpts
     return _render(
-        "report.md.jinja",
-        manifest,
-        graphs=graphs,
-        input_text=input_text(case),
-        excerpts=case.outcome.finding.excerpts,
-        code=code,
+        "report.md.jinja", manifest, graphs=graphs, input_text=input_text(case), excerpts=excerpts, code=code
     )
 
 
@@ -100,13 +92,14 @@ def _quoted(value: object) -> str:
     return f"`{text}`" if "`" not in text else f"{_backticks(text, 1)} {text} {_backticks(text, 1)}"
 
 
-def _render(template: str, manifest: Mapping[str, Any], **values: Any) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("equiv.diagnose"),
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        undefined=jinja2.StrictUndefined,
+def templates(package: str, **options: Any) -> jinja2.Environment:
+    layout: dict[str, Any] = {"trim_blocks": True, "lstrip_blocks": True, "keep_trailing_newline": True}
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader(package), undefined=jinja2.StrictUndefined, **layout, **options
     )
+
+
+def _render(template: str, manifest: Mapping[str, Any], **values: Any) -> str:
+    environment = templates("equiv.diagnose")
     environment.filters |= {"literal": ascii, "fenced": _fenced, "quoted": _quoted}
     return environment.get_template(template).render({**manifest, **values})

@@ -1,10 +1,10 @@
-"""Cuts pieces out of a graph, with captured values as their inputs. These run in a worker."""
+"""Cuts pieces out of a graph, with captured values as their inputs. What captures runs in a worker."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import onnx
-from onnx import ValueInfoProto
+from onnx import NodeProto, ValueInfoProto
 
 from equiv.diff.changes import Diff
 from equiv.graph.cut import declared, transparent
@@ -12,7 +12,7 @@ from equiv.graph.index import Graph
 from equiv.graph.model import Model
 from equiv.graph.signature import inputs
 from equiv.graph.validity import checker_complaint
-from equiv.graph.walk import constant_tensor, dependents, reads, replace_nodes
+from equiv.graph.walk import constant_tensor, producers, replace_nodes
 from equiv.ops.call import op
 from equiv.runtime.providers import Runtime
 from equiv.runtime.session import RuntimeFailure, Session
@@ -32,25 +32,21 @@ def captured(model: Model, names: Sequence[str], feeds: Feeds, runtime: Runtime)
     return values if all(isinstance(value, np.ndarray) for value in values.values()) else None
 
 
-def piece(model: Model, kept: Collection[str], feeds: Feeds, runtime: Runtime, *, loose: bool = False) -> Piece | None:
+def piece(model: Model, kept: Collection[str], feeds: Feeds, runtime: Runtime, loose: bool) -> Piece | None:
     """The nodes whose first outputs are `kept`. A `loose` piece fixes neither shapes nor shape-like values."""
-    graph = model.proto.graph
-    nodes = [node for node in graph.node if key_of(node) in kept]
-    made = {name for node in nodes for name in node.output if name}
-    dropped = [node for node in graph.node if op(node) != "Constant" and key_of(node) not in kept]
-    read = dict.fromkeys(name for node in nodes for name in reads(node))
-    entries = [name for node in dropped for name in node.output if name in read]
-    wanted = {value.name for value in graph.output} | {name for node in dropped for name in reads(node)}
-    exits = [name for node in nodes for name in node.output if name in made & wanted]
+    graph = Graph(model)
+    inside = {at: node for at, node in operators(graph).items() if key_of(node) in kept}
+    outside = {at: node for at, node in operators(graph).items() if at not in inside}
+    read, read_outside = ({name for at in nodes for name in graph.reads[at]} for nodes in (inside, outside))
+    entries = [name for name in producers(outside.values()) if name in read]
     # A tensor that the piece itself reads is an output only if it was one: a second consumer stops most rewrites.
-    exits = [name for name in exits if name not in read or loose or name in {value.name for value in graph.output}]
+    wanted = {*graph.outputs, *(read_outside if loose else read_outside - read)}
+    exits = [name for name in producers(inside.values()) if name in wanted]
     values = captured(model, entries + exits, feeds, runtime) if exits else None
     if values is None:
         return None
-    live = dependents(graph, [port.name for port in inputs(model.proto)], through_shapes=False)
-    fixed = [] if loose else [name for name in entries if name not in live]
-    part = Graph(model).extract(exits, [_described(name, values[name], loose) for name in entries])
-    _make_constant(part, {name: values[name] for name in fixed})
+    part = graph.extract(exits, [_described(name, values[name], loose) for name in entries])
+    _make_constant(part, {name: values[name] for name in entries if not loose and name not in graph.live})
     for value in part.proto.graph.output:
         if not value.type.tensor_type.HasField("shape"):
             value.CopyFrom(_described(value.name, values[value.name], loose=True))
@@ -64,19 +60,35 @@ def is_sound(model: Model, feeds: Feeds, runtime: Runtime) -> bool:
     return not checker_complaint(model, "piece") and captured(model, names, feeds, runtime) is not None
 
 
-def key_of(node: onnx.NodeProto) -> str:
+def operators(graph: Graph) -> dict[int, NodeProto]:
+    """The nodes that are no constants, by position."""
+    return {at: node for at, node in enumerate(graph.nodes) if op(node) != "Constant"}
+
+
+def rings(graph: Graph, centre: Sequence[int]) -> Iterator[list[int]]:
+    """The positions in `centre`, then those of the operators next to them, and so on outwards."""
+    ring, rest = list(centre), {at: node for at, node in operators(graph).items() if at not in centre}
+    while ring:
+        yield ring
+        read = {name for at in ring for name in graph.reads[at]}
+        made = {name for at in ring for name in graph.nodes[at].output}
+        ring = [at for at, node in rest.items() if read.intersection(node.output) or made.intersection(graph.reads[at])]
+        for at in ring:
+            del rest[at]
+
+
+def key_of(node: NodeProto) -> str:
     return next(filter(None, node.output), "")
 
 
 def without_constant_nodes(model: Model) -> Model:
     model = model.copy()
     graph = model.proto.graph
-    held = {node.output[0]: tensor for node in graph.node if (tensor := constant_tensor(node)) is not None}
+    held = {key_of(node): tensor for node in graph.node if (tensor := constant_tensor(node)) is not None}
     for name, tensor in held.items():
         graph.initializer.append(tensor)
         graph.initializer[-1].name = name
     replace_nodes(graph, [node for node in graph.node if key_of(node) not in held])
-    model.proto.ir_version = max(model.proto.ir_version, 4) if held else model.proto.ir_version
     return model
 
 
@@ -101,7 +113,7 @@ def resized(model: Model, feeds: Feeds, size: int, window: slice) -> Piece:
 
 def regions(
     original: Model, optimized: Model, first_tensor: str | None, feeds: Feeds, runtime: Runtime
-) -> list[tuple[Model, Model, Feeds]]:
+) -> list[tuple[Model, Feeds, Model]]:
     """The two versions of the change at `first_tensor`, or else of each, with their inputs."""
     diff, found = Diff(Graph(transparent(original)), Graph(transparent(optimized))), []
     changes = [change for change in diff.changes if change.results]
@@ -112,11 +124,12 @@ def regions(
             continue
         types = {name: diff.graphs[0].facts[name].type_proto for name in feeds}
         parts = diff.models(change, types | {name: declared(name, value).type for name, value in values.items()})
-        results = [captured(part, change.names, feeds | values, runtime) for part in parts]
-        for part, own in zip(parts, results, strict=True) if results[0] else ():
-            for value in part.proto.graph.output:
-                value.CopyFrom(_described(value.name, (own or results[0] or {})[value.name], loose=True))
-        found += [(*parts, _feeds_for(parts[0], feeds | values))] if results[0] else []
+        before, after = (captured(part, change.names, feeds | values, runtime) for part in parts)
+        if before:
+            for part, results in zip(parts, (before, after or before), strict=True):
+                for value in part.proto.graph.output:
+                    value.CopyFrom(_described(value.name, results[value.name], loose=True))
+            found.append((parts[0], _feeds_for(parts[0], feeds | values), parts[1]))
     return found
 
 
@@ -127,7 +140,7 @@ def _described(name: str, value: Array, loose: bool) -> ValueInfoProto:
     return described
 
 
-def _make_constant(model: Model, values: Mapping[str, Array]) -> None:
+def _make_constant(model: Model, values: dict[str, Array]) -> None:
     graph = model.proto.graph
     used = [value.name for value in graph.input if value.name in values]
     graph.initializer.extend(onnx.numpy_helper.from_array(values[name], name) for name in used)

@@ -4,13 +4,17 @@ import contextlib
 from dataclasses import dataclass, replace
 
 from equiv.diagnose.blame import name_culprit, narrow_pipeline
+from equiv.diagnose.cutting import operators
 from equiv.diagnose.reduce import reduce
 from equiv.diagnose.trials import Case, OutOfTime, Trials, with_feeds
+from equiv.graph.index import Graph
 from equiv.isolation.worker import Caller
 from equiv.ops.call import op
 from equiv.search.search import any_input
 from equiv.search.task import Task
 from equiv.verdict import Kind
+
+_MAX_OPERATORS_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -31,18 +35,14 @@ def diagnose(caller: Caller, task: Task, case: Case) -> Diagnosis:
             trials.keep(replace(case, outcome=with_feeds(case.outcome, feeds)))
         if case.pipeline:
             narrow_pipeline(trials)
-        if not task.function:
-            reduce(trials, first_tensor)
+        reduce(trials, first_tensor)
         culprit = name_culprit(trials) if case.pipeline else None
         complete = True
-    best = trials.best
+    best, graph = trials.best, Graph(trials.best.original)
     if best.pipeline:
         culprit = culprit or "+".join(map(str, best.pipeline.stages))
-    elif (
-        task.original_runtime
-        and len(operators := [op(n) for n in best.original.proto.graph.node if op(n) != "Constant"]) <= 3
-    ):
-        culprit = f"{task.runtime.provider.name}:{'+'.join(operators)}"
+    elif task.original_runtime and len(nodes := operators(graph)) <= _MAX_OPERATORS_NAMED:
+        culprit = f"{task.runtime.provider.name}:{'+'.join(map(op, nodes.values()))}"
     if first_tensor is None and case.outcome.result.kind in (Kind.SHAPE, Kind.DTYPE, Kind.RUNTIME_ERROR, Kind.EDGE):
-        first_tensor = best.original.proto.graph.output[0].name if len(best.original.proto.graph.output) == 1 else None
+        first_tensor = graph.outputs[0] if len(graph.outputs) == 1 else None
     return Diagnosis(best, culprit, first_tensor, trials.locally and best.original is task.original, complete)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from itertools import accumulate, islice
 
 import numpy as np
 
@@ -14,12 +14,9 @@ from equiv.diff.changes import Diff
 from equiv.graph.index import Graph
 from equiv.graph.model import Model
 from equiv.graph.signature import renamed
-from equiv.graph.walk import reads
-from equiv.inputs.domain import Domain
 from equiv.inputs.infer import infer_domain
 from equiv.ops.call import op
 from equiv.settings import Settings
-from equiv.tolerance import Feeds
 
 _RADII = (0, 1, 2, 4, 8, 16)
 _SMALL_GRAPH = 16
@@ -36,26 +33,16 @@ def reduce(trials: Trials, first_tensor: str | None) -> None:
         step(trials)
 
 
-def _attempt(
-    trials: Trials, model: Model, feeds: Feeds | None, other: Model | None = None, domain: Domain | None = None
-) -> bool:
-    pipeline = trials.best.pipeline
-    if pipeline:
-        return trials.keep(trials.with_pass(model, pipeline, feeds, domain))
-    return trials.keep(trials.with_pair(model, other or model, feeds, domain))
-
-
 def _keys(model: Model) -> list[str]:
-    return [cutting.key_of(node) for node in model.proto.graph.node if op(node) != "Constant"]
+    return list(map(cutting.key_of, cutting.operators(Graph(model)).values()))
 
 
 def _fewer_nodes(trials: Trials, first_tensor: str | None) -> None:
     def fails(kept: Sequence[str]) -> bool:
         case = trials.best
         for loose in (False, True) if len(kept) <= _SMALL_GRAPH else (False,):
-            cut = partial(cutting.piece, loose=loose)
-            found = trials.call(cut, case.original, set(kept), case.feeds, trials.task.runtime)
-            if found and _attempt(trials, *found):
+            found = trials.call(cutting.piece, case.original, set(kept), case.feeds, trials.task.runtime, loose)
+            if found and trials.attempt(*found):
                 return True
         return False
 
@@ -68,23 +55,21 @@ def _fewer_nodes(trials: Trials, first_tensor: str | None) -> None:
 
 def _neighbourhoods(case: Case, first_tensor: str | None) -> Iterator[list[str]]:
     """Growing sets of nodes around where the graphs part, which is quicker than halving a large graph."""
-    nodes = [node for node in case.original.proto.graph.node if op(node) != "Constant"]
+    graph = Graph(case.original)
     if first_tensor is None and case.optimized:
-        changes = Diff(Graph(case.original), Graph(case.optimized)).changes
+        changes = Diff(graph, Graph(case.optimized)).changes
         first_tensor = next((change.results[0][0] for change in changes if change.results), None)
-    near = [node for node in nodes if first_tensor in node.output]
-    for radius in range(_RADII[-1] + 1 if near else 0):
+    centre = [graph.position[first_tensor]] if first_tensor in graph.position else []
+    for radius, near in enumerate(accumulate(islice(cutting.rings(graph, centre), _RADII[-1] + 1))):
         if radius in _RADII:
-            yield [cutting.key_of(node) for node in near]
-        read, made = {name for node in near for name in reads(node)}, {name for node in near for name in node.output}
-        near = [node for node in nodes if not (read | made).isdisjoint(node.output) or not made.isdisjoint(reads(node))]
+            yield [cutting.key_of(graph.nodes[at]) for at in near]
 
 
 def _one_change(trials: Trials, first_tensor: str | None) -> None:
     """With no pass to run again, both graphs are cut down to a change."""
     case = trials.best
     found = trials.call(cutting.regions, case.original, case.optimized, first_tensor, case.feeds, trials.task.runtime)
-    any(_attempt(trials, original, feeds, optimized) for original, optimized, feeds in found or ())
+    any(trials.attempt(*variant) for variant in found or ())
 
 
 def _both(case: Case) -> list[Model]:
@@ -95,7 +80,9 @@ def _without_constant_nodes(trials: Trials) -> None:
     case = trials.best
     if any(op(node) == "Constant" for model in _both(case) for node in model.proto.graph.node):
         original, optimized = map(cutting.without_constant_nodes, _both(case))
-        _attempt(trials, original, case.feeds, optimized)
+        for proto in (original.proto, optimized.proto):  # before IR 4, each initializer must be an input too
+            proto.ir_version = max(proto.ir_version, 4)
+        trials.attempt(original, case.feeds, optimized)
 
 
 def _plain_input_names(trials: Trials) -> None:
@@ -105,7 +92,7 @@ def _plain_input_names(trials: Trials) -> None:
     names = {name: f"input_{at}" for at, name in enumerate(feeds) if not is_plain(name)}
     if names:
         original, optimized = (renamed(model, names) for model in _both(case))
-        _attempt(trials, original, {names.get(name, name): value for name, value in feeds.items()}, optimized)
+        trials.attempt(original, {names.get(name, name): value for name, value in feeds.items()}, optimized)
 
 
 def is_plain(name: str) -> bool:
@@ -119,18 +106,15 @@ def _smaller_axes(trials: Trials) -> None:
     for size in sorted({extent for value in arrays for extent in value.shape if extent > 1}, reverse=True):
         while size > 1:
             half = size // 2
-            for window in (slice(1), slice(half), slice(half, None)) if size > 3 else (slice(1), slice(1, None)):
-                case = trials.best
-                (original, feeds), (optimized, _) = (
-                    cutting.resized(m, case.feeds or {}, size, window) for m in _both(case)
-                )
-                if trials.call(cutting.is_sound, original, feeds, trials.task.runtime) and _attempt(
-                    trials, original, feeds, optimized
-                ):
-                    size = len(range(size)[window])
-                    break
-            else:
-                break
+            windows = (slice(1), slice(half), slice(half, None)) if size > 3 else (slice(1), slice(1, None))
+            size = next((len(range(size)[window]) for window in windows if _cropped(trials, size, window)), 0)
+
+
+def _cropped(trials: Trials, size: int, window: slice) -> bool:
+    case = trials.best
+    (original, feeds), (optimized, _) = (cutting.resized(m, case.feeds or {}, size, window) for m in _both(case))
+    is_sound = trials.call(cutting.is_sound, original, feeds, trials.task.runtime)
+    return bool(is_sound) and trials.attempt(original, feeds, optimized)
 
 
 def _plainer_values(trials: Trials) -> None:
@@ -138,4 +122,4 @@ def _plainer_values(trials: Trials) -> None:
     if case.original is trials.task.original or case.optimized is None:
         return
     if domain := trials.call(infer_domain, case.original, Settings()):
-        _attempt(trials, case.original, case.feeds, case.optimized, replace(domain, sizes={}))
+        trials.attempt(case.original, case.feeds, case.optimized, replace(domain, sizes={}))

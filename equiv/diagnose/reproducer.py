@@ -4,8 +4,6 @@ import json
 import re
 import shutil
 import tempfile
-import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,10 +13,11 @@ from equiv.diagnose.diagnosis import Diagnosis
 from equiv.diagnose.stored_inputs import restore_inputs, write_inputs
 from equiv.errors import EquivError, brief
 from equiv.graph.hashes import digest
+from equiv.graph.index import Graph
 from equiv.graph.load import load
 from equiv.graph.model import Model
 from equiv.graph.save import save
-from equiv.inputs.samples import read_npz
+from equiv.inputs.samples import DAMAGE, read_npz
 from equiv.optimizers.family import Stage
 from equiv.search.task import Task
 from equiv.text import versions
@@ -29,6 +28,8 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 _MAX_MANIFEST_BYTES = 16e6
 _MAX_PASSES_NAMED = 2
+# Those that decide the verdict. No others are read back, since they could name a library to load.
+_OPTIONS = ("atol", "rtol", "outputs", "cross_provider")
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,6 @@ class Reproducer:
     verdict: Verdict
     culprit: str | None
     provider: str
-    # The options that decided the verdict, under their usual names.
     options: dict[str, Any]
     use_checker: bool
     locally: bool
@@ -79,24 +79,18 @@ def _fill(folder: Path, model_name: str, task: Task, diagnosis: Diagnosis) -> No
         save(case.optimized, folder / "optimized.onnx")
     layout = write_inputs(folder / "inputs.npz", case.feeds or {})
     result = case.outcome.result.to_dict()
-    names = [value.name for value in case.original.proto.graph.output]
+    stages = case.pipeline.stages if case.pipeline else ()
+    outputs = [name for name in settings.outputs if name in Graph(case.original).outputs]
     manifest = {
         "format": FORMAT_VERSION,
         "model": model_name,
-        "stages": [{"family": stage.family, "name": stage.name} for stage in case.pipeline.stages]
-        if case.pipeline
-        else [],
+        "stages": [{"family": stage.family, "name": stage.name} for stage in stages],
         "culprit": diagnosis.culprit,
         "provider": task.runtime.provider.name,
         **{key: result[key] for key in ("verdict", "kind", "message", "mismatch", "measurement")},
         "first_tensor": diagnosis.first_tensor,
         "inputs": None if case.feeds is None else layout,
-        "options": {
-            "atol": settings.atol,
-            "rtol": settings.rtol,
-            "outputs": [name for name in settings.outputs if name in names] or None,
-            "cross_provider": settings.cross_provider,
-        },
+        "options": {name: getattr(settings, name) for name in _OPTIONS} | {"outputs": outputs or None},
         "use_checker": task.use_checker,
         "locally": diagnosis.locally,
         "scatter": case.outcome.finding.scatter,
@@ -110,16 +104,16 @@ def _fill(folder: Path, model_name: str, task: Task, diagnosis: Diagnosis) -> No
 
 
 def read_reproducer(folder: Path, scratch: Path, max_bytes: float) -> Reproducer:
-    if not (folder / MANIFEST).is_file() and (inner := sorted(folder.glob(f"*/{MANIFEST}"))):
-        raise EquivError(f"{folder} holds reproducers; name one, such as {inner[0].parent}")
-    if not (folder / MANIFEST).is_file():
-        raise EquivError(
-            f"{folder}: " + (f"it has no {MANIFEST}, so it is no reproducer" if folder.exists() else "no such folder")
-        )
+    file = folder / MANIFEST
+    if not file.is_file():
+        if inner := sorted(folder.glob(f"*/{MANIFEST}")):
+            raise EquivError(f"{folder} holds reproducers; name one, such as {inner[0].parent}")
+        cause = f"it has no {MANIFEST}, so it is no reproducer" if folder.exists() else "no such folder"
+        raise EquivError(f"{folder}: {cause}")
     try:
-        if (folder / MANIFEST).stat().st_size > _MAX_MANIFEST_BYTES:
+        if file.stat().st_size > _MAX_MANIFEST_BYTES:
             raise ValueError(f"{MANIFEST} is over {_MAX_MANIFEST_BYTES / 1e6:g} MB")
-        manifest = json.loads((folder / MANIFEST).read_bytes())
+        manifest = json.loads(file.read_bytes())
         if manifest["format"] > FORMAT_VERSION:
             raise EquivError(
                 f"{folder}: format {manifest['format']} is newer than this equiv reads ({FORMAT_VERSION}); upgrade"
@@ -135,21 +129,10 @@ def read_reproducer(folder: Path, scratch: Path, max_bytes: float) -> Reproducer
             verdict=verdict,
             culprit=manifest["culprit"] and str(manifest["culprit"]),
             provider=str(manifest["provider"]),
-            # Only these: others could name a library to load.
-            options={key: manifest["options"][key] for key in ("atol", "rtol", "outputs", "cross_provider")},
+            options={key: manifest["options"][key] for key in _OPTIONS},
             use_checker=bool(manifest["use_checker"]),
             locally=bool(manifest["locally"]),
         )
-    except (
-        OSError,
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        EOFError,
-        RecursionError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except (*DAMAGE, KeyError, AttributeError, RecursionError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else brief(error)
         raise EquivError(f"{folder}: the reproducer is damaged: {cause}") from None

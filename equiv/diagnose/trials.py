@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from equiv.decide import Outcome, decide
 from equiv.errors import EquivError
 from equiv.evidence import Evidence
+from equiv.graph.index import Graph
 from equiv.graph.model import Model
-from equiv.graph.signature import inputs, outputs
 from equiv.inputs.domain import Domain
 from equiv.isolation.worker import Caller, WorkerFailed
 from equiv.ops.demands import Values
@@ -57,6 +57,14 @@ class Trials:
         self.best = case or self.best
         return case is not None
 
+    def attempt(
+        self, original: Model, feeds: Feeds | None, optimized: Model | None = None, domain: Domain | None = None
+    ) -> bool:
+        """Keeps this variant if it fails too. Where there is a pass, it makes the optimized model."""
+        if pipeline := self.best.pipeline:
+            return self.keep(self.with_pass(original, pipeline, feeds, domain))
+        return self.keep(self._with_pair(original, optimized or original, feeds, domain))
+
     def call(self, function: Callable[..., T], *arguments: Any) -> T | None:
         """None if the worker dies or refuses."""
         try:
@@ -76,30 +84,20 @@ class Trials:
             return Case(model, None, pipeline, outcome) if same else None
         if applied.model is None or self._failure.verdict is Verdict.CRASHED:
             return None
-        case = self.with_pair(model, applied.model, feeds, domain)
+        case = self._with_pair(model, applied.model, feeds, domain)
         return case and replace(case, pipeline=pipeline)
 
-    def with_pair(
-        self, original: Model, optimized: Model, feeds: Feeds | None, domain: Domain | None = None
-    ) -> Case | None:
+    def _with_pair(self, original: Model, optimized: Model, feeds: Feeds | None, domain: Domain | None) -> Case | None:
         """With a `domain`, the input is shrunk within it."""
-        task = self.task_for(original, optimized, domain)
-        locally = self.locally and original is self.task.original
-        evidence = guarded_recheck(self._caller, task, feeds, shrink=domain is not None, locally=locally)
-        outcome = decide(evidence, task.settings)
-        same = _symptom(outcome.result) == _symptom(self._failure)
-        return Case(original, optimized, None, outcome) if same else None
-
-    def task_for(self, original: Model, optimized: Model, domain: Domain | None = None) -> Task:
-        names = [port.name for port in outputs(original.proto)]
-        chosen = tuple(name for name in self.task.settings.outputs if name in names)
-        if original is not self.task.original and domain is None:
-            ports = tuple(inputs(original.proto))
-            domain = Domain(ports, {}, {port.name: Values() for port in ports})
-        settings = replace(self.task.settings, outputs=chosen, timeout=self._timeout())
-        return replace(
-            self.task, original=original, optimized=optimized, settings=settings, domain=domain or self.task.domain
-        )
+        graph, is_whole, shrink = Graph(original), original is self.task.original, domain is not None
+        free = Domain(tuple(graph.ports.values()), {}, {name: Values() for name in graph.ports})
+        domain = domain or (self.task.domain if is_whole else free)
+        outputs = tuple(name for name in self.task.settings.outputs if name in graph.outputs)
+        settings = replace(self.task.settings, outputs=outputs, timeout=self._timeout())
+        task = replace(self.task, original=original, optimized=optimized, settings=settings, domain=domain)
+        evidence = guarded_recheck(self._caller, task, feeds, shrink=shrink, locally=self.locally and is_whole)
+        outcome = decide(evidence, settings)
+        return Case(original, optimized, None, outcome) if _symptom(outcome.result) == _symptom(self._failure) else None
 
     def _timeout(self) -> float:
         left = self._deadline - time.monotonic()

@@ -1,6 +1,5 @@
 """Applies each pipeline to a model, and decides which ones fired."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +12,7 @@ from equiv.optimizers.family import Pipeline, Stage
 from equiv.optimizers.spec import FAMILIES
 from equiv.runtime.providers import Runtime
 
+ROUND_TRIP = Pipeline.of([Stage("onnxoptimizer", "nop")])
 _WORTH_A_RESTART_BYTES = 50e6
 
 
@@ -56,19 +56,16 @@ class Candidate:
         """What applying it has shown."""
         return Evidence(crash=self.applied.crash, obstacle=self.applied.refusal)
 
-    def fired(self, baseline: Fingerprint) -> bool:
+    def fired(self, original: Fingerprint, round_trip: "Candidate | None") -> bool:
         """Tools that always rewrite annotations have fired only if the nodes or the constants differ."""
+        baseline = (round_trip and round_trip.fingerprint) or original
         if self.fingerprint is None or self.fingerprint.digest == baseline.digest:
             return False
-        return only_family(self.pipeline.stages) == "onnxoptimizer" or self.fingerprint.structure != baseline.structure
-
-
-def only_family(stages: Sequence[Stage]) -> str | None:
-    return stages[0].family if len({stage.family for stage in stages}) == 1 else None
+        return round_trip_of(self.pipeline) == ROUND_TRIP or self.fingerprint.structure != baseline.structure
 
 
 def round_trip_of(pipeline: Pipeline) -> Pipeline | None:
     """The pipeline that only loads and saves, which a pass of such a family is measured against."""
-    family = only_family(pipeline.stages)
-    name = family and FAMILIES[family].round_trip
-    return Pipeline.of([Stage(family, name)]) if family and name else None
+    family, *others = {stage.family for stage in pipeline.stages}
+    name = FAMILIES[family].round_trip
+    return Pipeline.of([Stage(family, name)]) if name and not others else None

@@ -2,15 +2,15 @@
 
 import uuid
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from onnx import ModelProto
 
 from equiv.diagnose.reproducer import MANIFEST
-from equiv.engine.cluster_job import Job, Parcel, remote_check, remote_fuzz
+from equiv.engine.cluster_job import Job, JobOutput, remote_check
 from equiv.engine.events import Event, Progress, Unreadable
 from equiv.engine.subject import Subject
 from equiv.errors import EquivError, brief
@@ -37,10 +37,7 @@ class Cluster:
         self._threads = sum(self._client.nthreads().values())
         self._pending: deque[tuple[Any, str, Settings]] = deque()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._client.close()
 
     def check(self, subject: Subject, pipelines: Sequence[Pipeline]) -> Iterator[Event]:
@@ -49,30 +46,24 @@ class Cluster:
         self._submit(subject.name, subject.settings, remote_check, subject, weights, _portable(pipelines))
         yield from self.results(keep=_IN_FLIGHT_PER_THREAD * self._threads)
 
-    def fuzz(
-        self, pipelines: Sequence[Pipeline], seeds: Sequence[ModelProto], settings: Settings
-    ) -> Generator[Event, None, list[Result]]:
+    def fuzz(self, settings: Settings, pipelines: Sequence[Pipeline], seeds: Sequence[ModelProto]) -> Iterator[Event]:
+        from equiv.engine.campaign import campaign  # the generator is slow to import
+
         for index in range(self._threads):
             share = pipelines[index :: self._threads] or [pipelines[index % len(pipelines)]]
-            self._submit("fuzz", replace(settings, seed=settings.seed + index), remote_fuzz, _portable(share), seeds)
-        results = []
-        for event in self.results():
-            if isinstance(event, Result):
-                results.append(event)
-            else:
-                yield event
-        return results
+            self._submit("fuzz", replace(settings, seed=settings.seed + index), campaign, _portable(share), seeds)
+        yield from self.results()
 
     def results(self, keep: int = 0) -> Iterator[Event]:
         while len(self._pending) > keep:
             future, name, settings = self._pending.popleft()
             yield Progress(f"{name}: on the cluster")
             try:
-                parcel: Parcel = future.result()
+                output: JobOutput = future.result()
             except Exception as error:
                 yield Unreadable(f"{name}: the cluster could not run it: {type(error).__name__}: {brief(error)}")
                 continue
-            yield from _unpacked(parcel, settings.out)
+            yield from _unpacked(output, settings.out)
 
     def _submit(self, name: str, settings: Settings, job: Callable[..., Iterator[Event]], *arguments: Any) -> None:
         libraries = {path.name: path.read_bytes() for path in settings.custom_ops}
@@ -90,13 +81,13 @@ def _portable(pipelines: Sequence[Pipeline]) -> list[Pipeline]:
     return [replace(pipeline, stages=tuple(map(with_its_file, pipeline.stages))) for pipeline in pipelines]
 
 
-def _unpacked(parcel: Parcel, out: Path | None) -> Iterator[Event]:
+def _unpacked(output: JobOutput, out: Path | None) -> Iterator[Event]:
     if out:
         # The manifest goes last, so a folder that has one is whole.
-        for folder, name in sorted(parcel.files, key=lambda key: key[1] == MANIFEST):
+        for folder, name in sorted(output.files, key=lambda key: key[1] == MANIFEST):
             with atomic_file(out / Path(folder).name / Path(name).name) as file:
-                file.write(parcel.files[folder, name])
-    for event in parcel.events:
+                file.write(output.files[folder, name])
+    for event in output.events:
         if isinstance(event, Result) and event.reproducer and out:
             event = replace(event, reproducer=str(out / Path(event.reproducer).name))
         yield event

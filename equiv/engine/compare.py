@@ -1,13 +1,13 @@
 """`compare`: two models that are already there, or a model and a Python reference."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from equiv.config import Config
-from equiv.diagnose.diagnosis import Diagnosis
 from equiv.engine.events import Event, Progress
-from equiv.engine.request import NameCheck, ProviderCache, one_source
+from equiv.engine.request import NameCheck, one_source, providers_of
 from equiv.engine.subject import Subject, loaded, prepared, with_providers_compared
 from equiv.errors import unknown_name
 from equiv.graph.load import ModelSource, load, name_of, path_of
@@ -20,14 +20,11 @@ from equiv.runtime.python_reference import as_reference
 from equiv.search.guarded import guarded_search
 from equiv.settings import Settings
 from equiv.tolerance import Feeds
+from equiv.verdict import Result
 
 
 def compare(
-    pool: Pool,
-    original: ModelSource | Callable[..., Any],
-    optimized: ModelSource,
-    config: Config,
-    diagnoses: list[Diagnosis] | None = None,
+    pool: Pool, config: Config, original: ModelSource | Callable[..., Any], optimized: ModelSource
 ) -> Iterator[Event]:
     optimized = one_source(optimized)
     with pool.folder() as folder:
@@ -39,13 +36,12 @@ def compare(
             original = one_source(original)
             settings, name, function = config.settings(path_of(original)), name_of(original), None
             yield Progress(f"{name}: loading")
-            before, after = loaded(pool, [original, optimized], folder, settings)
-            after = under_the_old_names(before, after, settings)
+            before, after = loaded_pair(pool, original, optimized, folder, settings)
         settings = NameCheck().narrowed(replace(settings, cross_provider=False), before)
-        providers = ProviderCache(pool).of(settings)
+        providers = providers_of(pool, settings)
         with pool.worker() as worker:
             subject = prepared(worker, name, before, settings)
-        yield from compare_models(pool, subject, after, providers, function, diagnoses)
+        yield from compare_models(pool, subject, after, providers, function)
 
 
 def compare_models(
@@ -54,29 +50,32 @@ def compare_models(
     optimized: Model,
     providers: Sequence[Provider],
     function: Callable[[Feeds], dict[str, Any]] | None = None,
-    diagnoses: list[Diagnosis] | None = None,
-) -> Iterator[Event]:
+) -> Generator[Event, None, list[Result]]:
+    """Yields the results, and returns them too."""
     settings = subject.settings
     subject = replace(subject, settings=replace(settings, time=settings.time and settings.time / len(providers)))
     results = []
     for done, provider in enumerate(providers):
         yield Progress(f"{subject.name}: comparing on {provider.name}", done, len(providers))
-        task = subject.task(optimized, subject.runtime(provider), function=function)
+        task = replace(subject.task(optimized, subject.runtime(provider)), function=function)
         with pool.worker() as worker:
             result, diagnosis = subject.finish(worker, task, guarded_search(worker, task))
         results.append(result)
-        if diagnosis and diagnoses is not None:
-            diagnoses.append(diagnosis)
+        if diagnosis:
+            yield diagnosis
     yield from results if settings.cross_provider else with_providers_compared(results, settings.strict)
+    return results
 
 
-def under_the_old_names(original: Model, optimized: Model, settings: Settings) -> Model:
-    for model, names, role in (
-        (original, settings.rename.keys(), "original"),
-        (optimized, settings.rename.values(), "optimized model"),
-    ):
+def loaded_pair(
+    pool: Pool, original: ModelSource, optimized: ModelSource, folder: Path, settings: Settings
+) -> tuple[Model, Model]:
+    """What `--rename` names in the optimized model gets its old name back."""
+    before, after = loaded(pool, [original, optimized], folder, settings)
+    new_names = {new: old for old, new in settings.rename.items()}
+    for model, names, role in ((before, settings.rename, "original"), (after, new_names, "optimized model")):
         ports = [value.name for value in (*model.proto.graph.input, *model.proto.graph.output)]
         for name in names:
             if name not in ports:
                 raise unknown_name(f"input or output of the {role} in --rename:", name, ports)
-    return renamed(optimized, {new: old for old, new in settings.rename.items()})
+    return before, renamed(after, new_names)

@@ -2,9 +2,8 @@
 
 from equiv.diff.changes import Diff
 from equiv.diff.groups import adds_annotations, grouped
-from equiv.engine.compare import under_the_old_names
+from equiv.engine.compare import loaded_pair
 from equiv.engine.request import one_source
-from equiv.engine.subject import loaded
 from equiv.errors import EquivError
 from equiv.evidence import Evidence
 from equiv.graph.cut import transparent
@@ -18,19 +17,16 @@ from equiv.verdict import State
 
 
 def diff(pool: Pool, original: ModelSource, optimized: ModelSource, settings: Settings) -> Evidence:
-    sources = one_source(original), one_source(optimized)
     with pool.folder() as folder:
-        before, after = loaded(pool, sources, folder, settings)
+        pair = loaded_pair(pool, one_source(original), one_source(optimized), folder, settings)
         try:
             with pool.worker() as worker:
-                return worker.call(
-                    unexamined, before, under_the_old_names(before, after, settings), timeout=settings.timeout
-                )
+                return worker.call(_changes, *pair, timeout=settings.timeout)
         except WorkerFailed as failure:
             raise EquivError(f"one of the graphs is malformed; reading them, equiv {failure}") from None
 
 
-def unexamined(original: Model, optimized: Model) -> Evidence:
+def _changes(original: Model, optimized: Model) -> Evidence:
     found = Diff(Graph(transparent(original)), Graph(transparent(optimized)))
     accounts = {change: (State.PROVED if change.proof else State.OPEN, change.proof) for change in found.changes}
     return Evidence(groups=grouped(found, accounts), adds_annotations=adds_annotations(found))

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
+from equiv.diagnose.diagnosis import Diagnosis
 from equiv.settings import Settings
 from equiv.text import versions
 from equiv.verdict import Report, Result
@@ -37,15 +38,27 @@ class Written:
     size: tuple[int, int]
 
 
-Event: TypeAlias = Progress | Unreadable | DriftFails | Written | Result
+Event: TypeAlias = Progress | Unreadable | DriftFails | Written | Diagnosis | Result
 
 
-def collect(events: Iterable[Event], settings: Settings) -> Report:
-    results, errors, strict = [], [], settings.strict
+class Collected(NamedTuple):
+    report: Report
+    written: Written | None
+    diagnosis: Diagnosis | None  # of the first failure
+
+
+def collect(events: Iterable[Event], settings: Settings) -> Collected:
+    results, errors, strict, written, diagnosis = [], [], settings.strict, None, None
     for event in events:
-        if isinstance(event, Result):
-            results.append(event)
-        elif isinstance(event, Unreadable):
-            errors.append(event.message)
-        strict |= isinstance(event, DriftFails)
-    return Report(results, settings.seed, strict, errors, versions())
+        match event:
+            case Result():
+                results.append(event)
+            case Unreadable():
+                errors.append(event.message)
+            case DriftFails():
+                strict = True
+            case Written():
+                written = event
+            case Diagnosis():
+                diagnosis = diagnosis or event
+    return Collected(Report(results, settings.seed, strict, errors, versions()), written, diagnosis)

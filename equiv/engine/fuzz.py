@@ -2,6 +2,8 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import replace
 
 from onnx import ModelProto
 
@@ -9,24 +11,39 @@ from equiv.config import Config
 from equiv.engine.campaign import campaign
 from equiv.engine.cluster import Cluster
 from equiv.engine.events import Event
-from equiv.engine.hunt import merged
-from equiv.engine.request import ProviderCache, pipelines_of, sources_of
+from equiv.engine.request import pipelines_of, sources_of
 from equiv.fuzz.windows import is_small, windows
 from equiv.graph.load import ModelSource, load
 from equiv.isolation.pool import Pool
 from equiv.optimizers.spec import PassSpec
+from equiv.verdict import Result, Verdict, grouped_by
 
 
-def fuzz(pool: Pool, targets: Sequence[ModelSource], passes: PassSpec, config: Config) -> Iterator[Event]:
+def fuzz(pool: Pool, config: Config, targets: Sequence[ModelSource], passes: PassSpec) -> Iterator[Event]:
     settings = config.settings()
     pipelines = pipelines_of(pool, passes, settings)
     seeds = [seed for source in sources_of(targets) for seed in _seeds(pool, source, settings.seed)]
-    if settings.scheduler:
-        with Cluster(settings.scheduler) as cluster:
-            results = yield from cluster.fuzz(pipelines, seeds, settings)
-    else:
-        results = yield from campaign(pool, pipelines, ProviderCache(pool).of(settings), seeds, settings)
-    yield from merged(results)
+    results = []
+    with closing(Cluster(settings.scheduler)) if settings.scheduler else nullcontext() as cluster:
+        for event in (
+            cluster.fuzz(settings, pipelines, seeds) if cluster else campaign(pool, settings, pipelines, seeds)
+        ):
+            if isinstance(event, Result):
+                results.append(event)
+            else:
+                yield event
+    yield from map(_merged, grouped_by(results, lambda result: (result.pass_, result.provider)).values())
+
+
+def _merged(results: Sequence[Result]) -> Result:
+    """The worst, with the counts of all."""
+    worst = max(results, key=lambda r: (r.verdict is not Verdict.INCONCLUSIVE, r.verdict.severity, -len(r.notes)))
+    return replace(
+        worst,
+        graphs=sum(result.graphs or 0 for result in results),
+        fired=sum(result.fired or 0 for result in results),
+        examples=sum(result.examples for result in results),
+    )
 
 
 def _seeds(pool: Pool, source: ModelSource, seed: int) -> list[ModelProto]:

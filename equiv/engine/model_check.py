@@ -1,19 +1,18 @@
-"""Checks every pipeline on one model and one provider, doing nothing twice."""
+"""Checks every pipeline on one model, doing nothing twice."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, as_completed
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from equiv.decide import decide
 from equiv.diagnose.diagnosis import Diagnosis
-from equiv.engine.candidates import Candidate, Fingerprint, round_trip_of
+from equiv.engine.candidates import ROUND_TRIP, Candidate, Fingerprint, round_trip_of
 from equiv.engine.compare import compare_models
 from equiv.engine.events import Event, Progress
-from equiv.engine.searches import Searches
 from equiv.engine.subject import Subject, load_problem, with_providers_compared, workers_that_fit
-from equiv.engine.triage import ROUND_TRIP, Triage, sketchable
+from equiv.engine.triage import Triage, sketchable
 from equiv.errors import EquivError
 from equiv.evidence import Evidence
 from equiv.graph.model import Model
@@ -22,18 +21,29 @@ from equiv.isolation.worker import Worker
 from equiv.optimizers.apply import Applied
 from equiv.optimizers.family import Pipeline, Stage
 from equiv.runtime.providers import Provider
-from equiv.verdict import Result
+from equiv.search.guarded import guarded_search
+from equiv.search.task import FEWEST_EXAMPLES, Task
+from equiv.verdict import Result, Verdict
 
+K = TypeVar("K")
 T = TypeVar("T")
-Steps = Generator[Progress, None, T]
+Steps = Generator[Event, None, T]
+# The stages, and the provider where their result depends on it.
+_Application = tuple[tuple[Stage, ...], str]
+
+_EXAMPLES_IF_IDLE = 3  # enough to see that new annotations broke nothing
+_IDLE = "the pass did not fire"
+
+
+class _Search(NamedTuple):
+    """Two that compare equal give the same evidence."""
+
+    identity: object
+    fired: bool
 
 
 def check_subject(
-    pool: Pool,
-    subject: Subject,
-    pipelines: Sequence[Pipeline],
-    providers: Sequence[Provider],
-    diagnoses: list[Diagnosis] | None = None,
+    pool: Pool, subject: Subject, pipelines: Sequence[Pipeline], providers: Sequence[Provider]
 ) -> Iterator[Event]:
     settings = subject.settings
     if settings.cross_provider:
@@ -42,70 +52,39 @@ def check_subject(
             raise EquivError("--cross-provider needs a provider besides the CPU, such as `--providers reference`")
         yield from compare_models(pool, subject, subject.model, others)
         return
-    workers = min(pool.size, workers_that_fit(subject.model))
-    results: list[Result] = []
+    workers, time = workers_that_fit(pool, subject.model), settings.time and settings.time / len(providers)
     with pool.narrowed(workers):
-        model_check = ModelCheck(pool, subject, workers, diagnoses)
-        for provider in providers:
-            results += yield from model_check.run(pipelines, provider, settings.time and settings.time / len(providers))
+        results = yield from ModelCheck(pool, subject, workers).run(pipelines, providers, time)
     yield from with_providers_compared(results, settings.strict)
 
 
 class ModelCheck:
-    def __init__(self, pool: Pool, subject: Subject, workers: int, diagnoses: list[Diagnosis] | None = None) -> None:
-        """`diagnoses`, if given, collects the reduced failures."""
+    def __init__(self, pool: Pool, subject: Subject, workers: int) -> None:
         self._pool, self._subject, self._workers = pool, subject, workers
         self._original = Fingerprint(subject.model)
-        self._candidates: dict[tuple[tuple[Stage, ...], str], Candidate] = {}
+        self._candidates: dict[_Application, Candidate] = {}
         self._triaged = False
         self._problems: dict[str, str | None] = {}
-        self._searches: dict[str, Searches] = {}
-        self._diagnoses = diagnoses
+        self._evidence: dict[_Search, Evidence] = {}
 
-    def run(self, pipelines: Sequence[Pipeline], provider: Provider, time: float | None) -> Steps[list[Result]]:
-        subject = self._subject
-        runtime = subject.runtime(provider)
-        if provider.name not in self._problems:
-            with self._pool.worker() as worker:
-                self._problems[provider.name] = load_problem(worker, subject.model, runtime, subject.settings.timeout)
-        if problem := self._problems[provider.name]:
-            skipped = replace(
-                decide(Evidence(obstacle=problem), subject.settings).result, model=subject.name, provider=provider.name
-            )
-            return [replace(skipped, pass_=pipeline.label) for pipeline in pipelines]
-        searches = self._searches.setdefault(
-            provider.name, Searches(self._pool, subject, self._original, provider, self._workers)
-        )
-        yield from self._apply(pipelines, provider)
-        # A round trip that breaks the model speaks for its whole family.
-        trips = [ROUND_TRIP] if any(round_trip_of(pipeline) == ROUND_TRIP for pipeline in pipelines) else []
-        candidates = [self._candidate(pipeline, provider) for pipeline in (*pipelines, *trips)]
-        fired = [self._fired(candidate, provider) for candidate in candidates]
-        searches.start(candidates, fired, time)
-        yield from self._gathered("comparing", list(searches.started.values()))
-        found = list(map(searches.evidence, candidates, fired))
-        trip_broke = bool(trips) and decide(found[-1], subject.settings).result.fails()
-        stand_ins = [
-            ROUND_TRIP if trip_broke and round_trip_of(pipeline) == ROUND_TRIP else pipeline for pipeline in pipelines
-        ]
-        by_pipeline = dict(zip((*pipelines, *trips), found, strict=True))
-        distinct = list(dict.fromkeys(stand_ins))
-        futures = [self._pool.submit(partial(self._finish, entry, provider, by_pipeline[entry])) for entry in distinct]
-        finished = yield from self._gathered("diagnosing", futures)
-        results = dict(zip(distinct, finished, strict=True))
-        return [
-            replace(results[stand_in], pass_=pipeline.label)
-            for pipeline, stand_in in zip(pipelines, stand_ins, strict=True)
-        ]
+    def run(
+        self, pipelines: Sequence[Pipeline], providers: Sequence[Provider], time: float | None
+    ) -> Steps[list[Result]]:
+        """`time` is for each provider."""
+        subject, results = self._subject, []
+        for provider in providers:
+            if provider.name not in self._problems:
+                with self._pool.worker() as worker:
+                    runtime, timeout = subject.runtime(provider), subject.settings.timeout
+                    self._problems[provider.name] = load_problem(worker, subject.model, runtime, timeout)
+            if problem := self._problems[provider.name]:
+                results += [subject.result(Evidence(obstacle=problem), provider, pipeline) for pipeline in pipelines]
+            else:
+                results += yield from self._run_on(provider, pipelines, time)
+        return results
 
     def optimized(self, pipeline: Pipeline, provider: Provider) -> Model | None:
         return self._candidate(pipeline, provider).applied.model
-
-    def _key(self, pipeline: Pipeline, provider: Provider) -> tuple[tuple[Stage, ...], str]:
-        return pipeline.stages, provider.name if pipeline.uses("ort") else ""
-
-    def _candidate(self, pipeline: Pipeline, provider: Provider) -> Candidate:
-        return self._candidates[self._key(pipeline, provider)]
 
     def triage(self, pipelines: Sequence[Pipeline]) -> None:
         """Gets the results that need no call of their own on the whole model."""
@@ -115,41 +94,96 @@ class ModelCheck:
         for pipeline, model in Triage(self._pool, self._subject, alone).results().items():
             self._candidates[pipeline.stages, ""] = Candidate(pipeline, Applied(model))
 
+    def _run_on(self, provider: Provider, pipelines: Sequence[Pipeline], time: float | None) -> Steps[list[Result]]:
+        yield from self._apply(pipelines, provider)
+        family = [pipeline for pipeline in pipelines if round_trip_of(pipeline) == ROUND_TRIP]
+        found = yield from self._search([*pipelines, *([ROUND_TRIP] if family else [])], provider, time)
+        # A round trip that breaks the model speaks for its whole family.
+        trip_broke = family and decide(found[ROUND_TRIP], self._subject.settings).result.fails()
+        stand_ins = {pipeline: ROUND_TRIP if trip_broke and pipeline in family else pipeline for pipeline in pipelines}
+        futures = {
+            pipeline: self._pool.submit(partial(self._finish, pipeline, provider, found[pipeline]))
+            for pipeline in dict.fromkeys(stand_ins.values())
+        }
+        finished = yield from self._gathered("diagnosing", futures)
+        yield from (diagnosis for _, diagnosis in finished.values() if diagnosis)
+        return [replace(finished[stand_ins[pipeline]][0], pass_=pipeline.label) for pipeline in pipelines]
+
     def _apply(self, pipelines: Sequence[Pipeline], provider: Provider) -> Steps[None]:
         subject, runtime = self._subject, self._subject.runtime(provider, self._workers)
-        futures: dict[tuple[tuple[Stage, ...], str], Future[Candidate]] = {}
+        apply = partial(Candidate.of, model=subject.model, runtime=runtime, timeout=subject.settings.timeout)
+        futures: dict[_Application, Future[Candidate]] = {}
 
         def submit(wanted: Iterable[Pipeline]) -> None:
             for pipeline in wanted:
-                if (key := self._key(pipeline, provider)) not in self._candidates and key not in futures:
-                    job = partial(Candidate.of, model=subject.model, pipeline=pipeline, runtime=runtime)
-                    futures[key] = self._pool.submit(partial(job, timeout=subject.settings.timeout))
+                if (key := _application(pipeline, provider)) not in self._candidates and key not in futures:
+                    futures[key] = self._pool.submit(partial(apply, pipeline=pipeline))
 
         later = sketchable(subject, pipelines)
         submit(pipeline for pipeline in pipelines if pipeline not in later)
         yield Progress(f"{subject.name}: applying passes")
         self.triage(pipelines)
         submit([*later, *filter(None, map(round_trip_of, pipelines))])
-        self._candidates |= zip(
-            futures, (yield from self._gathered("applying passes", list(futures.values()))), strict=True
-        )
+        self._candidates |= yield from self._gathered("applying passes", futures)
 
-    def _fired(self, candidate: Candidate, provider: Provider) -> bool:
-        trip = round_trip_of(candidate.pipeline)
-        return candidate.fired((trip and self._candidate(trip, provider).fingerprint) or self._original)
+    def _search(
+        self, pipelines: Sequence[Pipeline], provider: Provider, time: float | None
+    ) -> Steps[dict[Pipeline, Evidence]]:
+        """Runs one search for each distinct graph that the passes made."""
+        searches = {pipeline: self._search_for(pipeline, provider) for pipeline in pipelines}
+        new = {search: p for p, search in searches.items() if search.identity and search not in self._evidence}
+        full = [search for search in new if search.fired]
+        share = time and time * min(self._workers, len(full)) / max(len(full), 1)
+        # The searches of a last, incomplete round have more cores each.
+        last_round = full[len(full) - len(full) % self._workers :]
+        futures = {}
+        for search in sorted(new, key=lambda search: search.fired):
+            task = self._task(new[search], provider, len(last_round) if search in last_round else self._workers)
+            settings = replace(task.settings, time=share if search.fired else None)
+            graph = self._candidate(new[search], provider).fingerprint
+            if not search.fired and graph and graph.structure == self._original.structure:
+                settings = replace(settings, examples=FEWEST_EXAMPLES if task.light else _EXAMPLES_IF_IDLE)
+            task = replace(task, settings=settings, has_siblings=search.fired and len(full) > 1)
+            futures[search] = self._pool.submit(partial(guarded_search, task=task))
+        self._evidence |= yield from self._gathered("comparing", futures)
+        return {pipeline: self._found(search, pipeline, provider) for pipeline, search in searches.items()}
 
-    def _finish(self, pipeline: Pipeline, provider: Provider, evidence: Evidence, worker: Worker) -> Result:
-        subject = self._subject
-        optimized = self.optimized(pipeline, provider) or subject.model
-        task = subject.task(optimized, subject.runtime(provider, self._workers), pipeline)
-        result, diagnosis = subject.finish(worker, task, evidence, pipeline)
-        if diagnosis and self._diagnoses is not None:
-            self._diagnoses.append(diagnosis)
-        return result
+    def _search_for(self, pipeline: Pipeline, provider: Provider) -> _Search:
+        """It has no identity if nothing needs to run."""
+        candidate, trip = self._candidate(pipeline, provider), round_trip_of(pipeline)
+        fired = candidate.fired(self._original, self._candidate(trip, provider) if trip else None)
+        graph, by_ort, shortcuts = candidate.fingerprint, pipeline.uses("ort"), self._subject.settings.shortcuts
+        if graph is None or graph.digest == self._original.digest:
+            return _Search(None, fired)
+        if not fired and (by_ort or (shortcuts and graph.same_program(self._original))):
+            return _Search(None, fired)
+        return _Search((provider.name, graph.digest, by_ort, None if shortcuts else pipeline.stages), fired)
 
-    def _gathered(self, doing: str, futures: Sequence[Future[T]]) -> Steps[list[T]]:
+    def _found(self, search: _Search, pipeline: Pipeline, provider: Provider) -> Evidence:
+        found = self._evidence.get(search) or self._candidate(pipeline, provider).evidence
+        # Inputs that agree say nothing of a pass that did not fire, so they are not reported.
+        agrees = decide(found, self._subject.settings).result.verdict is Verdict.EQUIVALENT
+        return Evidence(idle=_IDLE) if agrees and not search.fired else found
+
+    def _finish(
+        self, pipeline: Pipeline, provider: Provider, evidence: Evidence, worker: Worker
+    ) -> tuple[Result, Diagnosis | None]:
+        return self._subject.finish(worker, self._task(pipeline, provider, self._workers), evidence, pipeline)
+
+    def _task(self, pipeline: Pipeline, provider: Provider, sharing: int) -> Task:
+        optimized = self.optimized(pipeline, provider) or self._subject.model
+        return self._subject.task(optimized, self._subject.runtime(provider, sharing), pipeline)
+
+    def _candidate(self, pipeline: Pipeline, provider: Provider) -> Candidate:
+        return self._candidates[_application(pipeline, provider)]
+
+    def _gathered(self, doing: str, futures: Mapping[K, Future[T]]) -> Steps[dict[K, T]]:
         text = f"{self._subject.name}: {doing}"
         yield Progress(text, 0, len(futures))
-        for done, _ in enumerate(as_completed(futures), 1):
+        for done, _ in enumerate(as_completed(futures.values()), 1):
             yield Progress(text, done, len(futures))
-        return [future.result() for future in futures]
+        return {key: future.result() for key, future in futures.items()}
+
+
+def _application(pipeline: Pipeline, provider: Provider) -> _Application:
+    return pipeline.stages, provider.name if pipeline.uses("ort") else ""

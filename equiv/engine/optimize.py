@@ -8,7 +8,7 @@ from equiv.config import Config
 from equiv.engine.compare import compare_models
 from equiv.engine.events import Event, Written
 from equiv.engine.model_check import ModelCheck
-from equiv.engine.request import NameCheck, ProviderCache, one_source, pipelines_of
+from equiv.engine.request import one_source, pipelines_of, providers_of
 from equiv.engine.subject import prepared, subject_of, workers_that_fit
 from equiv.errors import EquivError
 from equiv.graph.load import path_of
@@ -19,36 +19,29 @@ from equiv.isolation.pool import Pool
 from equiv.verdict import Result, Verdict
 
 
-def optimize(pool: Pool, target: str, out: Path, passes: str, config: Config) -> Iterator[Event]:
+def optimize(pool: Pool, config: Config, target: str, out: Path, passes: str) -> Iterator[Event]:
     """The last results, whose pass is None, compare the final model with the original."""
     source = one_source(target)
     path = path_of(source)
     settings = replace(config.settings(path), cross_provider=False)
     pipelines = pipelines_of(pool, passes, settings, left_out_of_all=["ort"])
-    providers = ProviderCache(pool).of(settings)
+    providers = providers_of(pool, settings)
     with pool.folder() as folder:
-        start = subject = subject_of(pool, source, folder, settings, NameCheck())
+        start = subject = subject_of(pool, source, folder, settings)
         name, original, settings = start.name, start.model, start.settings
         _require_a_free_name(out, [path, *original.data_files] if path else [])
-        workers = min(pool.size, workers_that_fit(original))
+        workers = workers_that_fit(pool, original)
         with pool.narrowed(workers):
             step = ModelCheck(pool, subject, workers)
             for index, pipeline in enumerate(pipelines):
                 step.triage(pipelines[index:])
-                results: list[Result] = []
-                for provider in providers:
-                    results += yield from step.run(
-                        [pipeline], provider, settings.time and settings.time / len(pipelines)
-                    )
+                results = yield from step.run([pipeline], providers, settings.time and settings.time / len(pipelines))
                 yield from results
                 if accepted(results, settings.strict) and (better := step.optimized(pipeline, providers[0])):
                     with pool.worker() as worker:
                         subject = prepared(worker, name, better, settings)
                     step = ModelCheck(pool, subject, workers)
-        final = []
-        for event in compare_models(pool, start, subject.model, providers):
-            final += [event] if isinstance(event, Result) else []
-            yield event
+        final = yield from compare_models(pool, start, subject.model, providers)
         if accepted(final, settings.strict):
             save(subject.model, out, external_data=bool(original.data_files))
             yield Written(str(out), (_count(original), _count(subject.model)), (original.size(), subject.model.size()))

@@ -1,17 +1,17 @@
 """`replay`: runs a reproducer again."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from equiv.decide import decide
+from equiv.config import Config
 from equiv.diagnose.reproducer import Reproducer, read_reproducer
-from equiv.engine.candidates import Candidate, Fingerprint
+from equiv.engine.candidates import Candidate
 from equiv.engine.events import DriftFails, Event, Progress
-from equiv.engine.request import ProviderCache, pipelines_of
+from equiv.engine.request import pipelines_of, providers_of
 from equiv.engine.subject import Subject, prepared
 from equiv.evidence import Evidence, Severity
+from equiv.graph.hashes import structure
 from equiv.isolation.pool import Pool
 from equiv.isolation.worker import Worker
 from equiv.optimizers.family import Pipeline
@@ -23,24 +23,22 @@ from equiv.settings import Settings
 from equiv.verdict import Verdict
 
 
-def replay(pool: Pool, folder: Path, passes: str | None, flags: Mapping[str, Any]) -> Iterator[Event]:
+def replay(pool: Pool, config: Config, folder: Path, passes: str | None) -> Iterator[Event]:
     yield Progress(f"{folder}: replaying")
     with pool.folder() as scratch:
-        stored = read_reproducer(folder, scratch, with_options(Settings(), flags).max_input_mb * 1e6)
+        stored = read_reproducer(folder, scratch, with_options(Settings(), config.flags).max_input_mb * 1e6)
         settings = with_options(Settings(), {**stored.options, "providers": stored.provider})
-        settings = replace(with_options(settings, flags), out=None)
+        settings = replace(with_options(settings, config.flags), out=None)
         if stored.verdict is Verdict.DRIFT:
             yield DriftFails()
-        providers = ProviderCache(pool).of(settings)
+        providers = providers_of(pool, settings)
         named: Sequence[Pipeline | None] = pipelines_of(pool, passes, settings) if passes else []
         with pool.worker() as worker:
             subject = prepared(worker, str(folder), stored.original, settings)
             for pipeline in named or [_stored_pipeline(worker, stored, settings)]:
                 for provider in providers:
-                    result = decide(_replayed(worker, subject, stored, pipeline, provider), settings).result
-                    label = pipeline.label if pipeline else None
-                    culprit = stored.culprit if result.fails(strict=True) else None
-                    yield replace(result, model=str(folder), pass_=label, provider=provider.name, culprit=culprit)
+                    result = subject.result(_replayed(worker, subject, stored, pipeline, provider), provider, pipeline)
+                    yield replace(result, culprit=stored.culprit if result.fails(strict=True) else None)
 
 
 def _stored_pipeline(worker: Worker, stored: Reproducer, settings: Settings) -> Pipeline | None:
@@ -71,5 +69,5 @@ def _replayed(
     evidence = guarded_recheck(worker, task, stored.feeds, locally=stored.locally)
     if evidence.worst.severity not in (Severity.DRIFT, Severity.FAULT):  # a fix must hold on more than one input
         evidence = guarded_search(worker, task)
-    is_idle = pipeline and Fingerprint(optimized).structure == Fingerprint(subject.model).structure
+    is_idle = pipeline and structure(optimized.proto) == structure(subject.model.proto)
     return replace(evidence, idle="the pass no longer fires" if is_idle else None, notes=evidence.notes + notes)

@@ -21,12 +21,8 @@ from equiv.settings import Settings
 def sources_of(targets: Sequence[ModelSource]) -> list[ModelSource]:
     sources: list[ModelSource] = []
     for target in targets:
-        if isinstance(target, str) and target.startswith(PREFIX) and not is_text(target):
-            sources += corpus(target.removeprefix(PREFIX))
-        elif (path := path_of(target)) and path.is_dir():
-            sources += models_in(path)
-        else:
-            sources.append(target)
+        path = path_of(target)
+        sources += _from_the_corpus(target) or (models_in(path) if path and path.is_dir() else [target])
     return sources
 
 
@@ -45,17 +41,9 @@ def pipelines_of(
         raise EquivError(f"--passes {spec}: importing it, the worker {failure}") from None
 
 
-class ProviderCache:
-    def __init__(self, pool: Pool) -> None:
-        self._pool = pool
-        self._known: dict[str, list[Provider]] = {}
-
-    def of(self, settings: Settings) -> list[Provider]:
-        key = repr((settings.providers, settings.provider_options, settings.custom_ops))
-        if key not in self._known:
-            with self._pool.worker() as worker:
-                self._known[key] = selected(worker, settings)
-        return self._known[key]
+def providers_of(pool: Pool, settings: Settings) -> list[Provider]:
+    with pool.worker() as worker:
+        return selected(worker, settings)
 
 
 class NameCheck:
@@ -90,9 +78,12 @@ class NameCheck:
 
 def one_source(target: ModelSource) -> ModelSource:
     """For the commands that take a single model."""
-    if not (isinstance(target, str) and target.startswith(PREFIX)) or is_text(target):
-        return target
-    first, *others = corpus(target.removeprefix(PREFIX))
+    first, *others = _from_the_corpus(target) or [target]
     if others:
         raise EquivError(f"{target} stands for {1 + len(others)} models; name one, such as {first}")
     return first
+
+
+def _from_the_corpus(target: ModelSource) -> Sequence[ModelSource]:
+    names_it = isinstance(target, str) and target.startswith(PREFIX) and not is_text(target)
+    return corpus(str(target).removeprefix(PREFIX)) if names_it else ()

@@ -1,9 +1,8 @@
 """One model under test, and the steps that every command takes with it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -25,11 +24,11 @@ from equiv.runtime.providers import CPU, Provider, Runtime
 from equiv.runtime.session import RuntimeFailure, Session
 from equiv.search.task import Task
 from equiv.settings import Settings
-from equiv.tolerance import Feeds
-from equiv.verdict import Result, Verdict
+from equiv.verdict import Result, Verdict, grouped_by
 
 _WORKER_BYTES = 400e6
 _COPIES = 8  # of a model, at the peak of a pass that takes it whole
+_OUT_OF_TIME = "the time for diagnosis ended first; raise --diagnose-time"
 
 
 @dataclass(frozen=True)
@@ -43,13 +42,7 @@ class Subject:
         """`sharing` searches run at once, and split the cores."""
         return Runtime(provider, self.settings.custom_ops, max(1, min(8, usable_cores() // sharing)))
 
-    def task(
-        self,
-        optimized: Model,
-        runtime: Runtime,
-        pipeline: Pipeline | None = None,
-        function: Callable[[Feeds], dict[str, Any]] | None = None,
-    ) -> Task:
+    def task(self, optimized: Model, runtime: Runtime, pipeline: Pipeline | None = None) -> Task:
         return Task(
             self.model,
             optimized,
@@ -58,32 +51,25 @@ class Subject:
             self.domain,
             use_checker=not (pipeline and pipeline.uses("ort")),
             original_runtime=replace(runtime, provider=CPU) if self.settings.cross_provider else None,
-            function=function,
         )
+
+    def result(self, evidence: Evidence, provider: Provider, pipeline: Pipeline | None) -> Result:
+        result = decide(evidence, self.settings).result
+        return replace(result, model=self.name, pass_=pipeline.label if pipeline else None, provider=provider.name)
 
     def finish(
         self, caller: Caller, task: Task, evidence: Evidence, pipeline: Pipeline | None = None
     ) -> tuple[Result, Diagnosis | None]:
         """The result for the report; a failure gets its culprit and its reproducer."""
-        outcome = decide(evidence, self.settings)
-        result = replace(
-            outcome.result,
-            model=self.name,
-            pass_=pipeline.label if pipeline else None,
-            provider=task.runtime.provider.name,
-        )
+        result = self.result(evidence, task.runtime.provider, pipeline)
         if not result.fails(self.settings.strict or self.settings.cross_provider) or task.function:
             return result, None
         optimized = None if result.verdict is Verdict.CRASHED else task.optimized
-        diagnosis = diagnose(caller, task, Case(self.model, optimized, pipeline, outcome))
-        folder = self.settings.out and write_reproducer(self.settings.out, self.name, task, diagnosis)
-        notes = () if diagnosis.complete else ("the time for diagnosis ended first; raise --diagnose-time",)
-        found = {
-            "culprit": diagnosis.culprit,
-            "first_tensor": diagnosis.first_tensor,
-            "reproducer": folder and str(folder),
-        }
-        return replace(result, notes=result.notes + notes, **found), diagnosis  # type: ignore[arg-type]
+        diagnosis = diagnose(caller, task, Case(self.model, optimized, pipeline, decide(evidence, self.settings)))
+        if self.settings.out:
+            result = replace(result, reproducer=str(write_reproducer(self.settings.out, self.name, task, diagnosis)))
+        notes = result.notes + (() if diagnosis.complete else (_OUT_OF_TIME,))
+        return replace(result, notes=notes, culprit=diagnosis.culprit, first_tensor=diagnosis.first_tensor), diagnosis
 
 
 def loaded(pool: Pool, sources: Sequence[ModelSource], folder: Path, settings: Settings) -> list[Model]:
@@ -99,10 +85,12 @@ def loaded(pool: Pool, sources: Sequence[ModelSource], folder: Path, settings: S
     return pool.map(read, sources)
 
 
-def subject_of(pool: Pool, source: ModelSource, folder: Path, settings: Settings, names: NameCheck) -> Subject:
+def subject_of(
+    pool: Pool, source: ModelSource, folder: Path, settings: Settings, names: NameCheck | None = None
+) -> Subject:
     (model,) = loaded(pool, [source], folder, settings)
     with pool.worker() as worker:
-        return prepared(worker, name_of(source), model, names.narrowed(settings, model))
+        return prepared(worker, name_of(source), model, (names or NameCheck()).narrowed(settings, model))
 
 
 def prepared(caller: Caller, name: str, model: Model, settings: Settings) -> Subject:
@@ -130,18 +118,15 @@ def _load_problem(model: Model, runtime: Runtime) -> str | None:
     return None
 
 
-def workers_that_fit(model: Model) -> int:
+def workers_that_fit(pool: Pool, model: Model) -> int:
     size = model.size()
     each = _WORKER_BYTES + size * (_COPIES if size < PROTOBUF_LIMIT else 3)
-    return max(1, int(psutil.virtual_memory().available // each))
+    return max(1, min(pool.size, int(psutil.virtual_memory().available // each)))
 
 
 def with_providers_compared(results: Sequence[Result], strict: bool) -> list[Result]:
     """Says of each failure on which providers it shows, which tells a pass's fault from a provider's."""
-    ran: dict[str | None, list[Result]] = {}
-    for result in results:
-        if result.verdict not in (Verdict.SKIPPED, Verdict.UNCHANGED):
-            ran.setdefault(result.pass_, []).append(result)
+    ran = grouped_by((r for r in results if r.verdict not in (Verdict.SKIPPED, Verdict.UNCHANGED)), lambda r: r.pass_)
 
     def compared(result: Result) -> Result:
         peers = ran.get(result.pass_, [])

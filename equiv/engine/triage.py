@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from onnx import ModelProto
 
+from equiv.engine.candidates import ROUND_TRIP
 from equiv.engine.subject import Subject
 from equiv.graph.model import PROTOBUF_LIMIT, Model, is_external, location, make_external, make_inline, shelved
 from equiv.graph.walk import all_tensors
@@ -20,7 +21,6 @@ from equiv.optimizers.family import DEFAULT, Pipeline, Stage
 from equiv.optimizers.onnxoptimizer import OnnxOptimizer
 from equiv.runtime.providers import Runtime
 
-ROUND_TRIP = Pipeline.of([Stage(OnnxOptimizer.name, "nop")])
 _WORTH_IT_BYTES = 2e6
 _WORTH_IT_PASSES = 4
 _TAG = b"equiv's weight: "
@@ -43,12 +43,10 @@ class Triage:
         sketches = dict(zip(pipelines, pool.map(lambda w, p: self._sketched(w, [p]), pipelines), strict=True))
         restored = {sketch: self._restored(sketch) for sketch in set(sketches.values()) if sketch}
         self._models = {entry: model for entry in pipelines if (model := restored.get(sketches[entry] or b""))}
-        if ROUND_TRIP not in self._models:
-            self._models = {}
 
     def results(self) -> dict[Pipeline, Model]:
         """The optimized model, for each pipeline whose sketch can be believed."""
-        if not self._models:
+        if ROUND_TRIP not in self._models:
             return {}
         firing = [entry for entry, model in self._models.items() if model is not self._models[ROUND_TRIP]]
         idle = [entry for entry in self._models if entry not in firing]

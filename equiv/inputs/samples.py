@@ -16,6 +16,9 @@ from equiv.graph.model import is_external
 from equiv.graph.signature import Port
 from equiv.tolerance import Array, Feeds, is_float
 
+# What reading a damaged file of arrays may raise.
+DAMAGE = (OSError, EOFError, ValueError, TypeError, MemoryError, zipfile.BadZipFile, zlib.error, DecodeError)
+
 
 def read_samples(given: Path | Mapping[str, Any], ports: Sequence[Port], max_bytes: float) -> list[Feeds]:
     if isinstance(given, Path):
@@ -35,16 +38,7 @@ def _read_files(path: Path, ports: Sequence[Port], max_bytes: float) -> Iterator
             yield _fitted(_read(source, ports, max_bytes), ports)
         except EquivError as error:
             raise EquivError(f"--inputs {source}: {error}") from None
-        except (
-            OSError,
-            EOFError,
-            ValueError,
-            TypeError,
-            MemoryError,
-            zipfile.BadZipFile,
-            zlib.error,
-            DecodeError,
-        ) as error:
+        except DAMAGE as error:
             pickled = "pickle" in str(error).lower()
             cause = "it is not plain NumPy arrays, and pickles are never loaded; use numpy.savez" if pickled else error
             raise EquivError(f"--inputs {source}: cannot read it: {brief(cause)}") from None

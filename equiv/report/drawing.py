@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from unicodedata import east_asian_width
 
-from equiv.report.excerpt import Box, Excerpt, Line
+from onnx import ModelProto
+
+from equiv.report.excerpt import Box, Excerpt, Line, excerpt_of
 from equiv.report.layout import Point, layered
 from equiv.text import printable
 
@@ -34,7 +36,12 @@ class Drawing:
     caption: str
 
 
-def draw(excerpt: Excerpt) -> Drawing:
+def side_by_side(original: ModelProto, optimized: ModelProto | None, focus: str | None = None) -> list[Drawing]:
+    pairs = (original, optimized), (optimized, original)
+    return [_draw(excerpt_of(own, other, focus)) for own, other in pairs if own is not None]
+
+
+def _draw(excerpt: Excerpt) -> Drawing:
     texts = [[Line(str(box.title), "title"), *box.lines] for box in excerpt.boxes]
     fitted = [_fitted(lines) for lines in texts]
     sizes = [

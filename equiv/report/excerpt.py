@@ -2,24 +2,26 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import onnx
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 
+from equiv.diagnose.cutting import rings, without_constant_nodes
 from equiv.diff.changes import Diff
 from equiv.graph.index import Graph
 from equiv.graph.model import Model, is_external
-from equiv.graph.signature import Port, inputs, outputs
-from equiv.graph.walk import all_nodes, constant_tensor, constant_tensors, producers, reads, subgraphs
+from equiv.graph.signature import Port, outputs
+from equiv.graph.walk import all_nodes, constant_tensor, producers, subgraphs
 from equiv.ops.call import op
 from equiv.text import counted
 
 MAX_NODES = 12
-_MAX_SEEDS, _MAX_ENDS, _MAX_VALUES = 4, 8, 16
+_MAX_CENTRES, _MAX_ENDS, _MAX_VALUES = 4, 8, 16
 
 
 class Line(NamedTuple):
@@ -47,15 +49,20 @@ def excerpt_of(model: ModelProto, other: ModelProto | None, focus: str | None = 
 
     Neither graph need be valid. Constants are written inside the nodes that read them.
     """
-    mine, theirs = _Graph(model), _Graph(other or model)
-    changed = _changed(mine, theirs)
-    shown = _neighbourhood(mine, [*([mine.source[focus]] if focus in mine.source else []), *changed])
-    known = {(op(node), text) for node in theirs.nodes for text in theirs.facts(node)}
+    mine, theirs = (Graph(without_constant_nodes(Model(proto, Path()))) for proto in (model, other or model))
+    changed = _changed(mine, theirs) if other else []
+    shown = list(range(len(mine.nodes)))
+    if len(shown) > MAX_NODES:
+        centre = list(dict.fromkeys([*([mine.position[focus]] if focus in mine.position else []), *changed]))
+        shown = sorted(islice(chain.from_iterable(rings(mine, centre[:_MAX_CENTRES] or [0])), MAX_NODES))
+    known = {(op(node), text) for node in theirs.nodes for text in _facts(theirs, node)}
     boxes = []
     for at in shown:
         node = mine.nodes[at]
         flow = f"{_names(node.input)} \N{RIGHTWARDS ARROW} {_names(node.output)}".strip()
-        facts = [Line(text, "marked" * (at in changed and (op(node), text) not in known)) for text in mine.facts(node)]
+        facts = [
+            Line(text, "marked" * (at in changed and (op(node), text) not in known)) for text in _facts(mine, node)
+        ]
         boxes.append(Box("node", op(node), [Line(flow, "flow"), *facts], at in changed))
     edges, ends_left_out = _connect(mine, theirs, shown, boxes)
     caption = counted(len(mine.nodes), "node")
@@ -66,85 +73,50 @@ def excerpt_of(model: ModelProto, other: ModelProto | None, focus: str | None = 
     return Excerpt(boxes, edges, caption)
 
 
-class _Graph:
-    def __init__(self, model: ModelProto) -> None:
-        self.model = model
-        self.nodes = [node for node in model.graph.node if constant_tensor(node) is None]
-        self.source = {name: at for at, node in enumerate(self.nodes) for name in node.output if name}
-        self.constants = constant_tensors(model.graph)
-        self.constants |= {sparse.values.name: sparse.values for sparse in model.graph.sparse_initializer}
-        self.inputs = {port.name: _declared(port) for port in inputs(model)}
-        self.outputs = {port.name: _declared(port) for port in outputs(model)}
-        self.readers: dict[str, list[int]] = {}
-        for at, node in enumerate(self.nodes):
-            for name in reads(node):
-                self.readers.setdefault(name, []).append(at)
-
-    def facts(self, node: NodeProto) -> Iterator[str]:
-        for name in dict.fromkeys(node.input):
-            if name in self.constants and name not in self.inputs:
-                yield f"{name} = {_tensor(self.constants[name])}"
-        for entry in node.attribute:
-            yield f"{entry.name} = {_attribute(entry)}"
-        for inner in all_nodes(inner for graph in subgraphs(node) for inner in graph.node):
-            if constant_tensor(inner) is None:
-                operands = [_tensor(self.constants[name]) if name in self.constants else name for name in inner.input]
-                settings = [f"{entry.name}={_attribute(entry)}" for entry in inner.attribute]
-                yield f"inside: {op(inner)}({_names([*operands, *settings])})"
-
-    def port(self, name: str, *, is_input: bool) -> list[str]:
-        declared = (self.inputs if is_input else self.outputs).get(name)
-        value = [f"= {_tensor(self.constants[name])}"] if name in self.constants else []
-        return [declared, *value] if declared else []
+def _facts(graph: Graph, node: NodeProto) -> Iterator[str]:
+    for name in dict.fromkeys(node.input):
+        if name not in graph.ports and (value := _constant(graph, name)):
+            yield f"{name} = {value}"
+    for entry in node.attribute:
+        yield f"{entry.name} = {_value(entry)}"
+    for inner in all_nodes(inner for body in subgraphs(node) for inner in body.node):
+        if constant_tensor(inner) is None:
+            operands = [_constant(graph, name) or name for name in inner.input]
+            settings = [f"{entry.name}={_value(entry)}" for entry in inner.attribute]
+            yield f"inside: {op(inner)}({_names([*operands, *settings])})"
 
 
-def _changed(mine: _Graph, theirs: _Graph) -> list[int]:
-    if mine.model is theirs.model:
-        return []
-    changes = Diff(Graph(Model(mine.model, Path())), Graph(Model(theirs.model, Path()))).changes
-    touched = set(producers(node for change in changes for node in change.before))
+def _changed(mine: Graph, theirs: Graph) -> list[int]:
+    touched = set(producers(node for change in Diff(mine, theirs).changes for node in change.before))
     # A dropped Identity or a merged twin leaves every hash as it was.
     surplus = Counter(map(op, mine.nodes)) - Counter(map(op, theirs.nodes))
+    kept = {(op(node), name) for node in theirs.nodes for name in node.output if name}
     return [
         at
         for at, node in enumerate(mine.nodes)
         if not touched.isdisjoint(node.output)
-        or (op(node) in surplus and not any(_makes(theirs, name, op(node)) for name in node.output))
+        or (op(node) in surplus and not any((op(node), name) in kept for name in node.output))
     ]
 
 
-def _makes(graph: _Graph, name: str, operator: str) -> bool:
-    return name in graph.source and op(graph.nodes[graph.source[name]]) == operator
-
-
-def _neighbourhood(graph: _Graph, seeds: Sequence[int]) -> list[int]:
-    if len(graph.nodes) <= MAX_NODES:
-        return list(range(len(graph.nodes)))
-    found = list(dict.fromkeys(seeds))[:_MAX_SEEDS] or [0]
-    for at in found:  # breadth first, since the list grows meanwhile
-        node = graph.nodes[at]
-        near = [graph.source[name] for name in reads(node) if name in graph.source]
-        near += [reader for name in node.output for reader in graph.readers.get(name, ())]
-        found += [other for other in dict.fromkeys(near) if other not in found][: MAX_NODES - len(found)]
-    return sorted(found)
-
-
-def _connect(mine: _Graph, theirs: _Graph, shown: Sequence[int], boxes: list[Box]) -> tuple[list[tuple[int, int]], int]:
+def _connect(mine: Graph, theirs: Graph, shown: Sequence[int], boxes: list[Box]) -> tuple[list[tuple[int, int]], int]:
     """Adds to `boxes` where the shown nodes' tensors come from and go. Returns the edges, and how many did not fit."""
     whole = len(shown) == len(mine.nodes)
     place = {name: box for box, at in enumerate(shown) for name in mine.nodes[at].output if name}
-    uses = [(name, box) for box, at in enumerate(shown) for name in reads(mine.nodes[at])]
-    sinks = {name: _port(mine, theirs, name, is_input=False) for name in mine.outputs if whole or name in place}
-    for name in place:
-        if hidden := set(mine.readers.get(name, ())) - set(shown):
-            sinks.setdefault(name, Box("elided", name, [Line(f"to {counted(len(hidden), 'more node')}")]))
+    uses = [(name, box) for box, at in enumerate(shown) for name in mine.reads[at]]
+    sinks = {
+        p.name: _port(mine, theirs, p, outputs(theirs.proto)) for p in outputs(mine.proto) if whole or p.name in place
+    }
+    hidden = Counter(name for at, names in enumerate(mine.reads) if at not in shown for name in set(names))
+    for name in filter(hidden.get, place):
+        sinks.setdefault(name, Box("elided", name, [Line(f"to {counted(hidden[name], 'more node')}")]))
     sources = {}
-    for name in [*(name for name, _ in uses), *sinks, *(mine.inputs if whole else ())]:
-        if name in mine.inputs:
-            sources[name] = _port(mine, theirs, name, is_input=True)
-        elif name in mine.source and name not in place:
-            sources[name] = Box("elided", name, [Line(f"from {op(mine.nodes[mine.source[name]])}")])
-        elif name not in place and name not in mine.constants:
+    for name in [*(name for name, _ in uses), *sinks, *(mine.ports if whole else ())]:
+        if name in mine.ports:
+            sources[name] = _port(mine, theirs, mine.ports[name], theirs.ports.values())
+        elif name in mine.position and name not in place:
+            sources[name] = Box("elided", name, [Line(f"from {op(mine.makers[name])}")])
+        elif name not in place and not _constant(mine, name):
             sources[name] = Box("undefined", name, [Line("nothing defines this")])
     for name, end in _first_few(sources):
         place[name] = len(boxes)
@@ -161,14 +133,24 @@ def _first_few(ends: dict[str, Box]) -> list[tuple[str, Box]]:
     return [(name, box) for name, box in ends.items() if name in kept]
 
 
-def _port(mine: _Graph, theirs: _Graph, name: str, *, is_input: bool) -> Box:
-    facts, known = mine.port(name, is_input=is_input), theirs.port(name, is_input=is_input)
-    return Box("port", name, [Line(text, "flow" if text in known else "marked") for text in facts], facts != known)
+def _port(mine: Graph, theirs: Graph, port: Port, their_ports: Iterable[Port]) -> Box:
+    facts = _declared(mine, port)
+    known = next((_declared(theirs, other) for other in their_ports if other.name == port.name), None)
+    lines = [Line(text, "flow" if text in (known or ()) else "marked") for text in facts]
+    return Box("port", port.name, lines, facts != known)
 
 
-def _declared(port: Port) -> str:
+def _declared(graph: Graph, port: Port) -> list[str]:
     unnamed = {f"{port.name}[{axis}]" for axis in range(len(port.shape or ()))}
-    return str(replace(port, shape=port.shape and tuple("?" if dim in unnamed else dim for dim in port.shape)))
+    kind = replace(port, shape=port.shape and tuple("?" if dim in unnamed else dim for dim in port.shape))
+    value = _constant(graph, port.name)
+    return [str(kind)] * bool(port.elem_type) + [f"= {value}"] * bool(value)
+
+
+def _constant(graph: Graph, name: str) -> str | None:
+    sparse = (entry.values for entry in graph.proto.graph.sparse_initializer if entry.values.name == name)
+    tensor = next(sparse, graph.constants.get(name))
+    return None if tensor is None else _tensor(tensor) or '""'
 
 
 def _names(names: Sequence[str]) -> str:
@@ -186,15 +168,13 @@ def _tensor(tensor: TensorProto) -> str:
     return f"{kind} {{{values}}}" if len(tensor.dims) > 1 else f"[{values}]" if tensor.dims else values
 
 
-def _attribute(entry: AttributeProto) -> str:
-    try:
-        return _value(onnx.helper.get_attribute_value(entry))
-    except ValueError:
-        return "(unreadable)"
-
-
 def _value(value: object) -> str:
     match value:
+        case AttributeProto():
+            try:
+                return _value(onnx.helper.get_attribute_value(value))
+            except ValueError:
+                return "(unreadable)"
         case list():
             return f"[{', '.join(map(_value, value[:_MAX_VALUES]))}{', ...' * (len(value) > _MAX_VALUES)}]"
         case TensorProto():

@@ -6,7 +6,7 @@ import os
 import shlex
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +14,9 @@ import numpy as np
 from equiv.diagnose.bug_report import graph_text
 from equiv.diagnose.reproducer import MANIFEST, Reproducer, read_reproducer
 from equiv.errors import EquivError
-from equiv.graph.model import Model
 from equiv.optimizers.family import Stage
 from equiv.oracle.gaps import leaves
-from equiv.report.drawing import Drawing, draw
-from equiv.report.excerpt import excerpt_of
+from equiv.report.drawing import Drawing, side_by_side
 from equiv.report.plot import Plot, plot
 from equiv.tolerance import Array, excerpt
 from equiv.verdict import Mismatch, Result, Verdict
@@ -27,24 +25,11 @@ _MAX_INPUTS, _MAX_LINES, _MAX_LINE = 8, 16, 200
 
 
 @dataclass(frozen=True)
-class Side:
-    drawing: Drawing
-    text: str
-
-
-@dataclass(frozen=True)
-class Input:
-    name: str
-    kind: str
-    lines: list[str]
-
-
-@dataclass(frozen=True)
 class Exhibit:
-    before: Side | None = None
-    after: Side | None = None
+    drawings: Sequence[Drawing] = ()  # the original, and then the optimized graph unless the pass crashed
+    texts: Sequence[str] = ()
     plot: Plot | None = None
-    inputs: list[Input] = field(default_factory=list)
+    inputs: Sequence[tuple[str, Array, list[str]]] = ()  # each with its name, and its values in words
     more_inputs: int = 0
     mismatch: Mismatch | None = None  # on the reduced graphs, unlike the result's
     command: str = ""
@@ -76,21 +61,15 @@ def _of_reproducer(folder: Path, stored: Reproducer, focus: str | None) -> Exhib
     # A function handed over in Python has only its bare name, which no command line can import.
     unnamed = [name for name in users if ":" not in name]
     return Exhibit(
-        before=_side(original, optimized, focus),
-        after=_side(optimized, original, focus) if optimized else None,
+        drawings=side_by_side(original.proto, optimized.proto if optimized else None, focus),
+        texts=[graph_text(model) for model in (original, optimized) if model],
         plot=plot(manifest["scatter"]) if measured else None,
-        inputs=[
-            Input(name, f"{value.dtype}{list(value.shape)}", _values(value)) for name, value in arrays[:_MAX_INPUTS]
-        ],
+        inputs=[(name, value, _values(value)) for name, value in arrays[:_MAX_INPUTS]],
         more_inputs=len(arrays[_MAX_INPUTS:]),
         mismatch=manifest["mismatch"] and Mismatch(**manifest["mismatch"]),
         command=_command(folder, stored.stages if users and not unnamed else ()),
         remark=f"To apply {unnamed[0]} again, add --passes FILE.py:{unnamed[0]}" if unnamed else "",
     )
-
-
-def _side(model: Model, other: Model | None, focus: str | None) -> Side:
-    return Side(draw(excerpt_of(model.proto, other.proto if other else None, focus)), graph_text(model))
 
 
 def _values(array: Array) -> list[str]:

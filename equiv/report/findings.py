@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from equiv.report.changes import counts_text
 from equiv.text import counted
-from equiv.verdict import Measurement, Report, Result, Verdict
+from equiv.verdict import Measurement, Report, Result, Verdict, grouped_by
 
 _MAX_INPUTS_SHOWN = 6
 
@@ -31,11 +31,8 @@ class Finding:
 
 def findings(report: Report) -> list[Finding]:
     """Everything that needs a reader's attention, the worst first."""
-    groups: dict[object, list[Result]] = {}
-    for result in report.results:
-        if result.verdict not in (Verdict.EQUIVALENT, Verdict.UNCHANGED):
-            cause = result.culprit or (result.message, result.mismatch)
-            groups.setdefault((result.model, result.label, cause, result.known), []).append(result)
+    notable = (result for result in report.results if result.verdict not in (Verdict.EQUIVALENT, Verdict.UNCHANGED))
+    groups = grouped_by(notable, lambda r: (r.model, r.label, r.culprit or (r.message, r.mismatch), r.known))
     ordered = sorted(groups.values(), key=lambda group: (group[0].known, -group[0].verdict.severity))
     return [Finding(sorted(group, key=lambda result: result.pass_ != result.culprit)) for group in ordered]
 
@@ -49,7 +46,7 @@ def details(result: Result, seed: int) -> Iterator[str]:
         yield f"worst element {where}: original {mismatch.original}, optimized {mismatch.optimized} ({share})"
     if result.measurement and (figures := gap_and_noise(result.measurement)):
         yield figures
-    if result.measurement and (advice := tolerance(result.measurement)):
+    if result.measurement and (advice := _tolerance(result.measurement)):
         yield advice
     if result.input_shapes:
         shapes = [f"{name}{list(shape)}" for name, shape in result.input_shapes.items()]
@@ -59,13 +56,8 @@ def details(result: Result, seed: int) -> Iterator[str]:
         yield counts_text(result.changes)
     if result.graphs is not None:
         yield f"{counted(result.graphs, 'graph')} tried; the pass fired on {result.fired:,}"
-    for label, value in (
-        ("culprit", result.culprit),
-        ("graphs part at", result.first_tensor),
-        ("reproducer", result.reproducer),
-    ):
-        if value:
-            yield f"{label}: {value}"
+    pointers = {"culprit": result.culprit, "graphs part at": result.first_tensor, "reproducer": result.reproducer}
+    yield from (f"{label}: {value}" for label, value in pointers.items() if value)
     yield from result.notes
 
 
@@ -78,7 +70,7 @@ def cleared_lines(result: Result) -> list[str]:
         figures.append(f"{result.nodes_on_provider} of {counted(result.nodes, 'node')} there")
     if measurement := result.measurement:
         figures += ["no gap"] * (measurement.gap == 0) + [gap_and_noise(measurement)]
-    advice = tolerance(measurement) if measurement else ""
+    advice = _tolerance(measurement) if measurement else ""
     return list(filter(None, [", ".join(filter(None, figures)), advice, *result.notes]))
 
 
@@ -95,7 +87,7 @@ def gap_and_noise(measurement: Measurement) -> str:
     return ", ".join(parts)
 
 
-def tolerance(measurement: Measurement) -> str:
+def _tolerance(measurement: Measurement) -> str:
     if not (measurement.suggested_atol or measurement.suggested_rtol):
         return ""
     text = f"ordinary inputs kept atol={measurement.suggested_atol or 0:g} rtol={measurement.suggested_rtol or 0:g}"
@@ -104,9 +96,13 @@ def tolerance(measurement: Measurement) -> str:
     return text + (f"; most noise comes from {measurement.noisiest_operator}" if measurement.noisiest_operator else "")
 
 
+def verdict_counts(results: Sequence[Result]) -> list[tuple[Verdict, int]]:
+    counts = Counter(result.verdict for result in results)
+    return [(verdict, counts[verdict]) for verdict in reversed(Verdict) if counts[verdict]]
+
+
 def summary(report: Report) -> str:
-    counts = Counter(result.verdict for result in report.results)
-    parts = [f"{counts[verdict]} {verdict}" for verdict in reversed(Verdict) if counts[verdict]]
+    parts = [f"{count} {verdict}" for verdict, count in verdict_counts(report.results)]
     parts = [f"{part} (did not fire, so no evidence)" if part.endswith("unchanged") else part for part in parts]
     known = sum(result.known for result in report.results)
     parts += [f"{known} in the baseline"] * bool(known) + [counted(len(report.errors), "error")] * bool(report.errors)

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Iterator
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
@@ -10,23 +11,25 @@ import jinja2
 from markupsafe import Markup
 from onnx import ModelProto
 
+from equiv.diagnose.bug_report import templates
 from equiv.files import write_text
 from equiv.oracle.gaps import MARGIN
 from equiv.report.changes import counts_text, group_lines
-from equiv.report.drawing import Drawing, draw
-from equiv.report.excerpt import excerpt_of
+from equiv.report.drawing import Drawing, side_by_side
 from equiv.report.exhibit import exhibit
-from equiv.report.findings import cleared_lines, details, findings
-from equiv.report.matrix import matrices, verdict_counts
+from equiv.report.findings import cleared_lines, details, findings, verdict_counts
+from equiv.report.matrix import matrices
 from equiv.text import counted, printable
-from equiv.verdict import Group, Report, Result, Verdict
+from equiv.verdict import Group, Report, Result, Verdict, grouped_by
 
 # A browser lays out nothing inside a closed fold, which keeps a long report quick to open.
 _MAX_UNFOLDED = 5
+# Under "Changes", for the whole page: the pairs that are listed, and the groups that are drawn.
+_MAX_LISTED, _MAX_DRAWN = 50, 20
 
 
 def write_html(report: Report, path: Path) -> None:
-    found = findings(report)
+    found, changed = findings(report), _changed(report)
     numbers = {id(result): number for number, finding in enumerate(found, 1) for result in finding.results}
     style = (resources.files("equiv.report") / "templates" / "report.css").read_text(encoding="utf-8")
     page = _environment().get_template("report.html.jinja")
@@ -37,7 +40,8 @@ def write_html(report: Report, path: Path) -> None:
         findings=[(finding, exhibit(finding.first)) for finding in found],
         finding_number=lambda result: numbers.get(id(result)),
         matrices=matrices(report.results),
-        changed=_changed(report),
+        changed=list(_with_drawings(changed[:_MAX_LISTED])),
+        more_changed=len(changed[_MAX_LISTED:]),
         style=Markup(style),
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
     )
@@ -46,13 +50,19 @@ def write_html(report: Report, path: Path) -> None:
 
 def _changed(report: Report) -> list[Result]:
     """One result for each model and pass that has changes to draw: the worst, since the providers share them."""
-    ordered = sorted((result for result in report.results if result.groups), key=lambda r: r.verdict.severity)
-    return list({(result.model, result.pass_): result for result in ordered}.values())[::-1]
+    ordered = sorted((result for result in report.results if result.groups), key=lambda r: -r.verdict.severity)
+    return [worst for worst, *_ in grouped_by(ordered, lambda result: (result.model, result.pass_)).values()]
 
 
-def _drawn(group: Group) -> list[Drawing]:
-    versions = [ModelProto.FromString(version) for version in group.graphs or ()]
-    return [draw(excerpt_of(own, other)) for own, other in zip(versions, versions[::-1], strict=True)]
+def _with_drawings(results: list[Result]) -> Iterator[tuple[Result, list[tuple[Group, list[Drawing]]]]]:
+    left = _MAX_DRAWN
+    for result in results:
+        groups = []
+        for group in result.groups:
+            versions = [ModelProto.FromString(version) for version in group.graphs] if group.graphs and left else []
+            groups.append((group, side_by_side(versions[0], versions[1]) if versions else []))
+            left -= bool(versions)
+        yield result, groups
 
 
 def _headline(report: Report) -> str:
@@ -77,17 +87,9 @@ def _facts(result: Result, seed: int) -> list[str]:
 
 
 def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("equiv.report"),
-        autoescape=True,
-        finalize=_harmless,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        undefined=jinja2.StrictUndefined,
-    )
+    environment = templates("equiv.report", autoescape=True, finalize=_harmless)
     environment.filters |= {"counted": counted, "facts": _facts, "cleared_lines": cleared_lines}
-    environment.filters |= {"drawn": _drawn, "group_lines": group_lines, "counts_text": counts_text}
+    environment.filters |= {"group_lines": group_lines, "counts_text": counts_text}
     environment.globals |= {"MARGIN": MARGIN, "MAX_UNFOLDED": _MAX_UNFOLDED}
     return environment
 

@@ -8,9 +8,9 @@ from rich.progress import Progress as ProgressBar
 from rich.text import Text
 
 from equiv.engine.events import Event, Progress
-from equiv.report.findings import cleared_lines, details, findings, summary
+from equiv.report.findings import Finding, cleared_lines, details, findings, summary
 from equiv.text import printable
-from equiv.verdict import Report, Result, Verdict
+from equiv.verdict import Report, Verdict
 
 _STYLES = {
     Verdict.CRASHED: "bold red",
@@ -54,7 +54,10 @@ def print_report(report: Report) -> None:
         say()
     cleared = [result for result in report.results if result.verdict is Verdict.EQUIVALENT]
     for result in cleared[:_MAX_CLEARED_SHOWN]:
-        _print_cleared(result)
+        figures, *others = cleared_lines(result)
+        say(f"  {Finding([result]).subject}  {figures}", label=result.label, style=_STYLES[result.verdict])
+        for line in others:
+            say(f"    {line}")
     if len(cleared) > _MAX_CLEARED_SHOWN:
         say(f"... and {len(cleared) - _MAX_CLEARED_SHOWN} more; --json lists them all")
     for entry in report.fixed:
@@ -63,11 +66,3 @@ def print_report(report: Report) -> None:
         say(error, label="error: ", style="bold red", stderr=True)
     if report.results:
         say(summary(report))
-
-
-def _print_cleared(result: Result) -> None:
-    figures, *others = cleared_lines(result)
-    subject = "  ".join(filter(None, [result.model, result.pass_, f"[{result.provider}]"]))
-    say(f"  {subject}  {figures}", label=result.label, style=_STYLES[result.verdict])
-    for line in others:
-        say(f"    {line}")

@@ -1,7 +1,6 @@
 """Fuzzes one pass: proposes graphs, sees whether the pass fires, and checks those on which it does."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,9 +8,8 @@ from onnx import ModelProto
 
 from equiv.decide import decide
 from equiv.diagnose.diagnosis import Diagnosis
-from equiv.engine.candidates import Candidate, Fingerprint, round_trip_of
+from equiv.engine.candidates import ROUND_TRIP, Candidate, Fingerprint, round_trip_of
 from equiv.engine.subject import prepared
-from equiv.engine.triage import ROUND_TRIP
 from equiv.errors import EquivError
 from equiv.evidence import Evidence, Severity
 from equiv.fuzz.explore import Explorer
@@ -27,9 +25,10 @@ from equiv.verdict import Result, Verdict
 NAME = "fuzz"
 # Most faults show on the first inputs, so more graphs beat more inputs; every fourth gets each kind.
 _EXAMPLES = (28, 10, 10, 10)
+_ABOUT_THE_GRAPH = ("message", "mismatch", "input_shapes", "measurement")
 
 
-class Hunt:
+class Fuzzer:
     def __init__(
         self,
         pipeline: Pipeline,
@@ -39,7 +38,7 @@ class Hunt:
         folder: Path,
         round_trip_faults: list[Result],
     ) -> None:
-        """`round_trip_faults` is shared between hunts, so that a fault of loading and saving counts once."""
+        """`round_trip_faults` is shared between fuzzers, so that a fault of loading and saving counts once."""
         self.pipeline, self._explorer, self._folder = pipeline, explorer, folder
         self._runtime = Runtime(provider, settings.custom_ops)
         self._settings = replace(settings, time=None)
@@ -75,13 +74,12 @@ class Hunt:
         model = Model(proto, self._folder)
         candidate = self._applied(worker, model, self.pipeline)
         trip = round_trip_of(self.pipeline)
-        is_trip = trip is not None and trip.stages == self.pipeline.stages
-        baseline = self._applied(worker, model, trip) if trip and not is_trip else None
+        baseline = self._applied(worker, model, trip) if trip and trip.stages != self.pipeline.stages else None
         if baseline and baseline.fingerprint is None:
             if trip == ROUND_TRIP:
                 self._examine(worker, model, baseline)
             return False
-        fired = candidate.fired((baseline and baseline.fingerprint) or Fingerprint(model))
+        fired = candidate.fired(Fingerprint(model), baseline)
         if fired or candidate.applied.crash:
             self._examine(worker, model, candidate)
             self._fired += 1
@@ -109,11 +107,11 @@ class Hunt:
         self._examples += result.examples
         self._compared += result.verdict in (Verdict.EQUIVALENT, Verdict.DRIFT)
         if result.fails(self._settings.strict):
-            self._convict(*subject.finish(worker, task, evidence, candidate.pipeline))
+            self._record_failure(*subject.finish(worker, task, evidence, candidate.pipeline))
         elif result.verdict is Verdict.DRIFT and not self._warning:
             self._warning = replace(result, notes=("with --strict, a drift gets a reproducer",))
 
-    def _convict(self, result: Result, diagnosis: Diagnosis | None) -> None:
+    def _record_failure(self, result: Result, diagnosis: Diagnosis | None) -> None:
         if result.culprit == ROUND_TRIP.label:
             if not self._round_trip_faults:
                 self._round_trip_faults.append(
@@ -122,44 +120,16 @@ class Hunt:
             return
         if diagnosis:  # the generated graph is gone, so describe the reproducer
             shown = diagnosis.case.outcome.result
-            result = replace(
-                result,
-                message=shown.message,
-                mismatch=shown.mismatch,
-                input_shapes=shown.input_shapes,
-                measurement=shown.measurement,
-            )
-        if diagnosis and calls_a_function(diagnosis.case.original.proto):
-            self._finding = replace(result, notes=(*result.notes, "it takes an operator of another domain"))
-            return
+            result = replace(result, **{name: getattr(shown, name) for name in _ABOUT_THE_GRAPH})
+            if _calls_a_function(diagnosis.case.original.proto):
+                self._finding = replace(result, notes=(*result.notes, "it takes an operator of another domain"))
+                return
         if self._finding:
-            result = replace(
-                result,
-                notes=(*result.notes, f"it also fails with an operator of another domain: {self._finding.reproducer}"),
-            )
+            note = f"it also fails with an operator of another domain: {self._finding.reproducer}"
+            result = replace(result, notes=(*result.notes, note))
         self._finding, self.done = result, True
 
 
-def calls_a_function(model: ModelProto) -> bool:
+def _calls_a_function(model: ModelProto) -> bool:
     functions = {(function.domain, function.name) for function in model.functions}
     return any((node.domain, node.op_type) in functions for node in all_nodes(model.graph.node))
-
-
-def merged(results: Sequence[Result]) -> list[Result]:
-    """One result for each pass and provider: the worst, with the counts of all."""
-    groups: dict[tuple[str | None, str], list[Result]] = {}
-    for result in results:
-        groups.setdefault((result.pass_, result.provider), []).append(result)
-
-    def weight(result: Result) -> tuple[bool, int, int]:
-        return result.verdict is not Verdict.INCONCLUSIVE, result.verdict.severity, -len(result.notes)
-
-    return [
-        replace(
-            max(group, key=weight),
-            graphs=sum(result.graphs or 0 for result in group),
-            fired=sum(result.fired or 0 for result in group),
-            examples=sum(result.examples for result in group),
-        )
-        for group in groups.values()
-    ]

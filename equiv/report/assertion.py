@@ -1,6 +1,5 @@
 """The message of a failed assertion: the verdict, the graphs, the input, the gap and the noise."""
 
-from collections.abc import Sequence
 from textwrap import indent
 
 from equiv.diagnose.bug_report import graph_text, input_text
@@ -10,16 +9,16 @@ from equiv.report.findings import details, findings, gap_and_noise, summary
 from equiv.text import printable
 from equiv.verdict import Report
 
-_MAX_TOLD = 3
+_MAX_FINDINGS = 3
 
 
-def story(report: Report, diagnoses: Sequence[Diagnosis], models: Sequence[Model] = ()) -> str:
+def failure_message(report: Report, diagnosis: Diagnosis | None, model: Model | None = None) -> str:
     lines = []
-    for finding in findings(report)[:_MAX_TOLD]:
+    for finding in findings(report)[:_MAX_FINDINGS]:
         lines.append(printable(f"{finding.first.label}  {finding.subject}"))
         lines += [f"    {printable(line)}" for line in details(finding.first, report.seed)]
-    sections = [("model", graph_text(model)) for model in models if not diagnoses]
-    for case in (diagnosis.case for diagnosis in diagnoses[:1]):
+    sections = [("model", graph_text(model))] if model and not diagnosis else []
+    if case := diagnosis and diagnosis.case:
         sections.append(("smallest original", graph_text(case.original)))
         sections += [("optimized", graph_text(case.optimized))] if case.optimized else []
         sections.append(("input", input_text(case)))
