@@ -9,10 +9,10 @@ import numpy as np
 import onnx_ir as ir
 import onnxruntime as ort
 import pytest
+from equiv.passes._ranges import Ranges
 
 from equiv.ops import RECORDS
 from equiv.ops.interval import Interval
-from equiv.passes._ranges import Ranges
 
 RULES = [name for name, record in RECORDS.items() if record.bounds]
 

@@ -129,7 +129,8 @@ def test_the_page_opens_with_no_console_error_and_no_request(page, tab):
     assert tab.requests() == [page.as_uri()]
     assert tab.evaluate("document.querySelectorAll('script, img').length") == 0
     assert HOSTILE["y"] in tab.evaluate("[...document.querySelectorAll('.graph text')].map(text => text.textContent)")
-    assert tab.evaluate("document.querySelectorAll('svg.graph, svg.plot').length") == 3
+    assert tab.evaluate("document.querySelectorAll('.finding .graph, .finding .plot').length") == 3
+    assert tab.evaluate("document.querySelectorAll('.changes .graph').length") == 2
     # The policy admits the style sheet by its hash alone.
     assert tab.evaluate("getComputedStyle(document.querySelector('.pair')).display") == "grid"
 

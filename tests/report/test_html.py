@@ -58,6 +58,11 @@ def texts(page, style):
     return [unescape(text) for text in re.findall(rf'class="{style}"[^>]*>([^<]*)<', page)]
 
 
+def parts(page):
+    """What comes before the section "Changes", and that section."""
+    return page.partition('<h2 id="changes">')[::2]
+
+
 def changed(excerpt):
     return [box.title for box in excerpt.boxes if box.changed]
 
@@ -81,7 +86,7 @@ def cleared():
 
 def test_a_finding_shows_the_change_the_plot_the_input_and_the_command(checked, tmp_path):
     report = only(checked, "fuse_pad_into_pool")
-    page = render(report, tmp_path)
+    page, _ = parts(render(report, tmp_path))
     assert "1 fault found" in page
     assert texts(page, "title") == ["Pad", "MaxPool", "x", "y", "MaxPool", "x", "y"]
     assert texts(page, "marked") == ["p = [0, 0, 1, 1, 0, 0, 1, 1]", "pads = [1, 1, 1, 1]"]
@@ -180,9 +185,36 @@ def test_a_hundred_models_make_a_small_page_that_is_mostly_folded(checked, clear
     rows = [[idle if number % 5 else fault, *cleared.results * 6, *[idle] * 50] for number in range(100)]
     results = [replace(r, model=f"{m}.onnx", pass_=f"p{p}") for m, row in enumerate(rows) for p, r in enumerate(row)]
     page = render(Report(results), tmp_path)
-    assert page.count('<svg class="graph') == 40
-    assert page.count(" open>") == 10
+    assert [part.count('<svg class="graph') for part in parts(page)] == [40, 40]
+    assert page.count('class="card changes"') == 50
+    assert "and the changes of 570 more pairs" in page
+    assert [page.count(f'class="card {kind}" open>') for kind in ("finding", "matrix", "changes")] == [5, 5, 1]
     assert len(page) < 600_000
+
+
+def test_each_group_of_changes_is_drawn_side_by_side(cleared, tmp_path):
+    _, section = parts(render(cleared, tmp_path))
+    assert "1 change: 1 tested" in section
+    assert "<b>1 \N{MULTIPLICATION SIGN} Div → Mul</b>" in section
+    assert texts(section, "title") == ["Div", "x", "y", "Mul", "x", "y"]
+    assert texts(section, "marked") == ["c = 3.0", "c = 0.33333334"]
+    assert "undefined" not in section
+
+
+def test_changes_are_listed_once_for_all_providers_and_the_worst_first(checked, cleared, tmp_path):
+    [fault], [idle] = (only(checked, name).results for name in ("fuse_pad_into_pool", "eliminate_nop_dropout"))
+    elsewhere = replace(cleared.results[0], model=fault.model, pass_=fault.pass_, provider="reference")
+    _, section = parts(render(Report([*cleared.results, elsewhere, fault, idle]), tmp_path))
+    assert re.findall(r'<span class="badge (\w+)">', section) == ["different", "tested"]
+    assert parts(render(Report([idle]), tmp_path))[1] == ""
+
+
+def test_a_change_without_nodes_is_listed_and_not_drawn(tmp_path):
+    report = equiv.compare(unary("i = Identity(x) y = Neg(i)"), unary("y = Neg(x)"), providers="cpu", examples=10)
+    _, section = parts(render(report, tmp_path))
+    assert "Identity → nothing" in section
+    assert "badge proved" in section
+    assert "<svg" not in section
 
 
 def test_only_the_neighbourhood_of_a_change_is_drawn():
@@ -209,7 +241,7 @@ def test_a_change_inside_a_branch_marks_its_node():
 
 def test_a_merged_twin_and_a_changed_port_are_marked():
     twins, merged = unary("a = Exp(x) b = Exp(x) y = Add(a, b)"), unary("a = Exp(x) y = Add(a, a)")
-    assert changed(excerpt_of(twins, merged)) == ["Exp", "Add"]
+    assert changed(excerpt_of(twins, merged)) == ["Exp"]
     dynamic = parse_text("g (float[N] x) => (float[4] y) { y = Exp(x) }")
     assert changed(excerpt_of(dynamic, unary("y = Exp(x)"))) == ["x"]
 
