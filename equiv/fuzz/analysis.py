@@ -1,9 +1,9 @@
 """Decides, without a runtime, whether a sketch will run, and what each of its values looks like."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import lru_cache
 
-from onnx import FunctionProto, GraphProto, NodeProto
+from onnx import NodeProto
 
 from equiv.fuzz.sketch import Sketch
 from equiv.graph.interpreter import either, fact_of_tensor
@@ -23,10 +23,14 @@ _MAX_ELEMENTS = 1024
 _MAX_FOLDED_ELEMENTS = 16
 
 
-def analyse(sketch: Sketch, stop: int | None = None) -> Facts | None:
-    """Facts about the values that exist before node `stop`, or None if a node would not run."""
+def operator_of(node: NodeProto | None) -> Generator | None:
+    return None if node is None or node.domain else GENERATORS.get(node.op_type)
+
+
+def analyse(sketch: Sketch) -> Facts | None:
+    """Facts about each value, or None if the sketch would not run or computes nothing."""
     facts = sketch.leaf_facts()
-    return facts if _advance_all(sketch, sketch.nodes[:stop], facts) else None
+    return facts if sketch.nodes and _outputs(sketch, sketch.nodes, sketch.outputs, facts) else None
 
 
 def advance(sketch: Sketch, node: NodeProto, facts: Facts) -> bool:
@@ -46,46 +50,38 @@ def trust_key(node: NodeProto, facts: Facts) -> tuple[bytes, tuple[Fact | None, 
     return node.SerializeToString(), tuple(facts.get(name) for name in reads(node))
 
 
-def _advance_all(sketch: Sketch, nodes: Iterable[NodeProto], facts: Facts) -> bool:
-    return all(advance(sketch, node, facts) for node in nodes)
+def _outputs(sketch: Sketch, nodes: Sequence[NodeProto], names: Sequence[str], facts: Facts) -> tuple[Fact, ...] | None:
+    """What a graph, a branch or a function returns, if all of its nodes would run."""
+    runs = all(advance(sketch, node, facts) for node in nodes) and all(name in facts for name in names)
+    return tuple(facts[name] for name in names) if runs else None
 
 
 def _results(sketch: Sketch, node: NodeProto, facts: Facts) -> tuple[Fact, ...] | None:
     if node.domain:
-        called = (f for f in sketch.functions if (f.domain, f.name) == (node.domain, node.op_type))
-        function = next(called, None)
-        return None if function is None else _function_results(sketch, function, node, facts)
+        return _function_results(sketch, node, facts)
     if record_of(node).branch_taken:
         return _if_results(sketch, node, facts)
     return _operator_results(node.SerializeToString(), tuple(facts.get(name) for name in node.input), sketch.opset)
 
 
-def _function_results(
-    sketch: Sketch, function: FunctionProto, call: NodeProto, facts: Facts
-) -> tuple[Fact, ...] | None:
-    if len(call.input) != len(function.input) or len(call.output) != len(function.output):
+def _function_results(sketch: Sketch, call: NodeProto, facts: Facts) -> tuple[Fact, ...] | None:
+    function = next((f for f in sketch.functions if (f.domain, f.name) == (call.domain, call.op_type)), None)
+    if function is None or len(call.input) != len(function.input) or len(call.output) != len(function.output):
         return None
     inner = {formal: facts[actual] for formal, actual in zip(function.input, call.input, strict=True) if actual}
-    return tuple(inner[name] for name in function.output) if _advance_all(sketch, function.node, inner) else None
+    return _outputs(sketch, function.node, function.output, inner)
 
 
 def _if_results(sketch: Sketch, node: NodeProto, facts: Facts) -> tuple[Fact, ...] | None:
-    condition = facts[node.input[0]]
+    condition, ends = facts[node.input[0]], []
     if condition.dtype != BOOL or condition.size != 1 or condition.vague is not None:
         return None
-    first, second = (_branch_results(sketch, branch, facts) for branch in subgraphs(node))
-    if first is None or second is None or len(first) != len(node.output):
-        return None
-    if any(a[:2] != b[:2] or a.vague != b.vague for a, b in zip(first, second, strict=True)):
-        return None
-    return tuple(either(a, b)._replace(raw=None) for a, b in zip(first, second, strict=True))
-
-
-def _branch_results(sketch: Sketch, branch: GraphProto, facts: Facts) -> list[Fact] | None:
-    inner = facts | {tensor.name: fact_of_tensor(tensor) for tensor in branch.initializer}
-    if not _advance_all(sketch, branch.node, inner) or any(output.name not in inner for output in branch.output):
-        return None
-    return [inner[output.name] for output in branch.output]
+    for branch in subgraphs(node):
+        inner = facts | {tensor.name: fact_of_tensor(tensor) for tensor in branch.initializer}
+        ends.append(_outputs(sketch, branch.node, [output.name for output in branch.output], inner) or ())
+    first, second = ([(fact.dtype, fact.shape, fact.vague) for fact in end] for end in ends)
+    agree = first == second and len(first) == len(node.output)
+    return tuple(fact._replace(raw=None) for fact in map(either, *ends)) if agree else None
 
 
 @lru_cache(maxsize=8192)

@@ -1,5 +1,7 @@
 """The last step for every generated or mutated sketch."""
 
+from dataclasses import replace
+
 from onnx import ModelProto, NodeProto
 
 from equiv.fuzz.analysis import Facts, analyse
@@ -15,7 +17,7 @@ def finish(sketch: Sketch) -> ModelProto | None:
     """Tidy the sketch and write it, or return None if it would not run."""
     sketch.drop_unused_leaves()
     facts = analyse(sketch)
-    if facts is None or not sketch.nodes or not sketch.outputs or any(name not in facts for name in sketch.outputs):
+    if facts is None:
         return None
     # Trusted nodes are known to run at one size only, so nothing can be learnt from another.
     if not sketch.trusted:
@@ -34,15 +36,11 @@ def is_free(sketch: Sketch, symbol: str, facts: Facts) -> bool:
     nodes = [*all_nodes(sketch.nodes), *(node for function in sketch.functions for node in function.node)]
     if any(_needs_static_shapes(node, sketch.opset) for node in nodes):
         return False
-    try:
-        for other in (size + 1, 1) if size > 1 else (2,):
-            sketch.sizes[symbol] = other
-            resized = analyse(sketch)
-            if resized is not None and all(resized[name].rank == facts[name].rank for name in sketch.outputs):
-                return True
-        return False
-    finally:
-        sketch.sizes[symbol] = size
+    for other in (size + 1, 1) if size > 1 else (2,):
+        resized = analyse(replace(sketch, sizes=sketch.sizes | {symbol: other}))
+        if resized is not None and all(resized[name].rank == facts[name].rank for name in sketch.outputs):
+            return True
+    return False
 
 
 def _needs_static_shapes(node: NodeProto, opset: int) -> bool:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from onnx import ModelProto
 
-from equiv.fuzz.analysis import GENERATORS, Facts, analyse
+from equiv.fuzz.analysis import GENERATORS, Facts, analyse, operator_of
 from equiv.fuzz.finishing import finish
-from equiv.fuzz.growth import any_operator, available, build, next_operator, operator_of
+from equiv.fuzz.growth import any_operator, available, build, next_operator
 from equiv.fuzz.mutations import MUTATIONS, apply
 from equiv.fuzz.shrinking import without_node
 from equiv.fuzz.sketch import Form, Sketch

@@ -5,8 +5,7 @@ from functools import cache
 
 from onnx import NodeProto
 
-from equiv.fuzz.analysis import GENERATORS, Facts, advance
-from equiv.fuzz.nodes import with_outputs
+from equiv.fuzz.analysis import GENERATORS, Facts, advance, operator_of
 from equiv.fuzz.sketch import Sketch
 from equiv.ops.call import signature
 from equiv.ops.dice import Dice
@@ -58,10 +57,6 @@ def available(opset: int) -> tuple[Generator, ...]:
     return tuple(operator for operator in GENERATORS.values() if signature(operator.name, opset))
 
 
-def operator_of(node: NodeProto) -> Generator | None:
-    return None if node.domain else GENERATORS.get(node.op_type)
-
-
 def any_operator(dice: Dice, operators: Sequence[Generator]) -> Generator:
     return dice.weighted(operators, (operator.weight for operator in operators))
 
@@ -82,12 +77,10 @@ def build(sketch: Sketch, dice: Dice, operator: Generator, x: str, facts: Facts)
         return None
     for _ in range(_ATTEMPTS):
         node = operator.build(Site(sketch, dice, operator.name, x, facts))
-        new = [name for name in node.input if name and name not in facts]
-        facts.update((name, sketch.leaf_fact(name)) for name in new)
-        if advance(sketch, node, facts):
+        extended = facts | {name: sketch.leaf_fact(name) for name in node.input if name and name not in facts}
+        if advance(sketch, node, extended):
+            facts |= extended
             return node
-        for name in new:
-            facts.pop(name, None)
     return None
 
 
@@ -101,36 +94,27 @@ def subject(sketch: Sketch, node: NodeProto) -> str | None:
     return next(computed, None) or next(variable, None) or next(filter(None, node.input), None)
 
 
-def replace_node(sketch: Sketch, index: int, node: NodeProto) -> None:
-    """Put `node` at `index`, under the old node's output names."""
-    old = sketch.nodes[index]
-    names = [kept or new for kept, new in zip(old.output, node.output, strict=False)]
-    added, lost = list(node.output[len(names) :]), old.output[len(names) :]
-    sketch.nodes[index] = with_outputs(node, names + added)
-    sketch.outputs = [name for name in sketch.outputs if name not in lost]
-    sketch.expose_loose_ends(added)
-    sketch.expose_loose_ends([name for name in old.input if sketch.producer(name) is not None])
-
-
 def rebuild(sketch: Sketch, dice: Dice, index: int, operator: Generator, facts: Facts) -> bool:
-    """Replace a node with a new one on the same subject, given the `facts` that hold before it."""
-    x = subject(sketch, sketch.nodes[index])
+    """Replace a node with a new one on the same subject, under the old output names, given the `facts` before it."""
+    old = sketch.nodes[index]
+    x = subject(sketch, old)
     node = build(sketch, dice, operator, x, dict(facts)) if x in facts else None
-    if node is not None:
-        replace_node(sketch, index, node)
-        facts.update((name, sketch.leaf_fact(name)) for name in node.input if name and name not in facts)
-    return node is not None
+    if node is None:
+        return False
+    added, lost = node.output[len(old.output) :], old.output[len(node.output) :]
+    node.output[:] = [*(kept or new for kept, new in zip(old.output, node.output, strict=False)), *added]
+    sketch.nodes[index] = node
+    sketch.outputs = [name for name in sketch.outputs if name not in lost]
+    sketch.expose_loose_ends([*added, *old.input])
+    facts.update((name, sketch.leaf_fact(name)) for name in node.input if name and name not in facts)
+    return advance(sketch, node, facts)
 
 
-def repair(sketch: Sketch, dice: Dice) -> Facts | None:
+def repair(sketch: Sketch, dice: Dice) -> bool:
     """Rebuild each node that no longer fits its inputs."""
     facts = sketch.leaf_facts()
     for index, node in enumerate(sketch.nodes):
-        if advance(sketch, node, facts):
-            continue
         operator = operator_of(node)
-        if operator is None or not rebuild(sketch, dice, index, operator, facts):
-            return None
-        if not advance(sketch, sketch.nodes[index], facts):
-            return None
-    return facts if sketch.outputs and all(name in facts for name in sketch.outputs) else None
+        if not advance(sketch, node, facts) and not (operator and rebuild(sketch, dice, index, operator, facts)):
+            return False
+    return True

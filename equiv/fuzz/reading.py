@@ -2,21 +2,16 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import replace
 
-from onnx import (
-    GraphProto,
-    ModelProto,
-    NodeProto,
-    numpy_helper,
-)
+from onnx import GraphProto, ModelProto, NodeProto, numpy_helper
 
 from equiv.fuzz.analysis import advance, trust_key
-from equiv.fuzz.nodes import copied
 from equiv.fuzz.sketch import Form, Input, Sketch
 from equiv.graph.interpreter import Interpreter
 from equiv.graph.signature import inputs
-from equiv.graph.walk import constant_tensor, opsets, subgraphs
+from equiv.graph.walk import all_graphs, constant_tensor, opsets, subgraphs
 from equiv.ops import record_of
 from equiv.ops.fact import UNKNOWN
 
@@ -28,7 +23,8 @@ _FALLBACK_OPSET = 17
 def read(model: ModelProto) -> Sketch:
     """Nodes that the table cannot judge are taken on trust, for as long as their inputs stay as they are."""
     sketch = _structure(model)
-    if _choose_sizes(sketch):
+    _choose_sizes(sketch)
+    if _nodes_not_understood(sketch):
         _trust(sketch, model)
     return sketch
 
@@ -48,19 +44,17 @@ def _structure(model: ModelProto) -> Sketch:
     )
     ports = {port.name: port for port in inputs(model)}
     for tensor in graph.initializer:
-        stored = Form.INITIALIZER if tensor.HasField("raw_data") else Form.TYPED_INITIALIZER
-        sketch.set_constant(
-            tensor.name, numpy_helper.to_array(tensor), Form.DEFAULT if tensor.name in ports else stored
-        )
+        form = Form.INITIALIZER if tensor.HasField("raw_data") else Form.TYPED_INITIALIZER
+        sketch.set_constant(tensor.name, numpy_helper.to_array(tensor), Form.DEFAULT if tensor.name in ports else form)
     for value in graph.input:
-        if value.name not in sketch.constants:
-            port = ports[value.name]
-            is_plain = port.shape is not None and not port.wrappers
-            vague = None if is_plain else value.type.SerializeToString()
-            dims = [
-                dim if isinstance(dim, int) or "[" not in dim else sketch.fresh_name("D") for dim in port.shape or ()
-            ]
-            sketch.inputs[value.name] = Input(value.type.tensor_type.elem_type, tuple(dims) * is_plain, vague)
+        if value.name in sketch.constants:
+            continue
+        port = ports[value.name]
+        if port.shape is None or port.wrappers:
+            sketch.inputs[value.name] = Input(value.type.tensor_type.elem_type, (), value.type.SerializeToString())
+        else:
+            dims = (sketch.fresh_name("D") if "[" in str(dim) else dim for dim in port.shape)
+            sketch.inputs[value.name] = Input(port.elem_type, tuple(dims))
     for node in graph.node:
         if (held := constant_tensor(node)) is not None:
             form = Form.NODE if node.attribute[0].name == "value" else Form.PLAIN_NODE
@@ -68,29 +62,23 @@ def _structure(model: ModelProto) -> Sketch:
         else:
             sketch.nodes.append(_undeclared(node))
     used = sketch.read_names().union(sketch.outputs)
-    sketch.spare = tuple(name for name in (*sketch.inputs, *sketch.constants) if name not in used)
+    sketch.spare = tuple(name for name in sketch.leaves if name not in used)
     return sketch
 
 
 def highest_number(graph: GraphProto) -> int:
     """New names end in a number that no old one does."""
-    return max((int(found[1]) for name in _names(graph) if (found := re.search(r"(\d{1,9})$", name))), default=0)
-
-
-def _names(graph: GraphProto) -> Iterator[str]:
-    yield from (value.name for value in graph.input)
-    yield from (tensor.name for tensor in graph.initializer)
-    yield from (dim.dim_param for value in graph.input for dim in value.type.tensor_type.shape.dim)
-    for node in graph.node:
-        yield from node.output
-        yield node.domain
-        for subgraph in subgraphs(node):
-            yield from _names(subgraph)
+    names = []
+    for inner in all_graphs(graph):
+        names += [value.name for value in inner.input] + [tensor.name for tensor in inner.initializer]
+        names += [dim.dim_param for value in inner.input for dim in value.type.tensor_type.shape.dim]
+        names += [name for node in inner.node for name in (*node.output, node.domain)]
+    return max((int(found[1]) for name in names if (found := re.search(r"(\d{1,9})$", name))), default=0)
 
 
 def _undeclared(node: NodeProto) -> NodeProto:
     """The node without its name, and without the types in its branches, which an edit could make untrue."""
-    node = copied(node)
+    node = deepcopy(node)
     node.ClearField("name")
     if record_of(node).branch_taken:
         for branch in subgraphs(node):
@@ -107,23 +95,15 @@ def _nodes_not_understood(sketch: Sketch) -> int:
     return sum(not advance(sketch, node, facts) for node in sketch.nodes)
 
 
-def _choose_sizes(sketch: Sketch) -> int:
-    """Size the dynamic dimensions so that as many nodes as possible run; returns how many do not."""
+def _choose_sizes(sketch: Sketch) -> None:
+    """Size the dynamic dimensions so that as many nodes as possible run."""
     symbols = list(dict.fromkeys(dim for value in sketch.inputs.values() for dim in value.dims if isinstance(dim, str)))
     forced = [size for constant in sketch.constants.values() for size in constant.fact.shape if size]
-    sizes = list(dict.fromkeys([*_TRIAL_SIZES, *forced]))
-    sketch.sizes = best = dict.fromkeys(symbols, sizes[0])
-    fewest = _nodes_not_understood(sketch)
-    for group in [symbols, *([symbol] for symbol in symbols)] if symbols else []:
-        for size in sizes:
-            if not fewest:
-                break
-            sketch.sizes = best | dict.fromkeys(group, size)
-            failures = _nodes_not_understood(sketch)
-            if failures < fewest:
-                best, fewest = sketch.sizes, failures
-    sketch.sizes = best
-    return fewest
+    sketch.sizes = dict.fromkeys(symbols, _TRIAL_SIZES[0])
+    for group in [symbols, *([symbol] for symbol in symbols)]:
+        if group and _nodes_not_understood(sketch):
+            trials = (sketch.sizes | dict.fromkeys(group, size) for size in dict.fromkeys([*_TRIAL_SIZES, *forced]))
+            sketch.sizes = min(sketch.sizes, *trials, key=lambda at: _nodes_not_understood(replace(sketch, sizes=at)))
 
 
 def _trust(sketch: Sketch, model: ModelProto) -> None:

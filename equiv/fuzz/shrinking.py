@@ -8,7 +8,7 @@ from equiv.fuzz.analysis import Facts, analyse
 from equiv.fuzz.growth import subject
 from equiv.fuzz.nodes import renamed
 from equiv.fuzz.sketch import NODE_FORMS, Form, Sketch
-from equiv.graph.walk import all_nodes, subgraphs
+from equiv.graph.walk import subgraphs
 from equiv.ops import record_of
 
 
@@ -16,35 +16,22 @@ class Shrink:
     """Offers smaller graphs one at a time, and goes on from any that is accepted."""
 
     def __init__(self, start: Sketch, known_operators: Collection[str]) -> None:
-        self.start = self.smallest = start
-        self._known_operators = known_operators
-        self._candidates = _smaller(start, known_operators)
-
-    def next_candidate(self) -> Sketch | None:
-        return next(self._candidates, None)
+        self.start, self._known_operators = start, known_operators
+        self.accept(start)
 
     def accept(self, sketch: Sketch) -> None:
-        if _bulk(sketch) < _bulk(self.smallest):
-            self.smallest = sketch
-            self._candidates = _smaller(sketch, self._known_operators)
-
-
-def _bulk(sketch: Sketch) -> tuple[int, int]:
-    as_nodes = sum(constant.form in NODE_FORMS for constant in sketch.constants.values())
-    return len(list(all_nodes(sketch.nodes))), as_nodes + len(sketch.spare)
+        self.smallest, self.candidates = sketch, _smaller(sketch, self._known_operators)
 
 
 def _smaller(sketch: Sketch, known_operators: Collection[str]) -> Iterator[Sketch]:
     facts = analyse(sketch)
     if facts is None:
         return
-    if _bulk(sketch)[1]:
-        yield _with_plain_constants(sketch)
+    if (plain := _with_plain_constants(sketch)) != sketch:
+        yield plain
     for index, node in enumerate(sketch.nodes):
         if record_of(node).branch_taken:
             yield from (_with_branch_inlined(sketch, index, branch) for branch in subgraphs(node))
-    if len(sketch.nodes) < 2:
-        return
     # Known ways of firing go first, or they would hide a new one in the same graph.
     last_first = reversed(range(len(sketch.nodes)))
     for index in sorted(last_first, key=lambda index: sketch.nodes[index].op_type not in known_operators):

@@ -1,6 +1,8 @@
 """A small model under construction: its nodes, and leaves that are cheap to copy and edit."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from copy import copy
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -60,19 +62,14 @@ class Sketch:
     has_value_info: bool = False
     has_node_names: bool = False
     least_ir_version: int = 4
-    names_used: int = 0
+    names_used: int = field(default=0, compare=False)
 
     def copy(self) -> "Sketch":
-        return replace(
-            self,
-            nodes=list(self.nodes),
-            inputs=dict(self.inputs),
-            constants=dict(self.constants),
-            outputs=list(self.outputs),
-            functions=list(self.functions),
-            other_opsets=dict(self.other_opsets),
-            sizes=dict(self.sizes),
-        )
+        return Sketch(**{name: copy(value) for name, value in vars(self).items()})
+
+    @property
+    def leaves(self) -> list[str]:
+        return [*self.inputs, *self.constants]
 
     def fresh_name(self, prefix: str = "t") -> str:
         self.names_used += 1
@@ -85,7 +82,7 @@ class Sketch:
 
     def add_constant(self, array: Array, form: Form | None = None) -> str:
         name = self.fresh_name("c")
-        self.set_constant(name, array, form or self.usual_form)
+        self.set_constant(name, array, form)
         return name
 
     def add_leaf(self, fact: Fact) -> str:
@@ -93,7 +90,7 @@ class Sketch:
         return self.add_input(fact.dtype, fact.shape) if fact.raw is None else self.add_constant(fact.data)
 
     def set_constant(self, name: str, array: Array, form: Form | None = None) -> None:
-        form = form or self.constants[name].form
+        form = form or (self.constants[name].form if name in self.constants else self.usual_form)
         source = Source.DEFAULT if form is Form.DEFAULT else Source.CONSTANT
         self.constants[name] = Constant(fact_of_array(array, source), form)
 
@@ -105,7 +102,7 @@ class Sketch:
         return fact if vague is None else fact._replace(vague=vague)
 
     def leaf_facts(self) -> dict[str, Fact]:
-        return {name: self.leaf_fact(name) for name in (*self.inputs, *self.constants)}
+        return {name: self.leaf_fact(name) for name in self.leaves}
 
     def results(self) -> list[str]:
         return [name for node in self.nodes for name in node.output if name]
@@ -115,10 +112,6 @@ class Sketch:
 
     def producer(self, name: str) -> NodeProto | None:
         return next((node for node in self.nodes if name in node.output), None)
-
-    def position_after(self, name: str) -> int:
-        """The first place in the node list where `name` can be read."""
-        return next((index + 1 for index, node in enumerate(self.nodes) if name in node.output), 0)
 
     def redirect(self, old: str, new: str, start: int) -> None:
         """Make the outputs, and the nodes from `start` on, read `new` in place of `old`."""
@@ -131,12 +124,12 @@ class Sketch:
         self.outputs = [name for name in self.outputs if name not in node.output]
         for old, new in stand_ins.items():
             self.redirect(old, new, index)
-        self.expose_loose_ends([name for name in reads(node) if self.producer(name) is not None])
+        self.expose_loose_ends(reads(node))
 
-    def expose_loose_ends(self, names: list[str]) -> None:
-        """Make outputs of those `names` that nothing reads."""
-        used = self.read_names().union(self.outputs)
-        self.outputs += [name for name in dict.fromkeys(names) if name and name not in used]
+    def expose_loose_ends(self, names: Iterable[str]) -> None:
+        """Make outputs of those `names` that a node computes and nothing reads."""
+        loose = set(self.results()).difference(self.read_names(), self.outputs)
+        self.outputs += [name for name in dict.fromkeys(names) if name in loose]
 
     def drop_unused_leaves(self) -> None:
         used = self.read_names().union(self.outputs, self.spare)

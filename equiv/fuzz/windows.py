@@ -3,18 +3,19 @@
 import math
 import random
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TypeProto
+from onnx import ModelProto, TypeProto
 
+from equiv.fuzz.analysis import operator_of
 from equiv.fuzz.finishing import finish
-from equiv.fuzz.growth import operator_of, repair
-from equiv.fuzz.nodes import copied
+from equiv.fuzz.growth import repair
 from equiv.fuzz.reading import highest_number
-from equiv.fuzz.sketch import Form, Input, Sketch
-from equiv.graph.interpreter import Interpreter
-from equiv.graph.model import is_external
-from equiv.graph.walk import all_nodes, all_tensors, constant_tensors, opset
+from equiv.fuzz.sketch import Input, Sketch
+from equiv.graph.index import Graph
+from equiv.graph.model import Model, is_external
+from equiv.graph.walk import all_nodes, all_tensors, opset
 from equiv.ops import tensors
 from equiv.ops.dice import Dice
 from equiv.ops.fact import UNKNOWN
@@ -47,15 +48,19 @@ def windows(model: ModelProto, rng: random.Random, count: int = 48) -> list[Mode
     """
     if is_small(model):
         return [model]
-    dice = Dice(rng)
-    cutter = _Cutter(model)
+    dice, graph, names_used = Dice(rng), Graph(Model(model, Path())), highest_number(model.graph)
+    by_operator = defaultdict(list)
+    for at, node in enumerate(graph.nodes):
+        if operator_of(node):
+            by_operator[node.op_type].append(at)
     # Each operator takes its turn at the centre, so that rare ones are not crowded out.
-    groups = dice.shuffled(list(cutter.by_operator.values()))
+    groups = dice.shuffled(list(by_operator.values()))
     found: dict[tuple[str, ...], ModelProto] = {}
     for attempt in range(count * _ATTEMPTS_FOR_EACH if groups else 0):
-        nodes = cutter.around(dice.pick(groups[attempt % len(groups)]), dice)
+        nodes = [graph.nodes[at] for at in _around(graph, dice.pick(groups[attempt % len(groups)]), dice)]
         operators = tuple(node.op_type for node in nodes)
-        if operators not in found and (window := cutter.cut(nodes, dice)) is not None:
+        sketch = Sketch(opset(model), nodes, has_value_info=True, names_used=names_used)
+        if operators not in found and (window := _cut(graph, sketch, dice)):
             found[operators] = window
         if len(found) == count:
             break
@@ -73,49 +78,32 @@ def _tiny_shape(proto: TypeProto) -> Shape:
     return tuple(_tiny_size(dim.dim_value) for dim in proto.tensor_type.shape.dim)
 
 
-class _Cutter:
-    def __init__(self, model: ModelProto) -> None:
-        self._opset, self._facts = opset(model), Interpreter(model).trace().facts
-        self._constants = constant_tensors(model.graph).keys()
-        self._names_used = highest_number(model.graph)
-        self._nodes = [node for node in model.graph.node if operator_of(node)]
-        self._neighbours: dict[int, list[int]] = defaultdict(list)
-        self.by_operator: dict[str, list[int]] = defaultdict(list)
-        producers = {name: index for index, node in enumerate(self._nodes) for name in node.output if name}
-        for index, node in enumerate(self._nodes):
-            self.by_operator[node.op_type].append(index)
-            for producer in (producers[name] for name in node.input if name in producers):
-                self._neighbours[index].append(producer)
-                self._neighbours[producer].append(index)
+def _around(graph: Graph, centre: int, dice: Dice) -> list[int]:
+    chosen = [centre]
+    for _ in range(dice.pick(_WINDOW_NODES) - 1):
+        read = [name for at in chosen for name in graph.reads[at]]
+        made = [name for at in chosen for name in graph.nodes[at].output if name]
+        next_made = [result for name in made for node in graph.readers.get(name, ()) for result in node.output[:1]]
+        linked = [graph.position[name] for name in read + next_made if name in graph.position]
+        if border := [at for at in linked if at not in chosen and operator_of(graph.nodes[at])]:
+            chosen.append(dice.pick(border))
+    return sorted(chosen)
 
-    def around(self, centre: int, dice: Dice) -> list[NodeProto]:
-        chosen = [centre]
-        for _ in range(dice.pick(_WINDOW_NODES) - 1):
-            border = [other for index in chosen for other in self._neighbours[index] if other not in chosen]
-            if border:
-                chosen.append(dice.pick(border))
-        return [copied(self._nodes[index]) for index in sorted(chosen)]
 
-    def cut(self, nodes: list[NodeProto], dice: Dice) -> ModelProto | None:
-        sketch = Sketch(self._opset, nodes, has_value_info=True, names_used=self._names_used)
-        made = sketch.results()
-        for name in dict.fromkeys(name for node in nodes for name in node.input if name and name not in made):
-            if not self._add_leaf(sketch, name, dice):
-                return None
-        sketch.expose_loose_ends(made)
-        return None if repair(sketch, dice) is None else finish(sketch)
-
-    def _add_leaf(self, sketch: Sketch, name: str, dice: Dice) -> bool:
-        fact = self._facts.get(name, UNKNOWN)
+def _cut(graph: Graph, sketch: Sketch, dice: Dice) -> ModelProto | None:
+    """Gives the sketch a tiny leaf for each value that its nodes read from the rest of the graph."""
+    made = sketch.results()
+    for name in dict.fromkeys(name for node in sketch.nodes for name in node.input if name and name not in made):
+        fact = graph.facts.get(name, UNKNOWN)
         dtype, shape = fact.dtype or FLOAT, _tiny_shape(fact.type_proto)
         if dtype not in ANY:
-            return False
-        if name not in self._constants:
+            return None
+        if name not in graph.constants:
             sketch.inputs[name] = Input(dtype, shape)
         elif fact.raw is not None and fact.size <= _MAX_KEPT_ELEMENTS:
             is_weight = dtype not in tensors.INTS and fact.size
-            sketch.set_constant(name, np.resize(fact.data, shape) if is_weight else fact.data, Form.INITIALIZER)
+            sketch.set_constant(name, np.resize(fact.data, shape) if is_weight else fact.data)
         else:  # a vector may be a variance or a scale
-            values = (tensors.positive if len(shape) == 1 else tensors.ordinary)(dice, dtype, shape)
-            sketch.set_constant(name, values, Form.INITIALIZER)
-        return True
+            sketch.set_constant(name, (tensors.positive if len(shape) == 1 else tensors.ordinary)(dice, dtype, shape))
+    sketch.expose_loose_ends(made)
+    return finish(sketch) if repair(sketch, dice) else None

@@ -30,6 +30,10 @@ def explore(explorer, fires, count):
     return proposals
 
 
+def patterns(explorer):
+    return [tuple(pattern.operators.elements()) for pattern in explorer.pool.patterns]
+
+
 def erf_then_softmax(model):
     return has_pair(model, "Erf", "Softmax")
 
@@ -37,12 +41,11 @@ def erf_then_softmax(model):
 def test_seeds_come_first_and_are_shrunk_to_their_pattern():
     explorer = Explorer(0, [BURIED_PAIR])
     assert explore(explorer, erf_then_softmax, 20)[0] == BURIED_PAIR
-    assert explorer.patterns == [("Erf", "Softmax")]
+    assert patterns(explorer) == [("Erf", "Softmax")]
 
 
-def test_proposals_concentrate_on_an_adopted_pattern_and_stay_varied():
-    explorer = Explorer(0, [])
-    explorer.adopt(BURIED_PAIR)
+def test_proposals_concentrate_on_a_known_pattern_and_stay_varied():
+    explorer = Explorer(0, [BURIED_PAIR])
     firing = list(filter(erf_then_softmax, explore(explorer, erf_then_softmax, 300)))
     assert len({model.SerializeToString() for model in firing}) > 120
     assert sum(fault(model) is None for model in firing) >= 0.99 * len(firing)
@@ -65,17 +68,8 @@ def test_a_trivial_way_of_firing_does_not_drown_a_rare_one():
 
     explorer = Explorer(0, [BURIED_PAIR])
     late = explore(explorer, fires, 900)[600:]
-    assert sum("Constant" in pattern for pattern in explorer.patterns) > 5
+    assert sum("Constant" in pattern for pattern in patterns(explorer)) > 5
     assert sum(map(erf_then_softmax, late)) > 30
-
-
-def test_proposals_may_be_answered_in_batches():
-    explorer = Explorer(0, [BURIED_PAIR])
-    for _ in range(20):
-        batch = [explorer.propose() for _ in range(8)]
-        for model in batch:
-            explorer.record(model, erf_then_softmax(model))
-    assert ("Erf", "Softmax") in explorer.patterns
 
 
 def test_the_same_seed_gives_the_same_proposals_in_any_process():
@@ -126,6 +120,6 @@ def test_a_small_model_is_its_own_window():
 
 
 def test_a_large_seed_is_explored_through_its_windows():
-    explorer = Explorer(0, [large_model()])
+    explorer = Explorer(0, windows(large_model(), random.Random(0)))
     assert all(map(is_small, explore(explorer, lambda model: has_pair(model, "Add", "Relu"), 80)))
-    assert ("Add", "Relu") in explorer.patterns
+    assert ("Add", "Relu") in patterns(explorer)

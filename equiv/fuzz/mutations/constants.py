@@ -9,120 +9,81 @@ from equiv.graph.walk import reads
 from equiv.ops import tensors
 from equiv.ops.site import make_node
 from equiv.ops.tensors import FLOATS, INT64
-from equiv.tolerance import Array
 
 _FORMS = (Form.INITIALIZER, Form.TYPED_INITIALIZER, Form.NODE, Form.PLAIN_NODE, Form.SPARSE_NODE)
 _FORM_WEIGHTS = (10, 8, 16, 16, 1)
 
 
-def _set_values(edit: Edit, name: str, values: Array) -> bool:
-    edit.sketch.set_constant(name, values)
-    return edit.sketch.constants[name].fact.raw != edit.facts[name].raw
-
-
-def _any_constant(edit: Edit) -> str | None:
-    names = [name for name in edit.sketch.constants if edit.is_plain(name)]
-    return edit.dice.pick(names) if names else None
-
-
 @mutation(8)
-def other_values(edit: Edit) -> bool:
+def other_values(edit: Edit) -> None:
     """A constant becomes a special value, or stops being one."""
-    if not (names := edit.data_constants()):
-        return False
-    name = edit.dice.pick(names)
-    return _set_values(edit, name, tensors.constant_values(edit.dice, *edit.facts[name][:2], special_share=0.65))
+    name = edit.pick(edit.data(*edit.sketch.constants))
+    edit.sketch.set_constant(name, tensors.constant_values(edit.dice, *edit.facts[name][:2], special_share=0.65))
 
 
 @mutation(8)
-def near_value(edit: Edit) -> bool:
+def near_value(edit: Edit) -> None:
     """A constant moves a little, as a whole or in one element."""
-    names = [name for name in edit.sketch.constants if edit.facts[name].dtype in FLOATS and edit.facts[name].size]
-    if not names:
-        return False
-    name = edit.dice.pick(names)
+    name = edit.pick(name for name, (fact, _) in edit.sketch.constants.items() if fact.dtype in FLOATS and fact.size)
     values = edit.facts[name].data.copy()
     nudge = tensors.near(edit.dice, 0)
     if edit.dice.chance(0.3):
         values.flat[edit.dice.below(values.size)] += nudge
     else:
         values += nudge
-    return _set_values(edit, name, values)
+    edit.sketch.set_constant(name, values)
 
 
 @mutation(4)
-def one_odd_element(edit: Edit) -> bool:
+def one_odd_element(edit: Edit) -> None:
     """Catches a pass that looks only at the first element, or at the sum."""
-    if not (names := [name for name in edit.data_constants() if edit.facts[name].size > 1]):
-        return False
-    name = edit.dice.pick(names)
+    name = edit.pick(name for name in edit.data(*edit.sketch.constants) if edit.facts[name].size > 1)
     values = edit.facts[name].data.copy()
     values.flat[edit.dice.between(1, values.size - 1)] = tensors.constant_values(edit.dice, edit.facts[name].dtype, ())
-    return _set_values(edit, name, values)
+    edit.sketch.set_constant(name, values)
 
 
 @mutation(3)
-def constant_to_input(edit: Edit) -> bool:
-    if not (names := edit.data_constants()):
-        return False
-    name = edit.dice.pick(names)
+def constant_to_input(edit: Edit) -> None:
+    name = edit.pick(edit.data(*edit.sketch.constants))
     fact = edit.sketch.constants.pop(name).fact
     edit.sketch.inputs[name] = Input(fact.dtype, fact.shape)
-    return True
 
 
 @mutation(3)
-def constant_to_default(edit: Edit) -> bool:
-    name = _any_constant(edit)
-    if name is None or edit.sketch.constants[name].form is Form.DEFAULT:
-        return False
+def constant_to_default(edit: Edit) -> None:
+    name = edit.pick_plain(*edit.sketch.constants)
     edit.sketch.set_constant(name, edit.facts[name].data, Form.DEFAULT)
-    return True
 
 
 @mutation(2)
-def input_to_constant(edit: Edit) -> bool:
-    if not (names := [name for name in edit.data_leaves() if name in edit.sketch.inputs]):
-        return False
-    name = edit.dice.pick(names)
+def input_to_constant(edit: Edit) -> None:
+    name = edit.pick(edit.data(*edit.sketch.inputs))
     del edit.sketch.inputs[name]
-    values = tensors.constant_values(edit.dice, *edit.facts[name][:2], special_share=0.3)
-    edit.sketch.set_constant(name, values, edit.sketch.usual_form)
-    return True
+    edit.sketch.set_constant(name, tensors.constant_values(edit.dice, *edit.facts[name][:2], special_share=0.3))
 
 
 @mutation(4)
-def other_constant_form(edit: Edit) -> bool:
-    name, form = _any_constant(edit), edit.dice.weighted(_FORMS, _FORM_WEIGHTS)
-    if name is None or edit.sketch.constants[name].form is form:
-        return False
-    edit.sketch.set_constant(name, edit.facts[name].data, form)
-    return True
+def other_constant_form(edit: Edit) -> None:
+    name = edit.pick_plain(*edit.sketch.constants)
+    edit.sketch.set_constant(name, edit.facts[name].data, edit.dice.weighted(_FORMS, _FORM_WEIGHTS))
 
 
 @mutation(1)
-def unused_constant(edit: Edit) -> bool:
+def unused_constant(edit: Edit) -> None:
     values = tensors.constant_values(edit.dice, tensors.FLOAT, tensors.small_shape(edit.dice, edit.dice.below(3)))
-    edit.sketch.spare += (
-        edit.sketch.add_constant(values, edit.dice.pick((Form.INITIALIZER, Form.NODE, Form.DEFAULT))),
-    )
-    return True
+    form = edit.dice.pick((Form.INITIALIZER, Form.NODE, Form.DEFAULT))
+    edit.sketch.spare += (edit.sketch.add_constant(values, form),)
 
 
 @mutation(2)
-def computed_constant(edit: Edit) -> bool:
+def computed_constant(edit: Edit) -> None:
     """A list of integers is assembled at run time, from dimensions where it can be, as exporters write shapes."""
     sketch, dice = edit.sketch, edit.dice
-    vectors = [name for name in sketch.constants if edit.facts[name][:1] == (INT64,) and edit.facts[name].rank == 1]
-    uses = [
-        (i, name)
-        for i, node in enumerate(sketch.nodes)
-        for name in reads(node)
-        if name in vectors and edit.facts[name].size
-    ]
-    if not uses:
-        return False
-    index, name = dice.pick(uses)
+    vectors = [name for name, (fact, _) in sketch.constants.items() if fact[:2] == (INT64, (fact.size,)) and fact.size]
+    index, name = edit.pick(
+        (at, name) for at, node in enumerate(sketch.nodes) for name in reads(node) if name in vectors
+    )
     reader, numbers = sketch.nodes[index], edit.facts[name].data.tolist()
     measured = reader.input[0]
     shape = list(edit.facts[measured].shape)
@@ -147,4 +108,3 @@ def computed_constant(edit: Edit) -> bool:
         head, tail = ([sketch.add_constant(np.array(part, np.int64))] if part else [] for part in (before, after))
         result = emit("Concat", *head, *middle, *tail, axis=0)
     sketch.nodes[index : index + 1] = [*added, renamed(reader, {name: result})]
-    return True

@@ -1,14 +1,15 @@
 """Mutations of what one node does: its operator, attributes and optional parts."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, helper
+from onnx import AttributeProto, NodeProto
 
-from equiv.fuzz.analysis import advance
-from equiv.fuzz.growth import any_operator, available, build, operator_of, rebuild, subject
-from equiv.fuzz.mutations.registry import Edit, mutation
-from equiv.fuzz.nodes import with_attribute, with_input, with_inputs, with_outputs
+from equiv.fuzz.analysis import advance, operator_of
+from equiv.fuzz.growth import any_operator, available, build, rebuild, subject
+from equiv.fuzz.mutations.registry import Edit, mutation, require
+from equiv.fuzz.nodes import with_slot
 from equiv.ops import tensors
 from equiv.ops.call import attribute_values, signature
 from equiv.ops.dice import Dice
@@ -26,102 +27,80 @@ def _runs(edit: Edit, index: int, node: NodeProto) -> bool:
     return advance(edit.sketch, node, edit.visible_at(index) | edit.sketch.leaf_facts())
 
 
-def _set_if_it_runs(edit: Edit, index: int, node: NodeProto) -> bool:
-    if node == edit.sketch.nodes[index] or not _runs(edit, index, node):
-        return False
-    edit.sketch.nodes[index] = node
-    return True
+def _replace(edit: Edit, index: int, candidates: Iterable[NodeProto]) -> None:
+    """Put the first candidate that is new and would run at `index`."""
+    fitting = (node for node in candidates if node != edit.sketch.nodes[index] and _runs(edit, index, node))
+    edit.sketch.nodes[index] = require(next(fitting, None))
 
 
 def _donor(edit: Edit, index: int, operator: Generator) -> NodeProto | None:
     """A new node on the same subject, to take a part from."""
-    x = subject(edit.sketch, edit.sketch.nodes[index])
-    return None if x is None else build(edit.sketch, edit.dice, operator, x, edit.visible_at(index))
+    x = require(subject(edit.sketch, edit.sketch.nodes[index]))
+    return build(edit.sketch, edit.dice, operator, x, edit.visible_at(index))
+
+
+def with_parameter(edit: Edit, node: NodeProto, name: str, value: Any) -> NodeProto:
+    """An attribute takes the value, or goes for None. An input becomes a new constant in the form of the old one."""
+    values = attribute_values(node)
+    constant = edit.sketch.constants.get(dict(zip(edit.formal(node).inputs, node.input, strict=False)).get(name, ""))
+    old: Any = constant.fact.data if constant else values.get(name)
+    if np.array_equal(value, old):
+        return node
+    values[name] = edit.sketch.add_constant(value, constant.form) if constant else value
+    return make_node(edit.sketch, node.op_type, node.input, node.output, values)
 
 
 @mutation(9, repairs=True)
-def other_operator(edit: Edit) -> bool:
+def other_operator(edit: Edit) -> None:
     """Another operator of the family, with the same operands and attributes if it can take them."""
-    if not (chosen := edit.known_node()):
-        return False
-    index, node, operator = chosen
-    relatives = [op for op in available(edit.sketch.opset) if op.family == operator.family and op is not operator]
-    if not relatives:
-        return False
-    relative = edit.dice.pick(relatives) if edit.dice.chance(0.5) else any_operator(edit.dice, relatives)
+    index, node, operator = edit.pick_node()
+    family = require([op for op in available(edit.sketch.opset) if op.family == operator.family and op is not operator])
+    relative = edit.dice.pick(family) if edit.dice.chance(0.5) else any_operator(edit.dice, family)
     swapped = make_node(edit.sketch, relative.name, node.input, node.output, attribute_values(node))
-    return _set_if_it_runs(edit, index, swapped) or rebuild(
-        edit.sketch, edit.dice, index, relative, edit.visible_at(index)
-    )
+    if _runs(edit, index, swapped):
+        edit.sketch.nodes[index] = swapped
+    else:
+        require(rebuild(edit.sketch, edit.dice, index, relative, edit.visible_at(index)))
 
 
 @mutation(9, repairs=True)
-def fresh_parameters(edit: Edit) -> bool:
+def fresh_parameters(edit: Edit) -> None:
     """The same operator with everything else drawn anew."""
-    if not (chosen := edit.known_node()):
-        return False
-    index, node, operator = chosen
-    rebuilt = rebuild(edit.sketch, edit.dice, index, operator, edit.visible_at(index))
-    return rebuilt and edit.sketch.nodes[index] != node
+    index, node, operator = edit.pick_node()
+    rebuild(edit.sketch, edit.dice, index, operator, edit.visible_at(index))
+    require(edit.sketch.nodes[index] != node)
 
 
 @mutation(14, repairs=True)
-def other_attribute(edit: Edit) -> bool:
+def other_attribute(edit: Edit) -> None:
     """One attribute is added, removed or changed."""
-    if not (chosen := edit.known_node()):
-        return False
-    index, node, operator = chosen
-    formal = signature(operator.name, edit.sketch.opset)
-    donor = _donor(edit, index, operator) if formal and formal.attributes else None
-    if donor is None:
-        return False
-    old, new = ({attribute.name: attribute for attribute in each.attribute} for each in (node, donor))
-    names = [name for name in old | new if old.get(name) != new.get(name)]
-    return any(
-        _set_if_it_runs(edit, index, with_attribute(node, name, new.get(name))) for name in edit.dice.shuffled(names)
-    )
+    index, node, operator = edit.pick_node()
+    require(edit.formal(node).attributes)
+    old, new = attribute_values(node), attribute_values(require(_donor(edit, index, operator)))
+    names = edit.dice.shuffled([name for name in old | new if old.get(name) != new.get(name)])
+    _replace(edit, index, (with_parameter(edit, node, name, new.get(name)) for name in names))
 
 
-def _integer_parameters(edit: Edit, node: NodeProto, operator: Generator) -> dict[str, Any]:
-    formal = signature(operator.name, edit.sketch.opset)
+def _integer_parameters(edit: Edit, node: NodeProto, operator: Generator) -> dict[str, Array]:
     values = attribute_values(node)
     found = {a.name: values[a.name] for a in node.attribute if a.type == AttributeProto.INTS or a.name in _AXIS_NAMES}
     for slot, name in enumerate(node.input):
-        is_integer = name in edit.sketch.constants and edit.facts[name].dtype in tensors.INTS
-        if formal and slot in operator.structural and is_integer:
-            found[formal.inputs[slot]] = edit.facts[name].data
-    return {name: value for name, value in found.items() if np.size(value)}
-
-
-def _set_integers(edit: Edit, index: int, name: str, values: Array) -> bool:
-    node = edit.sketch.nodes[index]
-    formal = signature(node.op_type, edit.sketch.opset)
-    if formal is None or name in formal.attributes:
-        return _set_if_it_runs(edit, index, with_attribute(node, name, helper.make_attribute(name, values.tolist())))
-    slot = formal.inputs.index(name)
-    old = edit.sketch.constants[node.input[slot]]
-    if np.array_equal(old.fact.data, values):
-        return False
-    return _set_if_it_runs(edit, index, with_input(node, slot, edit.sketch.add_constant(values, old.form)))
+        if slot in operator.structural and name in edit.sketch.constants and edit.facts[name].dtype in tensors.INTS:
+            found[edit.formal(node).inputs[slot]] = edit.facts[name].data
+    return {name: np.array(value) for name, value in found.items() if np.size(value)}
 
 
 @mutation(7, repairs=True)
-def other_axis(edit: Edit) -> bool:
+def other_axis(edit: Edit) -> None:
     """An axis is counted from the other end, or becomes another."""
-    if not (chosen := edit.known_node()):
-        return False
-    index, node, operator = chosen
-    found = {name: value for name, value in _integer_parameters(edit, node, operator).items() if name in _AXIS_NAMES}
-    rank = edit.facts[node.output[0] if operator.name in _ADDS_AXES else node.input[0]].rank
-    if not found or not rank:
-        return False
-    name = edit.dice.pick(list(found))
-    axes = np.array(found[name])
+    index, node, operator = edit.pick_node()
+    name, axes = edit.pick(item for item in _integer_parameters(edit, node, operator).items() if item[0] in _AXIS_NAMES)
+    rank = require(edit.facts[node.output[0] if operator.name in _ADDS_AXES else node.input[0]].rank)
     place = edit.dice.below(axes.size)
     axis = int(axes.flat[place])
     mirrored = axis - rank if axis >= 0 else axis + rank
     axes.flat[place] = edit.dice.between(-rank, rank - 1) if edit.dice.chance(0.6) else mirrored
-    return _set_integers(edit, index, name, axes)
+    _replace(edit, index, [with_parameter(edit, node, name, axes)])
 
 
 def _nudged(dice: Dice, values: Array) -> Array:
@@ -136,79 +115,54 @@ def _nudged(dice: Dice, values: Array) -> Array:
 
 
 @mutation(10, repairs=True)
-def nudge_integers(edit: Edit) -> bool:
+def nudge_integers(edit: Edit) -> None:
     """One entry of a permutation, shape, padding or list of indices moves a little."""
-    if not (chosen := edit.known_node()):
-        return False
-    index, node, operator = chosen
-    found = _integer_parameters(edit, node, operator)
-    if not found:
-        return False
-    name = edit.dice.pick(list(found))
-    return any(_set_integers(edit, index, name, _nudged(edit.dice, np.array(found[name]))) for _ in range(3))
+    index, node, operator = edit.pick_node()
+    name, values = edit.pick(_integer_parameters(edit, node, operator).items())
+    _replace(edit, index, (with_parameter(edit, node, name, _nudged(edit.dice, values.copy())) for _ in range(3)))
 
 
 @mutation(4)
-def nudge_float_attribute(edit: Edit) -> bool:
-    nodes = enumerate(edit.sketch.nodes)
-    found = [
-        (i, a) for i, node in nodes for a in node.attribute if a.type == AttributeProto.FLOAT and operator_of(node)
-    ]
-    if not found:
-        return False
-    index, attribute = edit.dice.pick(found)
+def nudge_float_attribute(edit: Edit) -> None:
+    known = [(index, node) for index, node in enumerate(edit.sketch.nodes) if operator_of(node)]
+    index, attribute = edit.pick((i, a) for i, node in known for a in node.attribute if a.type == AttributeProto.FLOAT)
     number = tensors.near(edit.dice, attribute.f)
     if attribute.name == "epsilon":
         number = abs(number)
-    changed = with_attribute(edit.sketch.nodes[index], attribute.name, helper.make_attribute(attribute.name, number))
-    return _set_if_it_runs(edit, index, changed)
+    edit.sketch.nodes[index] = with_parameter(edit, edit.sketch.nodes[index], attribute.name, number)
 
 
 @mutation(6, repairs=True)
-def optional_input(edit: Edit) -> bool:
+def optional_input(edit: Edit) -> None:
     """An optional input appears or goes."""
-    if not (chosen := edit.known_node()):
-        return False
-    index, node, operator = chosen
-    formal = signature(operator.name, edit.sketch.opset)
-    if formal is None or not formal.optional_inputs:
-        return False
-    slot = edit.dice.pick(formal.optional_inputs)
-    if any(node.input[slot : slot + 1]):
-        return _set_if_it_runs(edit, index, with_input(node, slot, ""))
+    index, node, operator = edit.pick_node()
+    slot = edit.pick(edit.formal(node).optional_inputs)
     donors = filter(None, (_donor(edit, index, operator) for _ in range(4)))
-    offers = (donor.input[slot] for donor in donors if any(donor.input[slot : slot + 1]))
-    return any(_set_if_it_runs(edit, index, with_input(node, slot, name)) for name in offers)
+    offers = (name for donor in donors for name in donor.input[slot : slot + 1] if name)
+    names = [""] if any(node.input[slot : slot + 1]) else offers
+    _replace(edit, index, (with_slot(node, "input", slot, name) for name in names))
 
 
 @mutation(4)
-def optional_output(edit: Edit) -> bool:
+def optional_output(edit: Edit) -> None:
     """An optional output appears or goes."""
-    if not (chosen := edit.known_node()):
-        return False
-    index, node, operator = chosen
-    formal = signature(operator.name, edit.sketch.opset)
-    if formal is None or len(formal.schema.outputs) <= formal.schema.min_output:
-        return False
-    slot = edit.dice.between(formal.schema.min_output, len(formal.schema.outputs) - 1)
-    names = [*node.output, *[""] * (slot + 1 - len(node.output))]
-    old, names[slot] = names[slot], "" if names[slot] else edit.sketch.fresh_name()
-    edit.sketch.outputs = [name for name in (*edit.sketch.outputs, names[slot]) if name and name != old]
-    return _set_if_it_runs(edit, index, with_outputs(node, names))
+    index, node, _ = edit.pick_node()
+    schema = edit.formal(node).schema
+    slot = edit.pick(range(schema.min_output, len(schema.outputs)))
+    old = node.output[slot : slot + 1]
+    new = "" if any(old) else edit.sketch.fresh_name()
+    edit.sketch.outputs = [name for name in (*edit.sketch.outputs, new) if name and name not in old]
+    edit.sketch.nodes[index] = with_slot(node, "output", slot, new)
 
 
 @mutation(4, repairs=True)
-def swap_operands(edit: Edit) -> bool:
-    if not (chosen := edit.known_node()):
-        return False
-    index, node, operator = chosen
+def swap_operands(edit: Edit) -> None:
+    index, node, operator = edit.pick_node()
     slots = [slot for slot, name in enumerate(node.input) if name and slot not in operator.structural]
-    if len(slots) < 2:
-        return False
+    require(len(slots) > 1)
     first, second = edit.dice.sample(slots, 2)
-    names = list(node.input)
-    names[first], names[second] = names[second], names[first]
-    return _set_if_it_runs(edit, index, with_inputs(node, names))
+    halfway = with_slot(node, "input", first, node.input[second])
+    _replace(edit, index, [with_slot(halfway, "input", second, node.input[first])])
 
 
 def _respelled(edit: Edit, node: NodeProto, old_opset: int) -> NodeProto:
@@ -229,11 +183,9 @@ def _respelled(edit: Edit, node: NodeProto, old_opset: int) -> NodeProto:
 
 
 @mutation(5, repairs=True)
-def other_opset(edit: Edit) -> bool:
+def other_opset(edit: Edit) -> None:
     """The meaning may change with the opset, as Softmax's does at 13."""
     sketch = edit.sketch
-    if sketch.functions or sketch.trusted:
-        return False
+    require(not sketch.functions and not sketch.trusted)
     old, sketch.opset = sketch.opset, edit.dice.pick([opset for opset in OPSETS if opset != sketch.opset])
     sketch.nodes = [_respelled(edit, node, old) for node in sketch.nodes]
-    return True

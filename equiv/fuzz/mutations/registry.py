@@ -1,16 +1,29 @@
 """The form of one entry in the table of mutations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 from onnx import NodeProto
 
-from equiv.fuzz.analysis import Facts
-from equiv.fuzz.growth import operator_of
+from equiv.fuzz.analysis import Facts, operator_of
 from equiv.fuzz.sketch import Sketch
+from equiv.ops.call import Signature, signature
 from equiv.ops.dice import Dice
 from equiv.ops.record import Generator
 from equiv.ops.tensors import ANY
+
+T = TypeVar("T")
+
+
+class DeadEnd(Exception):
+    """The mutation found nothing to change."""
+
+
+def require(value: T | None) -> T:
+    if not value:
+        raise DeadEnd
+    return value
 
 
 @dataclass
@@ -21,9 +34,17 @@ class Edit:
     dice: Dice
     facts: Facts
 
-    def known_node(self) -> tuple[int, NodeProto, Generator] | None:
-        known = [(index, node, op) for index, node in enumerate(self.sketch.nodes) if (op := operator_of(node))]
-        return self.dice.pick(known) if known else None
+    def pick(self, options: Iterable[T]) -> T:
+        return self.dice.pick(require(list(options)))
+
+    def pick_plain(self, *names: str) -> str:
+        return self.pick(filter(self.is_plain, names))
+
+    def pick_node(self) -> tuple[int, NodeProto, Generator]:
+        return self.pick((index, node, op) for index, node in enumerate(self.sketch.nodes) if (op := operator_of(node)))
+
+    def formal(self, node: NodeProto) -> Signature:
+        return require(signature(node.op_type, self.sketch.opset))
 
     def visible_at(self, index: int) -> Facts:
         later = {name for node in self.sketch.nodes[index:] for name in node.output}
@@ -33,33 +54,21 @@ class Edit:
         """Whether the value is a tensor of a known shape and an everyday type."""
         return name in self.facts and self.facts[name].vague is None and self.facts[name].dtype in ANY
 
-    def structural_names(self) -> set[str]:
-        """Values that end up as shapes, axes or indices."""
-        names: set[str] = set()
+    def data(self, *names: str) -> list[str]:
+        """Those of the plain values that do not end up as shapes, axes or indices."""
+        structural: set[str] = set()
         for node in reversed(self.sketch.nodes):
-            operator = operator_of(node)
-            if operator is not None:
-                names.update(name for slot, name in enumerate(node.input) if slot in operator.structural)
-                if operator.family != "measure" and names.intersection(node.output):
-                    names.update(node.input)
-        return names
-
-    def data_leaves(self) -> list[str]:
-        structural = self.structural_names()
-        leaves = (*self.sketch.inputs, *self.sketch.constants)
-        return [name for name in leaves if name not in structural and self.is_plain(name)]
-
-    def data_constants(self) -> list[str]:
-        return [name for name in self.data_leaves() if name in self.sketch.constants]
+            if operator := operator_of(node):
+                structural.update(name for slot, name in enumerate(node.input) if slot in operator.structural)
+                if operator.family != "measure" and structural.intersection(node.output):
+                    structural.update(node.input)
+        return [name for name in names if name not in structural and self.is_plain(name)]
 
 
-Change = Callable[[Edit], bool]
+Change = Callable[[Edit], None]
 
 
-@dataclass(frozen=True)
-class Mutation:
-    name: str
-    # Returns whether it found something to change.
+class Mutation(NamedTuple):
     change: Change
     weight: int
     # Whether nodes that the change breaks are rebuilt; otherwise the change is dropped.
@@ -71,7 +80,7 @@ MUTATIONS: dict[str, Mutation] = {}
 
 def mutation(weight: int, *, repairs: bool = False) -> Callable[[Change], Change]:
     def register(change: Change) -> Change:
-        MUTATIONS[change.__name__] = Mutation(change.__name__, change, weight, repairs)
+        MUTATIONS[change.__name__] = Mutation(change, weight, repairs)
         return change
 
     return register

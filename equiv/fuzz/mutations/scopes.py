@@ -1,23 +1,26 @@
 """Mutations that move nodes into a branch or a function."""
 
-import numpy as np
-from onnx import FunctionProto, GraphProto, NodeProto, helper, numpy_helper
+from copy import deepcopy
 
-from equiv.fuzz.growth import operator_of
-from equiv.fuzz.mutations.registry import Edit, mutation
-from equiv.fuzz.nodes import copied, renamed
+import numpy as np
+from onnx import FunctionProto, GraphProto, NodeProto, ValueInfoProto, helper, numpy_helper
+
+from equiv.fuzz.analysis import operator_of
+from equiv.fuzz.mutations.registry import Edit, mutation, require
+from equiv.fuzz.nodes import renamed
 from equiv.fuzz.sketch import Form
 from equiv.graph.walk import reads
 from equiv.ops import tensors
 from equiv.ops.tensors import BOOL, UINT8
 
+_FIRST_IR_WITH_FUNCTIONS = 8
+
 
 def _branch(edit: Edit, nodes: list[NodeProto], results: list[str]) -> GraphProto:
     names = {name: edit.sketch.fresh_name() for node in nodes for name in node.output if name}
-    branch = GraphProto(name=edit.sketch.fresh_name("branch"), node=[renamed(node, names) for node in nodes])
-    for name in results:
-        branch.output.add(name=names[name])
-    return branch
+    outputs = [ValueInfoProto(name=names[name]) for name in results]
+    body = [renamed(node, names) for node in nodes]
+    return GraphProto(name=edit.sketch.fresh_name("branch"), node=body, output=outputs)
 
 
 def _stand_in_branch(edit: Edit, index: int, results: list[str]) -> GraphProto:
@@ -36,15 +39,17 @@ def _stand_in_branch(edit: Edit, index: int, results: list[str]) -> GraphProto:
     return branch
 
 
-def _condition(edit: Edit) -> str:
-    source = edit.dice.pick((Form.INITIALIZER, None, Form.NODE, None, Form.INITIALIZER, None, Form.DEFAULT))
-    if source is None:
-        return edit.sketch.add_input(BOOL, ())
-    return edit.sketch.add_constant(np.array(not edit.dice.chance(0.4)), source)
+def _if(edit: Edit, results: list[str], branches: list[GraphProto]) -> NodeProto:
+    form = edit.dice.pick((Form.INITIALIZER, None, Form.NODE, None, Form.INITIALIZER, None, Form.DEFAULT))
+    if form is None:
+        condition = edit.sketch.add_input(BOOL, ())
+    else:
+        condition = edit.sketch.add_constant(np.array(not edit.dice.chance(0.4)), form)
+    return helper.make_node("If", [condition], results, then_branch=branches[0], else_branch=branches[1])
 
 
 @mutation(4)
-def into_subgraph(edit: Edit) -> bool:
+def into_subgraph(edit: Edit) -> None:
     """A run of nodes moves into a branch of an If, and reads the rest from the outer scope."""
     sketch, dice = edit.sketch, edit.dice
     start = dice.below(len(sketch.nodes))
@@ -52,45 +57,32 @@ def into_subgraph(edit: Edit) -> bool:
     moved = sketch.nodes[start:stop]
     needed = {name for node in sketch.nodes[stop:] for name in reads(node)}.union(sketch.outputs)
     results = [name for node in moved for name in node.output if name in needed]
-    if not results or not all(map(edit.is_plain, results)) or not all(map(operator_of, moved)):
-        return False
+    require(results and all(map(edit.is_plain, results)) and all(map(operator_of, moved)))
     other = _branch(edit, moved, results) if dice.chance(0.25) else _stand_in_branch(edit, start, results)
-    then_branch, else_branch = dice.shuffled([_branch(edit, moved, results), other])
-    node = helper.make_node("If", [_condition(edit)], results, then_branch=then_branch, else_branch=else_branch)
-    sketch.nodes[start:stop] = [node]
-    return True
+    sketch.nodes[start:stop] = [_if(edit, results, dice.shuffled([_branch(edit, moved, results), other]))]
 
 
 @mutation(2)
-def captured_by_subgraph(edit: Edit) -> bool:
+def captured_by_subgraph(edit: Edit) -> None:
     """A value gets a reader that only a walk through subgraphs finds."""
     sketch = edit.sketch
-    if not (names := [name for name in (*sketch.results() * 2, *sketch.constants) if edit.is_plain(name)]):
-        return False
-    result = sketch.fresh_name()
-    copy = NodeProto(op_type="Identity", input=[edit.dice.pick(names)], output=[result])
-    then_branch, else_branch = (_branch(edit, [copy], [result]) for _ in range(2))
-    sketch.nodes.append(
-        helper.make_node("If", [_condition(edit)], [result], then_branch=then_branch, else_branch=else_branch)
-    )
+    name, result = edit.pick_plain(*sketch.results() * 2, *sketch.constants), sketch.fresh_name()
+    copy = NodeProto(op_type="Identity", input=[name], output=[result])
+    sketch.nodes.append(_if(edit, [result], [_branch(edit, [copy], [result]) for _ in range(2)]))
     sketch.outputs.append(result)
-    return True
 
 
 @mutation(1)
-def other_domain(edit: Edit) -> bool:
+def other_domain(edit: Edit) -> None:
     """A node becomes a call to a function that has its name and attributes, and negates its result."""
-    if not (chosen := edit.known_node()):
-        return False
-    index, node, _ = chosen
-    if not all(map(edit.is_plain, (*node.input, *node.output))) or edit.facts[node.output[0]].dtype == UINT8:
-        return False
+    index, node, _ = edit.pick_node()
+    require(all(map(edit.is_plain, (*node.input, *node.output))) and edit.facts[node.output[0]].dtype != UINT8)
     sketch = edit.sketch
     inputs = [f"in{slot}" for slot in range(len(node.input))]
     outputs = [f"out{slot}" for slot in range(len(node.output))]
     inner = NodeProto(op_type=node.op_type, input=inputs, output=["plain", *outputs[1:]], attribute=node.attribute)
     negation = "Not" if edit.facts[node.output[0]].dtype == BOOL else "Neg"
-    call = copied(node)
+    call = sketch.nodes[index] = deepcopy(node)
     call.domain = sketch.fresh_name("custom")
     function = FunctionProto(
         domain=call.domain,
@@ -103,5 +95,4 @@ def other_domain(edit: Edit) -> bool:
     )
     sketch.functions.append(function)
     sketch.other_opsets[call.domain] = 1
-    sketch.nodes[index] = call
-    return True
+    sketch.least_ir_version = max(sketch.least_ir_version, _FIRST_IR_WITH_FUNCTIONS)
