@@ -1,17 +1,13 @@
 """The graph surgery that the passes share: it keeps names valid and removes what a rewrite orphans."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-import numpy as np
-import numpy.typing as npt
 import onnx_ir as ir
 from onnx_ir.traversal import RecursiveGraphIterator
 
-_LITERALS = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
+from equiv.graph.walk import constant_tensor
+from equiv.tolerance import Array
 
 
 def find_constants(model: ir.Model) -> dict[ir.Value, ir.TensorProtocol]:
@@ -34,24 +30,15 @@ def find_constants(model: ir.Model) -> dict[ir.Value, ir.TensorProtocol]:
 
 
 def _tensor_of(constant: ir.Node) -> ir.TensorProtocol | None:
-    """The node's value, or None for the string and sparse forms."""
-    for name, attribute in constant.attributes.items():
-        if name == "value":
-            return attribute.as_tensor()
-        if name in _LITERALS:
-            return ir.tensor(np.array(attribute.value, dtype=_LITERALS[name]))
-    return None
+    if "value" in constant.attributes:  # it may be a weight, which must stay unread
+        return constant.attributes["value"].as_tensor()
+    literal = constant_tensor(ir.serde.serialize_node(constant))
+    return None if literal is None else ir.serde.deserialize_tensor(literal)
 
 
 def operand(node: ir.Node, index: int) -> ir.Value | None:
     """An input, or None when it is omitted in either way: left off, or named ""."""
     return node.inputs[index] if index < len(node.inputs) else None
-
-
-def producer(value: ir.Value | None, op_type: str) -> ir.Node | None:
-    """The node that makes `value`, if it is this standard operator and not a namesake from another domain."""
-    node = None if value is None else value.producer()
-    return node if node is not None and (node.domain, node.op_type) == ("", op_type) else None
 
 
 class Editor:
@@ -77,11 +64,20 @@ class Editor:
             if (node.domain, node.op_type) == ("", op_type) and (data := operand(node, 0)) is not None:
                 yield node, data
 
+    def pairs(self, first_type: str, second_type: str) -> Iterator[tuple[ir.Node, ir.Node, ir.Value]]:
+        """Each two standard operators in a row, with the first one's input, where the second could read that."""
+        for second, between in self.nodes(second_type):
+            first = between.producer()
+            if first is not None and (first.domain, first.op_type) == ("", first_type):
+                source = operand(first, 0)
+                if source is not None and self._can_read(second, source):
+                    yield first, second, source
+
     def constant(self, value: ir.Value | None) -> ir.TensorProtocol | None:
         """The tensor that `value` always holds, still unread, or None."""
         return None if value is None else self._constants.get(value)
 
-    def add_constant(self, user: ir.Node, name: str, array: npt.NDArray[Any]) -> ir.Value:
+    def add_constant(self, user: ir.Node, name: str, array: Array) -> ir.Value:
         """A new constant that `user` can read, under a name that nothing else has."""
         graph = user.graph
         assert graph is not None
@@ -99,7 +95,7 @@ class Editor:
         self._constants[value] = tensor
         return value
 
-    def can_read(self, node: ir.Node, value: ir.Value) -> bool:
+    def _can_read(self, node: ir.Node, value: ir.Value) -> bool:
         """False when a subgraph around `node` may define the same name, and so hide `value`."""
         return value.graph is node.graph or self._definitions[value.name] == 1
 
@@ -118,7 +114,7 @@ class Editor:
         output = node.outputs[0]
         if (rename or output.is_graph_output()) and self._can_take_name(source, output):
             self._take_name(source, output)
-        elif output.is_graph_output() or not all(self.can_read(user, source) for user in output.consumers()):
+        elif output.is_graph_output() or not all(self._can_read(user, source) for user in output.consumers()):
             node.op_type = "Identity"
             node.attributes.clear()
             self.set_inputs(node, [source])
@@ -164,9 +160,7 @@ class Editor:
             constants = (value for value in graph.initializers.values() if value in self._constants)
             orphans = {value for value in constants if value in self._lost_a_use and _is_unused(value)}
             if not orphans.isdisjoint(graph.inputs):  # IR 3
-                kept = [value for value in graph.inputs if value not in orphans]
-                graph.inputs.clear()
-                graph.inputs.extend(kept)
+                graph.inputs[:] = [value for value in graph.inputs if value not in orphans]
             for value in orphans:
                 assert value.name is not None
                 del graph.initializers[value.name]

@@ -1,7 +1,5 @@
 """Asks equiv's interpreter what is known of each value of an onnx-ir model."""
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from equiv.graph.transfer import transfer

@@ -8,8 +8,6 @@ Two Clips that look idle are not, and stay:
 - Clip(Relu(x), 0), since the omitted bound is the largest finite number and so removes an infinity.
 """
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from equiv.ops.families.activation import clip_bounds

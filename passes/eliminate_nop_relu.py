@@ -7,8 +7,6 @@ The proof is the value-range analysis, so it reaches through any chain of operat
 knows. It covers quantized values too: int8 with zero point -128 and a positive scale is never negative.
 """
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from ._editor import Editor

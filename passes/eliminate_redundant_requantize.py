@@ -12,12 +12,10 @@ The opposite order rounds and saturates, so it is never idle. This order is, unl
 The DequantizeLinear stays if something else reads it.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import onnx_ir as ir
 
-from ._editor import Editor, operand, producer
+from ._editor import Editor, operand
 from ._ranges import Ranges
 
 _INTEGER_TYPES = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16)
@@ -28,12 +26,8 @@ _LARGEST_SCALE = np.finfo(np.float32).max / 2**17
 class EliminateRedundantRequantize(ir.passes.InPlacePass):
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         editor, ranges = Editor(model), Ranges(model)
-        for quantize, between in editor.nodes("QuantizeLinear"):
-            dequantize = producer(between, "DequantizeLinear")
-            if dequantize is None or ranges.dtype(between) != ir.DataType.FLOAT:
-                continue
-            source = operand(dequantize, 0)
-            if source is None or not editor.can_read(quantize, source):
+        for dequantize, quantize, source in editor.pairs("DequantizeLinear", "QuantizeLinear"):
+            if ranges.dtype(dequantize.outputs[0]) != ir.DataType.FLOAT:
                 continue
             # Without a zero point the output is uint8, whatever went in.
             dtype = ranges.dtype(source)
@@ -47,10 +41,8 @@ class EliminateRedundantRequantize(ir.passes.InPlacePass):
 
 def _grid(editor: Editor, node: ir.Node) -> tuple[list[float], list[int], int | None] | None:
     """The node's scales, zero points and axis, or None if a round trip on them may not be exact."""
-    if node.attributes.get_int("block_size", 0) or node.attributes.get_int("precision", 0) not in (
-        0,
-        ir.DataType.FLOAT,
-    ):
+    precision = node.attributes.get_int("precision", 0) or ir.DataType.FLOAT
+    if node.attributes.get_int("block_size", 0) or precision != ir.DataType.FLOAT:
         return None
     scale = editor.constant(operand(node, 1))
     if scale is None or scale.dtype != ir.DataType.FLOAT:

@@ -13,25 +13,20 @@ It refuses when:
 The folded weights are new constants, so other users of the old ones are not affected.
 """
 
-from __future__ import annotations
-
-from typing import Any
-
 import numpy as np
-import numpy.typing as npt
 import onnx_ir as ir
 
-from ._editor import Editor, operand, producer
+from equiv.tolerance import Array
 
-Array = npt.NDArray[Any]
+from ._editor import Editor, operand
 
 
 class FoldBatchNormIntoConv(ir.passes.InPlacePass):
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         editor = Editor(model)
-        for norm, between in editor.nodes("BatchNormalization"):
-            conv = producer(between, "Conv")
-            if conv is None or conv.graph is not norm.graph or not _is_inference(norm, editor.opset):
+        for conv, norm, data in editor.pairs("Conv", "BatchNormalization"):
+            between = conv.outputs[0]
+            if conv.graph is not norm.graph or not _is_inference(norm, editor.opset):
                 continue
             if between.is_graph_output() or len(between.uses()) > 1:
                 continue
@@ -40,7 +35,7 @@ class FoldBatchNormIntoConv(ir.passes.InPlacePass):
                 continue
             weight = editor.add_constant(conv, f"{norm.outputs[0].name}_weight", folded[0])
             bias = editor.add_constant(conv, f"{norm.outputs[0].name}_bias", folded[1])
-            editor.set_inputs(conv, [conv.inputs[0], weight, bias])
+            editor.set_inputs(conv, [data, weight, bias])
             # `between` now holds the normalized values, so it must not keep a name that says otherwise.
             editor.bypass(norm, between, rename=True)
         return editor.finish()

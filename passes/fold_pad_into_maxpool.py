@@ -14,30 +14,26 @@ element that is at least the fill. So it refuses when:
 The Pad stays if something else reads it.
 """
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
+from equiv.ops.call import Call, attempt
 from equiv.ops.families.sizing import pad_fill
 
-from ._editor import Editor, operand, producer
+from ._editor import Editor
 from ._ranges import Ranges
 
 
 class FoldPadIntoMaxPool(ir.passes.InPlacePass):
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         editor, ranges = Editor(model), Ranges(model)
-        for pool, padded in editor.nodes("MaxPool"):
-            pad = producer(padded, "Pad")
-            if pad is None or pad.attributes.get_string("mode", "constant") != "constant" or not _is_plain(pool):
+        for pad, pool, source in editor.pairs("Pad", "MaxPool"):
+            call = ranges.call(pad)
+            if call.get("mode", "constant") != "constant" or not _is_plain(pool):
                 continue
-            source = operand(pad, 0)
-            if source is None or not editor.can_read(pool, source):
-                continue
-            values, fill = ranges.of(source), pad_fill(ranges.call(pad))
+            values, fill = ranges.of(source), pad_fill(call)
             if values.lo < fill.hi or values.nan or fill.nan:
                 continue
-            pads = _merged_pads(editor, pad, pool)
+            pads = _merged_pads(call, pool)
             if pads is None:
                 continue
             pool.attributes.add(ir.AttrInt64s("pads", pads))
@@ -54,11 +50,11 @@ def _is_plain(pool: ir.Node) -> bool:
     )
 
 
-def _merged_pads(editor: Editor, pad: ir.Node, pool: ir.Node) -> list[int] | None:
+def _merged_pads(pad: Call, pool: ir.Node) -> list[int] | None:
     """The pool's pads with the Pad's added, or None if a pool cannot express them."""
     kernel = list(pool.attributes.get_ints("kernel_shape", ()))
     rank = len(kernel) + 2
-    amounts = _amounts(editor, pad, rank)
+    amounts = attempt(_amounts, pad, rank)
     if amounts is None or min(amounts) < 0:
         return None
     begins, ends = amounts[:rank], amounts[rank:]
@@ -69,21 +65,13 @@ def _merged_pads(editor: Editor, pad: ir.Node, pool: ir.Node) -> list[int] | Non
     return merged if all(amount < size for amount, size in zip(merged, kernel * 2, strict=True)) else None
 
 
-def _amounts(editor: Editor, pad: ir.Node, rank: int) -> list[int] | None:
-    """What the Pad adds before each axis, then after each; None if that is not constant or is malformed."""
-    given = pad.attributes.get_ints("pads") if editor.opset < 11 else _ints(editor, operand(pad, 1))
-    axes = list(range(rank)) if operand(pad, 3) is None else _ints(editor, operand(pad, 3))
-    if given is None or axes is None or len(given) != 2 * len(axes):
-        return None
-    if any(not -rank <= axis < rank for axis in axes) or len({axis % rank for axis in axes}) != len(axes):
+def _amounts(pad: Call, rank: int) -> list[int] | None:
+    """What the Pad adds before each axis, then after each; None if that is malformed."""
+    given, axes = pad.get("pads"), pad.get("axes", range(rank))
+    if len(given) != 2 * len(axes) or not pad.are_axes(axes, rank):
         return None
     amounts = [0] * 2 * rank
     for position, axis in enumerate(axes):
-        amounts[axis % rank] = given[position]
-        amounts[axis % rank + rank] = given[position + len(axes)]
+        amounts[axis % rank] = int(given[position])
+        amounts[axis % rank + rank] = int(given[position + len(axes)])
     return amounts
-
-
-def _ints(editor: Editor, value: ir.Value | None) -> list[int] | None:
-    tensor = editor.constant(value)
-    return None if tensor is None else [int(number) for number in tensor.numpy().flat]

@@ -7,11 +7,9 @@ The first Transpose stays if something else reads it. An omitted perm reverses t
 A pair that cancels on packed integers stays, since ONNX Runtime has no Identity to put in its place.
 """
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
-from ._editor import Editor, operand, producer
+from ._editor import Editor
 from ._ranges import Ranges
 
 _PACKED = (ir.DataType.INT4, ir.DataType.UINT4, ir.DataType.INT2, ir.DataType.UINT2)
@@ -20,12 +18,9 @@ _PACKED = (ir.DataType.INT4, ir.DataType.UINT4, ir.DataType.INT2, ir.DataType.UI
 class MergeTransposes(ir.passes.InPlacePass):
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         editor, ranges = Editor(model), Ranges(model)
-        for second, between in editor.nodes("Transpose"):
-            first = producer(between, "Transpose")
-            if first is None:
-                continue
-            source, perm = operand(first, 0), _composed(first, second)
-            if source is None or perm is None or not editor.can_read(second, source):
+        for first, second, source in editor.pairs("Transpose", "Transpose"):
+            perm = _composed(first, second)
+            if perm is None:
                 continue
             if perm != sorted(perm):
                 second.attributes.add(ir.AttrInt64s("perm", perm))

@@ -125,7 +125,7 @@ def register_plugins() -> dict[str, str]:
     import onnxruntime as ort
 
     problems = {}
-    for module in _plugin_modules():
+    for module in (entry.name for entry in pkgutil.iter_modules() if entry.name.startswith("onnxruntime_ep_")):
         name = module.removeprefix("onnxruntime_ep_")
         before = len(ort.get_ep_devices())
         try:
@@ -136,10 +136,6 @@ def register_plugins() -> dict[str, str]:
             if len(ort.get_ep_devices()) == before:
                 problems[name] = "its plugin finds no device; see docs/providers.md for the driver that it needs"
     return problems
-
-
-def _plugin_modules() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules() if module.name.startswith("onnxruntime_ep_")]
 
 
 def _describe(device: Any) -> str:
