@@ -137,14 +137,15 @@ def _port(mine: Graph, theirs: Graph, port: Port, their_ports: Iterable[Port]) -
     facts = _declared(mine, port)
     known = next((_declared(theirs, other) for other in their_ports if other.name == port.name), None)
     lines = [Line(text, "flow" if text in (known or ()) else "marked") for text in facts]
-    return Box("port", port.name, lines, facts != known)
+    # The results of a change's region declare no type, which is not worth a line.
+    return Box("port", port.name, lines if port.elem_type or facts != known else (), facts != known)
 
 
 def _declared(graph: Graph, port: Port) -> list[str]:
     unnamed = {f"{port.name}[{axis}]" for axis in range(len(port.shape or ()))}
     kind = replace(port, shape=port.shape and tuple("?" if dim in unnamed else dim for dim in port.shape))
     value = _constant(graph, port.name)
-    return [str(kind)] * bool(port.elem_type) + [f"= {value}"] * bool(value)
+    return [str(kind), f"= {value}"] if value else [str(kind)]
 
 
 def _constant(graph: Graph, name: str) -> str | None:
