@@ -76,7 +76,8 @@ def generate_sketch(
         if sketch is not None and model is not None:
             return sketch, model
         # A shrunk source of draws gives the same ones again, so the retries need their own.
-        dice = Dice(random.Random(dice.below(1 << 16) * _ATTEMPTS + attempt))
+        # Its seed takes many draws, or a shrinker would find a failed attempt shorter than a model of one node.
+        dice = Dice(random.Random(bytes([attempt, *(dice.below(256) for _ in range(16))])))
     raise ValueError(f"found no model that runs with operators {operators} at opsets {opsets}")
 
 
