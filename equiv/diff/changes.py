@@ -10,7 +10,7 @@ from onnx import NodeProto, TypeProto, ValueInfoProto
 from onnx.helper import make_node
 
 from equiv.diff.align import counterparts
-from equiv.graph.hashes import Numbering, structure
+from equiv.graph.hashes import Numbering
 from equiv.graph.index import Graph
 from equiv.graph.model import Model
 from equiv.graph.signature import renamed
@@ -108,9 +108,18 @@ class Diff:
             map(self._region, groups.values()), key=lambda c: self.graphs[0].position.get(c.results[0][0], -1)
         )
         found = [*regions, *self._declarations(), *self._leftovers(regions)]
-        if found or structure(self.graphs[0].proto) == structure(self.graphs[1].proto):
-            return found
-        return [Change(label="other names, or other edges", proof="each node reads the same values")]
+        old, new = (
+            Counter(
+                (numbers.get(name), len(node.attribute), len(graph.readers.get(name, ())))
+                for name, node in graph.makers.items()
+            )
+            for graph, numbers in zip(self.graphs, self.numbers, strict=True)
+        )
+        return (
+            found
+            if found or old == new
+            else [Change(label="a default spelled out, or an edge moved", proof="the same value")]
+        )
 
     def cut_of(self, side: int, name: str) -> str | None:
         """The original's name for a tensor that both graphs have."""

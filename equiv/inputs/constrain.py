@@ -19,8 +19,8 @@ _STRAYING_SIZE, _AIMED_SIZE = 3, 2**16
 _LONG = 64
 
 
-def tensor(kind: str, shape: tuple[int, ...], values: Values, point: Mapping[str, int], filling: Filling) -> Array:
-    dtype, rng = filling.dtype, filling.rng
+def tensor(kind: str, values: Values, point: Mapping[str, int], filling: Filling) -> Array:
+    shape, dtype, rng = filling.shape, filling.dtype, filling.rng
     extents = [point.get(extent) if isinstance(extent, str) else extent for extent in values.extents]
     if dtype.kind == "O":
         return _strings(kind, filling).reshape(shape)
@@ -35,12 +35,8 @@ def tensor(kind: str, shape: tuple[int, ...], values: Values, point: Mapping[str
             numbers = np.array([point[size] if isinstance(size, str) else size or 1 for size in chosen])
         elif values.role is Role.SHAPE:
             numbers = _new_shape(filling.count, extents, rng)
-        elif values.role is Role.PARTS:
-            numbers = (
-                rng.multinomial(extents[0] or 0, np.ones(filling.count) / filling.count)
-                if filling.count
-                else np.zeros(0)
-            )
+        elif values.role is Role.PARTS and filling.count:
+            numbers = np.bincount(rng.integers(filling.count, size=extents[0] or 0), minlength=filling.count)
         elif dtype.kind == "b":
             numbers = (VALUE_KINDS[kind](filling) > 0).clip(max(values.least, 0), min(values.most, 1))
         elif is_float(dtype) and values.role is not Role.INDEX:

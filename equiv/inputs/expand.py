@@ -1,6 +1,5 @@
 """Expands a recipe into the inputs of one run."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -93,10 +92,8 @@ def filled(
         values = Values(Role.RANGE, *span, *span)
     elif example.tame and kind in STRAYING_KINDS:
         kind = "normal"
-    filling = Filling(
-        math.prod(shape), dtype, recipe.scale * scale, recipe.pick, np.asarray(landmarks), rng, recipe.seed
-    )
-    return tensor(kind, shape, values, example.point, filling)
+    filling = Filling(shape, dtype, recipe.scale * scale, recipe.pick, np.asarray(landmarks), rng, recipe.seed)
+    return tensor(kind, values, example.point, filling)
 
 
 def point_of(feeds: Feeds, domain: Domain) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """The kinds of values that a tensor is filled with, before its role has a say."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from equiv.tolerance import Array, epsilon, is_float, limits
 
 @dataclass(frozen=True)
 class Filling:
-    count: int
+    shape: tuple[int, ...]
     dtype: np.dtype[Any]
     scale: float
     pick: int
@@ -19,6 +20,10 @@ class Filling:
     rng: np.random.Generator
     # Seeded alike for every input of one example.
     shared_seed: int
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
 
     def normal(self) -> Array:
         return np.asarray(self.rng.standard_normal(self.count) * self.scale)
@@ -48,6 +53,7 @@ def _neighbours(filling: Filling) -> Array:
 def _around(filling: Filling) -> Array:
     """On both sides of each landmark, by enough to tell a difference from rounding."""
     values = filling.planted(filling.landmarks, 1)
+    values = filling.rng.permutation(values) if filling.pick % 2 else values
     return np.asarray(values + filling.normal() * np.where(values, abs(values) / 8, 1))
 
 
@@ -63,6 +69,12 @@ def _offset(filling: Filling) -> Array:
 def _near_copy(filling: Filling) -> Array:
     common = np.random.default_rng(filling.shared_seed).standard_normal(filling.count) * filling.scale
     return np.asarray(common + 1e-3 * filling.normal() * (filling.rng.random(filling.count) < 0.5))
+
+
+def _near_rows(filling: Filling) -> Array:
+    """Rows that resemble each other to every degree, as overlapping boxes or embeddings of synonyms do."""
+    rows = filling.normal().reshape(-1, max([1, *filling.shape[-1:]]))
+    return np.ravel(rows[:1] + rows * 10 ** filling.rng.uniform(-2.5, -0.5, (len(rows), 1)))
 
 
 def _extremes(filling: Filling) -> Array:
@@ -97,6 +109,7 @@ VALUE_KINDS: dict[str, Callable[[Filling], Array]] = {
     "lone-constant": lambda f: np.where(np.arange(f.count) == 0, f.landmark, 0),
     "offset": _offset,
     "near-copy": _near_copy,
+    "near-rows": _near_rows,
     "tiny": lambda f: f.normal() * 1e-8,
     "wide": lambda f: (
         f.rng.choice([-1, 1], f.count) * 10 ** f.rng.uniform(-7, 4 if f.dtype.itemsize > 2 else 1, f.count)

@@ -43,9 +43,9 @@ def _inverted(call: Call, slot: int, wanted: Array) -> Array | None:
     record = record_of(call.node)
     if slot in record.carries:
         return wanted
-    if record.inverse is None or wanted.dtype.kind == "O":
+    if record.inverse is None:
         return None
-    values = np.ravel(record.inverse(call, slot, wanted.astype(float)))
+    values = np.ravel(record.inverse(call, slot, wanted if wanted.dtype.kind == "O" else wanted.astype(float)))
     if values.dtype.kind != "f":
         return values
     # No operand gives the rest. They keep their places, so that the others stay lined up.

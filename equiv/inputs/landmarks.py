@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,23 @@ def thresholds(graph: Graph, nodes: Iterable[NodeProto]) -> Iterator[Aim]:
 
 def at_inputs(graph: Graph, aims: Iterable[Aim]) -> Iterator[Aim]:
     return (found for aim in aims for found in pulled_back(graph, *aim) if found[0] in graph.ports and found[1].size)
+
+
+def keys_that_differ(*graphs: Graph) -> Iterator[Aim]:
+    """Of operators that pick by their lists of keys or thresholds, those that stand where the graphs' lists differ."""
+    pickers = [[node for node in graph.all_nodes if record_of(node).selective] for graph in graphs]
+    old, new = (
+        [v for node in nodes for v in settings_of(g.call(node))] for g, nodes in zip(graphs, pickers, strict=True)
+    )
+    unlike = {len(a): np.zeros(len(a), bool) for a in (*old, *new)}
+    for a, b in product(old, new):
+        if (len(a), a.dtype) == (len(b), b.dtype) and np.count_nonzero(a != b) <= max(1, len(a) // 2):
+            unlike[len(a)] |= a != b
+    keys = [a[unlike[len(a)]] for a in (*old, *new)]
+    for own, other in ((old, new), (new, old)):
+        keys += [a[~np.isin(a, np.concatenate([a[:0], *(b for b in other if b.dtype == a.dtype)]))] for a in own]
+    for key, (graph, nodes) in product((key for key in keys if key.size), zip(graphs, pickers, strict=True)):
+        yield from at_inputs(graph, [(name, key) for node in nodes for name in node.input if name in graph.live])
 
 
 def landmarks(domain: Domain, sides: Sequence[tuple[Graph, Sequence[NodeProto]]]) -> dict[str, Array]:

@@ -1,18 +1,21 @@
 """Finds the input sizes at which a tensor passes a limit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from equiv.graph.index import Graph
+from equiv.graph.interpreter import Point
 from equiv.inputs.domain import Domain, completed
 from equiv.inputs.expand import fits_in_memory
 from equiv.inputs.sizes import last_that_holds
+from equiv.tolerance import Array
 
 # Exporters write "to the end" as 999999999, or as the largest integer.
 NO_LIMIT = 999_999_999
 _MAX_DOUBLINGS = 32
+_TRIAL_SIZES = (2, 19)  # far enough apart that a stride does not hide the difference
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,11 @@ def point_with(domain: Domain, sizes: Mapping[str, int], others: int = 1) -> dic
     return completed({name: size.nearest(sizes.get(name, others)) for name, size in domain.sizes.items()}, domain.sizes)
 
 
-def crossings(domain: Domain, limit: Limit) -> list[dict[str, int]]:
-    """For each dimension that can take the tensor past the limit, the least size that does. Empty if none can."""
+def crossings(domain: Domain, limit: Limit, run: Callable[[Point], Array | None]) -> list[dict[str, int]]:
+    """For each dimension that can take the tensor past the limit, the least size that does. Empty if none can.
+
+    `run` gives the tensor at some sizes, for when the interpreter cannot.
+    """
     free = [name for name, size in domain.sizes.items() if size.free]
 
     def measure(names: Sequence[str], size: int) -> float | None:
@@ -38,17 +44,23 @@ def crossings(domain: Domain, limit: Limit) -> list[dict[str, int]]:
             return None
         return float(np.abs(fact.data).max(initial=0)) if limit.axis is None else fact.shape[limit.axis]
 
+    def stays(names: Sequence[str]) -> bool:
+        values = [run(point_with(domain, dict.fromkeys(names, size), 2)) for size in _TRIAL_SIZES]
+        seen = [
+            np.abs(v).max(initial=0) if limit.axis is None else v.shape[limit.axis :][:1]
+            for v in values
+            if v is not None
+        ]
+        return len(seen) == len(values) and len(set(seen)) == 1
+
     def crossing(names: Sequence[str]) -> dict[str, int] | None:
         def within(size: int) -> bool:
             return (found := measure(names, size)) is not None and found <= limit.size
 
         if (start := measure(names, 1)) is None:  # the interpreter cannot tell, so guess that it is the size itself
             least = limit.size + 1
-            return (
-                None
-                if any(domain.sizes[name].nearest(least) < least for name in names)
-                else dict.fromkeys(names, least)
-            )
+            is_legal = all(domain.sizes[name].nearest(least) >= least for name in names)
+            return dict.fromkeys(names, least) if is_legal and not stays(names) else None
         if start > limit.size or within(NO_LIMIT):
             return None
         low = limit.size if within(limit.size) else 0

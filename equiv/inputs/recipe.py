@@ -53,6 +53,7 @@ TELLING = (
     Recipe("constant", "unequal"),
     Recipe("mixed", "large", pick=1, feed_defaults=True),
     Recipe("uniform", "odd"),
+    Recipe("near-rows", "large"),
     Recipe("positive", "large", 1e3),  # where Exp and its kin saturate
     Recipe("negative", "large", 1e3),
     Recipe("normal", "longest", pick=2),

@@ -26,7 +26,8 @@ from equiv.runtime.session import RuntimeFailure
 from equiv.tolerance import Feeds, widened
 
 _PEAK, _POISON = "equiv/peak/", "equiv/poison/"
-_STAND_INS = (0, 1, -7, np.nan)  # an element that none of these moves does not depend on what they replace
+# An element that none of these moves does not depend on what they replace. Each scales a ramp, which breaks ties.
+_STAND_INS = (0, 1, -7, np.nan)
 
 
 class Spoilt(NamedTuple):
@@ -112,9 +113,8 @@ class Taint:
         reached = {name: np.zeros(value.size, bool) for name, value in base.items()}
         for number in _STAND_INS:
             with np.errstate(all="ignore"), contextlib.suppress(RuntimeFailure):
-                others = {
-                    n: np.where(mask, np.array(number).astype(values[n].dtype), values[n]) for n, mask in marked.items()
-                }
+                ramps = {n: number * np.linspace(1, 9, mask.size).reshape(mask.shape) for n, mask in marked.items()}
+                others = {n: np.where(marked[n], ramp.astype(values[n].dtype), values[n]) for n, ramp in ramps.items()}
                 for name, value in side.run(feeds | others).items():
                     if name in base:
                         reached[name] |= distance(base[name], value) > 0 if value.shape == base[name].shape else True

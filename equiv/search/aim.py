@@ -55,31 +55,24 @@ def sizes_near(domain: Domain, limits: Iterable[int]) -> Iterator[dict[str, int]
 def aim_at(pair: Pair, sampler: Sampler, trials: Sequence[Trial]) -> Iterator[Feeds]:
     """Runs the inputs that may reach what the trials of one change found, and yields those that were accepted."""
     graph, domain, task = pair.diff.graphs[0], pair.domain, pair.task
-    gates = list(thresholds(graph, _neighbours(graph, trials[0].change)))
+    neighbours = _neighbours(graph, trials[0].change)
+    gates = list(thresholds(graph, neighbours))
     nearby = list(islice(at_inputs(graph, gates), _MAX_AIMS))
     found: list[dict[str, Array]] = []
     for trial in reversed(trials):
-        half = len(trial.aims) // 2
-        for aims, kinds in ((trial.aims[:half], AIMED_KINDS[1:2]), (trial.aims[half:], AIMED_KINDS)):
+        for aims, kinds in ((trial.operands, ["tiled"]), (trial.worst, AIMED_KINDS)):
             if wanted := dict(at_inputs(graph, aims)):
                 found.append(wanted)
                 for kind in kinds:
                     example = Example(Recipe(), point_of(trial.origin, domain), aims=wanted, aim_kind=kind)  # type: ignore[arg-type]
                     yield from filter(None, [sampler.run(example)])
-    rows = [
-        int(v[0])
-        for trial in trials
-        for _, v in trial.aims[len(trial.aims) // 2 :]
-        if is_integer(v.dtype) and v.size and v[0] > 0
-    ]
-    sizes = sizes_near(
-        domain, chain(rows, hinted_sizes(graph, [*trials[0].change.before, *_neighbours(graph, trials[0].change)]))
-    )
+    goals = [aim for trial in reversed(trials) for aim in trial.worst]
+    rows = [int(values[0]) for _, values in goals if is_integer(values.dtype) and values.size and values[0] > 0]
+    sizes = sizes_near(domain, chain(rows, hinted_sizes(graph, [*trials[0].change.before, *neighbours])))
     for example in islice(at_sizes(pair, sizes, WORK_BUDGET / 4), task.effort(48, 12, 3)):
         yield from filter(None, [sampler.run(replace(example, recipe=replace(example.recipe, values="uniform")))])
     if choices := [*found, *({name: values} for name, values in nearby)]:
         yield from _drawn(pair, sampler, choices)
-    goals = [aim for trial in reversed(trials) for aim in trial.aims[len(trial.aims) // 2 :]]
     for tensor, value in islice(_dead_ends(graph, [*goals, *gates]), _MAX_STEERED if sampler.coverage.ordinary else 0):
         start = sampler.coverage.ordinary[0]
         feeds = steered(start, pair.oracle.original.probe([tensor]), tensor, value, domain, task.effort(200, 32, 16))

@@ -1,13 +1,15 @@
 """What inputs must reach before a change counts as tested: its size limits, and its changed rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
 from onnx import NodeProto
 
 from equiv.diff.changes import Change, Diff
-from equiv.diff.parameters import Moved
+from equiv.diff.parameters import Moved, moved
 from equiv.graph.index import Graph
 from equiv.graph.walk import all_nodes, ancestors
 from equiv.inputs.landmarks import settings_of, thresholds
@@ -28,7 +30,34 @@ class Rows(NamedTuple):
     places: Array
 
 
-def changed_rows(diff: Diff, change: Change, entries: Sequence[Moved]) -> Iterator[Rows]:
+class Goals(NamedTuple):
+    rows: list[Rows]
+    sizes: list[list[dict[str, int]]]  # for each limit, the sizes of which one must run
+    sizes_decide: bool  # some size of the inputs flips a condition that follows from shapes
+    moves_a_parameter: bool  # of an operator that stayed, by more than rounding
+    must_differ: bool  # that parameter acts only on rare operands, so agreement shows only that none came up
+
+
+def goals_of(diff: Diff, crossings: Callable[[Limit], list[dict[str, int]]], change: Change) -> Goals:
+    entries = moved(diff, change)
+    rows = list(_changed_rows(diff, change, entries))
+    guards = list(filter(None, map(crossings, _guards(diff, change))))
+    sizes = list(filter(None, map(crossings, _limits(diff, change, entries, rows))))
+    altered = [entry for entry in entries if entry.stayed and not entry.is_rounding]
+    rare = [entry for entry in altered if record_of(entry.some.node).selective and not entry.sizes]
+    is_alone = list(map(op, change.before)) == list(map(op, change.after))  # else a neighbour may be folded into it
+    must_differ = bool(rare) and is_alone and not _only_reordered(rare)
+    return Goals(rows, [*sizes, *guards], bool(guards), bool(altered), must_differ)
+
+
+def _only_reordered(entries: Sequence[Moved]) -> bool:
+    """Whether these lists, such as keys and their values, hold the same rows in another order."""
+    sides = [entry.old for entry in entries], [entry.new for entry in entries]
+    old, new = (Counter(zip_longest(*(np.ravel(p.read()).tolist() for p in side if p))) for side in sides)
+    return len(entries) > 1 and old == new
+
+
+def _changed_rows(diff: Diff, change: Change, entries: Sequence[Moved]) -> Iterator[Rows]:
     for side, (graph, nodes) in enumerate(zip(diff.graphs, (change.before, change.after), strict=True)):
         for node in (node for node in all_nodes(nodes) if record_of(node).lookups):
             for table, slot, axes in attempt(record_of(node).lookups, graph.call(node)) or ():
@@ -43,7 +72,7 @@ def changed_rows(diff: Diff, change: Change, entries: Sequence[Moved]) -> Iterat
                     yield Rows(side, indices, np.argwhere(np.ones([fact.shape[axis] for axis in axes])))
 
 
-def limits_of(diff: Diff, change: Change, entries: Sequence[Moved], rows: Sequence[Rows]) -> list[Limit]:
+def _limits(diff: Diff, change: Change, entries: Sequence[Moved], rows: Sequence[Rows]) -> list[Limit]:
     """The size limits that only one side has, and those that keep inputs from a changed element."""
     sides = [
         list(_declared(graph, nodes)) for graph, nodes in zip(diff.graphs, (change.before, change.after), strict=True)
@@ -67,7 +96,7 @@ def limits_of(diff: Diff, change: Change, entries: Sequence[Moved], rows: Sequen
     return [limit for limit in found if _ORDINARY_SIZE <= limit.size < NO_LIMIT]
 
 
-def guards_of(diff: Diff, change: Change) -> list[Limit]:
+def _guards(diff: Diff, change: Change) -> list[Limit]:
     """The size limits that decide whether the change's subgraphs run."""
     found = []
     for graph, nodes in zip(diff.graphs, (change.before, change.after), strict=True):
@@ -81,10 +110,12 @@ def _declared(graph: Graph, nodes: Iterable[NodeProto]) -> Iterator[tuple[object
     for node in all_nodes(nodes):
         for slot, axis, size in (record_of(node).limits and attempt(record_of(node).limits, graph.call(node))) or ():
             yield (op(node), size), Limit(graph, node.input[slot], axis, size)
-        for tensor, values in (
-            thresholds(graph, [node]) if not record_of(node).selective and not record_of(node).carries else ()
-        ):
-            if tensor not in graph.live and values.dtype.kind in "iuf" and values.size == 1 and np.isfinite(values[0]):
+        record = record_of(node)
+        # A cast to a wide type has a threshold too, which no size reaches.
+        reach = _MAX_HINTED_SIZE if record.carries else NO_LIMIT
+        for tensor, values in () if record.selective else thresholds(graph, [node]):
+            is_a_size = tensor not in graph.live and values.dtype.kind in "iuf" and len(set(abs(values))) == 1
+            if is_a_size and abs(values[0]) < reach:
                 yield (op(node), values[0]), Limit(graph, tensor, None, int(abs(values[0])))
 
 

@@ -1,6 +1,7 @@
 """Runs the two versions of one change alone: on the original's own tensors, and then on free operands."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -15,7 +16,7 @@ from equiv.graph.walk import dependents
 from equiv.inputs.expand import Example, filled
 from equiv.inputs.fill import AIMED_KINDS
 from equiv.inputs.flow import pulled_back
-from equiv.inputs.landmarks import Aim, at_inputs, settings_of, thresholds
+from equiv.inputs.landmarks import Aim, at_inputs, keys_that_differ, thresholds
 from equiv.inputs.recipe import Recipe
 from equiv.inputs.roles import infer_values
 from equiv.ops import record_of
@@ -26,7 +27,7 @@ from equiv.oracle.oracle import Oracle
 from equiv.oracle.side import Side
 from equiv.runtime.session import RuntimeFailure
 from equiv.search.coverage import Coverage
-from equiv.search.goals import Rows
+from equiv.search.goals import Goals, Rows
 from equiv.search.pair import Pair
 from equiv.search.subgraphs import Tripwires
 from equiv.tolerance import Array, Feeds, is_float, widened
@@ -45,10 +46,14 @@ _ODD = (
     ),
     *(Recipe("mixed", pick=pick) for pick in range(3)),
 )
-_LOCAL_WORK = 3e9  # multiply-adds for the free runs of one change
-_FEWEST_RUNS, _MOST_AIMED_RUNS = 6, 120
+# An operator that picks among rows, or follows a path of thresholds, needs many tries to show a parameter.
+_SELECTIVE = [Recipe(kind, pick=pick) for pick in range(100) for kind in ("near-rows", "constants", "around")]
+# A comparison costs this many runs, with its noise, and this many multiply-adds for each element drawn or measured.
+_RUNS_PER_COMPARISON, _WORK_PER_ELEMENT = 8, 2000
+_FEWEST_RUNS, _MOST_AIMED_RUNS = 3, 120
+_LARGE = 2**16  # elements, from which noise is measured only on a gap that sets a record
 _SWEPT_AT_ONCE, _MOST_SWEEPS = 2048, 1024
-_SWEPT_SINGLY = 8
+_SWEPT_SINGLY, _LANDMARKS = 8, 48
 # Degenerate operands are this much smaller, or flatter, than any real ones; or the square of it larger.
 _FAR = 30
 
@@ -69,7 +74,8 @@ class Trial:
     finding: Finding | None = None  # its feeds are the region's operands
     gaps: Sequence[Gap] = ()
     origin: Feeds = field(default_factory=dict)  # the model's input that gave the operands, or their shapes
-    aims: list[Aim] = field(default_factory=list)  # the free operands that differ, whole and then at the worst element
+    operands: list[Aim] = field(default_factory=list)  # the free ones on which it differs
+    worst: list[Aim] = field(default_factory=list)  # each of those at the worst element
     degenerate: bool = False
     unmet: str | None = None  # what no run reached
     unentered: str = ""  # a changed subgraph that the original's tensors did not enter
@@ -92,13 +98,13 @@ class Region:
             for side, model in zip((whole.original, whole.optimized), pair.diff.models(change, types), strict=True)
         )
         self.oracle = Oracle(original, optimized, replace(whole.settings, atol=None, rtol=None), whole.costly)
-        self.oracle.may_be_empty = {
-            (n, axis)
-            for n, value in self._real.items()
-            for axis in range(np.ndim(value) if isinstance(value, np.ndarray) else 0)
-        }
-        self._coverage = Coverage(self.oracle, thrifty=False, measure=False)
+        arrays = {name: value for name, value in self._real.items() if isinstance(value, np.ndarray)}
+        self.oracle.may_be_empty = {(name, axis) for name, value in arrays.items() for axis in range(value.ndim)}
+        self._elements = max((value.size for value in arrays.values()), default=0)
+        self._thrifty = self._elements > _LARGE and whole.settings.shortcuts
+        self._coverage = Coverage(self.oracle, thrifty=self._thrifty, measure=True)
         self._tripwires: list[Tripwires] = []
+        self._landmarks: dict[str, list[object]] = defaultdict(list)
         self.trial, self.runs = Trial(change), 0
 
     def run_real(self) -> Trial | None:
@@ -110,26 +116,24 @@ class Region:
         ]
         return self.trial if any(accepted) else None
 
-    def run_all(self, rows: Sequence[Rows], *, sizes_decide: bool, must_vary: bool) -> Trial | None:
-        """With `sizes_decide`, some size of the inputs flips a condition that follows from shapes."""
+    def run_all(self, goals: Goals, work: float, *, must_vary: bool) -> Trial | None:
+        """`work` is for the free runs."""
         trial, graphs = self.trial, (self.oracle.original.graph, self.oracle.optimized.graph)
+        arrays = {name: value for name, value in self._real.items() if isinstance(value, np.ndarray)}
         free = [
-            n
-            for n, value in self._real.items()
-            if isinstance(value, np.ndarray) and (n in self._whole.live or (sizes_decide and value.dtype == bool))
+            n for n, value in arrays.items() if n in self._whole.live or (goals.sizes_decide and value.dtype == bool)
         ]
         for side, other in zip((self.oracle.original, self.oracle.optimized), graphs[::-1], strict=True):
-            deciding = (
-                side.graph.dynamic if sizes_decide else dependents(side.graph.proto.graph, free, through_shapes=False)
-            )
+            by_values = dependents(side.graph.proto.graph, free, through_shapes=False)
+            deciding = side.graph.dynamic if goals.sizes_decide else by_values
             self._tripwires += [Tripwires(side, other, deciding)] if side.graph.numbering.subgraphs else []
         if self.run_real() is None:
             return None
         trial.unentered = self._unentered()
         self._free = {} if trial.differs or self._pair.task.spares_regions else self._free_values(free)
-        for example, differs in takewhile(lambda _: not trial.differs, self._examples() if self._free else ()):
+        for example, differs in takewhile(lambda _: not trial.differs, self._examples(work) if self._free else ()):
             self._run_free(example, differs)
-        for entry in takewhile(lambda _: not trial.differs, rows):
+        for entry in takewhile(lambda _: not trial.differs, goals.rows):
             trial.unmet = trial.unmet or self._sweep(entry)
         if not trial.differs:
             trial.unmet = trial.unmet or self._unreached(must_vary)
@@ -158,19 +162,16 @@ class Region:
                 found[name] = replace(values, low=low, high=high, least=least, most=most, grain=grain, firm=True)
         return found
 
-    def _examples(self) -> Iterator[tuple[Example, Differs]]:
+    def _examples(self, work: float) -> Iterator[tuple[Example, Differs]]:
         graphs = self.oracle.original.graph, self.oracle.optimized.graph
-        room = max(_FEWEST_RUNS, int(_LOCAL_WORK / max(graphs[0].interpreter.trace().work, 1)))
+        cost = _RUNS_PER_COMPARISON * graphs[0].interpreter.trace().work + _WORK_PER_ELEMENT * self._elements
+        room = max(_FEWEST_RUNS, int(work / max(cost, 1)))
         yield from ((Example(recipe, {}), Differs.COMMONLY) for recipe in _ORDINARY[: room // 3])
-        aims = _distinct(
-            [
-                aim
-                for graph in graphs
-                for aim in at_inputs(graph, thresholds(graph, graph.nodes))
-                if aim[0] in self._free
-            ],
-            self._keys(),
-        )
+        found = [*keys_that_differ(*graphs), *(aim for g in graphs for aim in at_inputs(g, thresholds(g, g.nodes)))]
+        fitting = (aim for aim in found if aim[0] in self._free and _is_text(aim[1]) == _is_text(self._real[aim[0]]))
+        aims = list({(name, str(values[:8]), values.size): (name, values) for name, values in fitting}.values())
+        for name, values in aims:
+            self._landmarks[name] += values[:_LANDMARKS].tolist()
         for at, (lap, kind, (name, values)) in enumerate(
             islice(product(range(3), AIMED_KINDS, aims), min(room, _MOST_AIMED_RUNS))
         ):
@@ -179,39 +180,8 @@ class Region:
             others = dict(aims[:: 1 - 2 * (at % 2)]) if lap else {}
             yield Example(recipe, {}, aims={**others, name: values}, aim_kind=kind), Differs.RARELY  # type: ignore[dict-item]
         yield from ((Example(recipe, {}), Differs.RARELY) for recipe in _ODD[: room // 2])
-
-    def _keys(self) -> list[Aim]:
-        """Of an operator that picks by its lists of keys or thresholds, those that stand where the lists differ."""
-        graphs = self.oracle.original.graph, self.oracle.optimized.graph
-        lists = [
-            [v for node in g.all_nodes if record_of(node).selective for v in settings_of(g.call(node))] for g in graphs
-        ]
-        both = [*lists[0], *lists[1]]
-        unlike = {len(a): np.zeros(len(a), bool) for a in both}
-        for a, b in (pair for own, other in (lists, lists[::-1]) for pair in product(own, other)):
-            if (len(a), a.dtype) == (len(b), b.dtype) and 0 < np.count_nonzero(a != b) <= max(1, len(a) // 2):
-                unlike[len(a)] |= a != b
-        keys = [a[unlike[len(a)]] for a in both]
-        keys += [
-            a[~np.isin(a, np.concatenate([a[:0], *(b for b in other if b.dtype == a.dtype)]))]
-            for own, other in (lists, lists[::-1])
-            for a in own
-        ]
-        nodes = [(graph, node) for graph in graphs for node in graph.all_nodes if record_of(node).selective]
-        aims = [
-            (graph, (name, key))
-            for key in keys
-            if key.size
-            for graph, node in nodes
-            for name in node.input
-            if name in graph.live
-        ]
-        return [
-            a
-            for graph, aim in aims
-            for a in at_inputs(graph, [aim])
-            if a[0] in self._free and (a[1].dtype.kind == "O") == (self._real[a[0]].dtype.kind == "O")
-        ]
+        if any(record_of(node).selective for node in graphs[0].all_nodes):
+            yield from ((Example(recipe, {}), Differs.RARELY) for recipe in _SELECTIVE[: room // 2])
 
     def _sweep(self, rows: Rows) -> str | None:
         """Looks up each changed row that the indices can name."""
@@ -228,19 +198,12 @@ class Region:
         if name is None or not places.size:
             return missing if places.size else None
         real, columns = self._real[name], places.shape[1]
-        if len(places) <= _SWEPT_SINGLY:
-            return (
-                None
-                if all(
-                    self.trial.differs or self._run_rows(name, row, real.shape) for row in values.reshape(-1, columns)
-                )
-                else missing
-            )
         wide = (*[1] * (real.ndim - 1 - (columns > 1)), _SWEPT_AT_ONCE, *[columns] * (columns > 1))
-        for shape in (wide, real.shape):  # other operands may not fit the wide one
-            starts = range(0, values.size, max(1, math.prod(shape)))
-            if len(starts) <= _MOST_SWEEPS and all(
-                self.trial.differs or self._run_rows(name, values[at : at + starts.step], shape) for at in starts
+        for shape in (real.shape,) if len(places) <= _SWEPT_SINGLY else (wide, real.shape):  # wide may not fit the rest
+            step = columns if len(places) <= _SWEPT_SINGLY else max(1, math.prod(shape))
+            runs = (self._run_rows(name, values[at : at + step], shape) for at in range(0, values.size, step))
+            if values.size <= step * _MOST_SWEEPS and (
+                all(ran and not self.trial.differs for ran in runs) or self.trial.differs
             ):
                 return None
         return missing
@@ -254,9 +217,8 @@ class Region:
         for name, values in self._free.items():
             real = self._real[name]
             as_real = differs is Differs.COMMONLY and is_float(real.dtype) and example.recipe.scale == 1
-            operands[name] = filled(
-                example, name, real.dtype, values, (), rng, real.shape, (as_real and rms(widened(real))) or 1
-            )
+            scale = (as_real and rms(widened(real))) or 1
+            operands[name] = filled(example, name, real.dtype, values, self._landmarks[name], rng, real.shape, scale)
         self._run(self._operands[0][0], operands, differs, list(self._free))
 
     def _run(self, origin: Feeds, tensors: Feeds, differs: Differs, freed: Sequence[str] = ()) -> bool:
@@ -265,7 +227,7 @@ class Region:
         feeds = defaults | {name: tensors[name] for name in self._real}
         self.runs += 1
         try:
-            comparison = self.oracle.compare(feeds)
+            comparison = self.oracle.compare(feeds, worth_noise=self._coverage.worth_noise if self._thrifty else None)
         except RuntimeFailure:
             return False
         finding, gaps, _ = comparison
@@ -276,11 +238,10 @@ class Region:
             trial.relative = max(trial.relative, *(gap.relative for gap in gaps), 0)
         if finding.severity is Severity.FAULT:
             trial.differs, trial.finding, trial.gaps, trial.origin = differs, finding, gaps, origin
-            worst = {name: feeds[name].reshape(-1)[_place(finding, gaps, feeds[name].size) :][:1] for name in freed}
-            trial.aims = [*((name, feeds[name].reshape(-1)) for name in freed), *worst.items()]
-            trial.degenerate = differs is Differs.RARELY and any(
-                self._is_far(name, feeds[name], worst[name]) for name in freed
-            )
+            trial.operands = [(name, feeds[name].reshape(-1)) for name in freed]
+            trial.worst = [(name, flat[_place(finding, gaps, flat.size) :][:1]) for name, flat in trial.operands]
+            far = (self._is_far(name, feeds[name], worst) for name, worst in trial.worst)
+            trial.degenerate = differs is Differs.RARELY and any(far)
         elif not freed and finding.severity is Severity.DRIFT and finding.kind is not Kind.EDGE:
             trial.finding, trial.origin = trial.finding or finding, trial.origin or origin
         return True
@@ -313,5 +274,5 @@ def _place(finding: Finding, gaps: Sequence[Gap], size: int) -> int:
     return int(np.ravel_multi_index(finding.mismatch.index, gap.a.shape)) * size // gap.a.size
 
 
-def _distinct(aims: Sequence[Aim], first: Sequence[Aim]) -> list[Aim]:
-    return list({(name, str(values[:8]), values.size): (name, values) for name, values in (*first, *aims)}.values())
+def _is_text(values: Array) -> bool:
+    return values.dtype.kind == "O"

@@ -15,7 +15,7 @@ from equiv.inputs.recipe import TELLING, Recipe
 from equiv.isolation.steps import announce
 from equiv.ops.record import always
 from equiv.oracle.findings import finite_or_none
-from equiv.oracle.gaps import MARGIN, distance, rms, structural_difference
+from equiv.oracle.gaps import MARGIN, distance, leaves, rms, structural_difference
 from equiv.oracle.oracle import Oracle
 from equiv.oracle.side import Side
 from equiv.runtime.providers import Runtime
@@ -34,7 +34,7 @@ from equiv.verdict import Group, Measurement, State
 _ENOUGH = 10  # valid inputs, unless fewer were asked for
 _LOCAL_RTOL = 1e-4  # a smaller gap between inner tensors is a drift at worst
 _TRIED_SINGLY = 4  # operators; among more, halving first saves runs
-_MAX_ORDINARY = 3
+_MAX_ORDINARY, _LARGE_INPUT = 3, 2**16
 
 
 def search(task: Task) -> Evidence:
@@ -47,12 +47,9 @@ def search(task: Task) -> Evidence:
     sampler.sample(accounting.hinted_examples())
     shortfall = None if sampler.failed else _shortfall(task, sampler)
     if task.original_runtime and (sampler.failed or accounting.by_the_outputs(Change()).reason):
-        accounting.take_each_node()
+        accounting.regions.changes = pair.diff.each_node()  # on another provider, every kernel is a change
     if not (sampler.failed or shortfall or task.hasty):
-        accounting.settle(
-            coverage.ordinary[: task.effort(_MAX_ORDINARY, _MAX_ORDINARY, 1)]
-            + coverage.drowned[: task.effort(12, 12, 1)]
-        )
+        accounting.settle(_for_regions(task, coverage))
     evidence = _evidence(pair, sampler, accounting, shortfall)
     worst = evidence.worst
     fails = worst.severity is Severity.FAULT or (worst.severity is Severity.DRIFT and task.settings.strict)
@@ -96,6 +93,15 @@ def any_input(model: Model, runtime: Runtime, domain: Domain) -> Feeds | None:
     return None
 
 
+def _for_regions(task: Task, coverage: Coverage) -> list[Feeds]:
+    """The inputs whose tensors regions get. On a costly model that is the smallest of those that are large."""
+    if not task.costly:
+        return coverage.ordinary[:_MAX_ORDINARY] + coverage.drowned
+    sizes = [sum(value.size for value in leaves(feeds).values()) for feeds in coverage.ordinary]
+    at = sizes.index(min((size for size in sizes if size > _LARGE_INPUT), default=sizes[0])) if sizes else 0
+    return coverage.ordinary[at : at + 1] + coverage.drowned[:1]
+
+
 _STOPPED = Account(State.OPEN, "the search ended at the first difference")
 
 
@@ -124,7 +130,7 @@ def _evidence(pair: Pair, sampler: Sampler, accounting: Accounting, shortfall: s
         measurement=_measurement(pair, sampler.coverage, accounting) if not accounting.failed else None,
         examples=sampler.examples,
         rejected=sampler.prober.complaints.total(),
-        region_runs=accounting.region_runs,
+        region_runs=accounting.regions.runs,
         nodes_on_provider=pair.placed,
         nodes=pair.nodes,
     )

@@ -37,8 +37,9 @@ def shrunk(pair: Pair, finding: Finding) -> Finding:
     if finding.feeds is None or finding.local or domain.work > _SHRINK_WORK:  # reduction will shrink a small part
         return finding
     feeds = finding.feeds
-    tries = iter(range(max(_FEWEST_TRIES, min(_MOST_TRIES, int(_SHRINK_WORK / max(domain.work, 1) / _QUICK_RUNS)))))
-    runs = NOISE_RUNS if domain.work < _TRIVIAL_WORK and pair.nodes < 20 else _QUICK_RUNS
+    work = max(pair.oracle.original.graph.trace_at(point_of(feeds, domain)).work, 1)
+    tries = iter(range(max(_FEWEST_TRIES, min(_MOST_TRIES, int(_SHRINK_WORK / work / _QUICK_RUNS)))))
+    runs = NOISE_RUNS if work < _TRIVIAL_WORK and pair.nodes < 20 else _QUICK_RUNS
     clear = min(_CLEAR, finding.measurement.ratio or _CLEAR)
 
     def fails(candidate: Feeds) -> bool:

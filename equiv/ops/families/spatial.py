@@ -191,6 +191,11 @@ def pool(site: Site) -> NodeProto:
     )
 
 
+def _unpooled_shape(call: Call, dims: Dims) -> Values:
+    spans = zip(call.shape[2:], call.get("kernel_shape"), call.get("strides", [1] * (call.rank - 2)), strict=True)
+    return as_size(4, 8, choices=((*dims(0)[:2], *((size - 1) * step + span + 1 for size, span, step in spans)),))
+
+
 _pool = partial(
     define,
     demand=lambda call: None if call.get("ceil_mode") else _window_fits(call, call.get("kernel_shape")),
@@ -210,7 +215,7 @@ _everything = _spatial("pool", SINGLES, unary(), 2)
 define("GlobalAveragePool", _everything, rounding=SUMS, bounds=keeps_sign, inverse=unchanged)
 picks("GlobalMaxPool", _everything, drops_nan=True)
 define("GlobalLpPool", bounds=non_negative)
-exact("MaxUnpool", accepts={1: usually(0, 3, 0, distinct=-1), 2: as_size(4, 8)})
+exact("MaxUnpool", accepts={1: usually(0, 3, 0, distinct=-1), 2: _unpooled_shape})
 exact(
     "NonMaxSuppression",
     accepts={2: usually(1, 9), 3: usually(0, 1, 0, 1)},
