@@ -31,7 +31,6 @@ def test_the_same_graph_has_no_change():
 @pytest.mark.parametrize(
     "other",
     [
-        graph("other = Mul(x, k)  y = LeakyRelu(other)", "float k = {2}"),
         graph("h = Mul(x, k)  i = Identity(h)  y = LeakyRelu(i)", "float k = {2}"),
         graph("k = Constant<value_float = 2.0>()  h = Mul(x, k)  y = LeakyRelu(h)"),
         graph("h = Mul(x, k)  y = LeakyRelu<alpha = 0.01>(h)", "float k = {2}"),
@@ -42,6 +41,12 @@ def test_another_spelling_is_a_change_and_is_proved(other):
     changes = diff(graph("h = Mul(x, k)  y = LeakyRelu(h)", "float k = {2}"), other).changes
     assert changes
     assert all(change.proof for change in changes)
+
+
+def test_a_name_is_no_change_and_an_edge_is_one():
+    assert diff(graph("a = Abs(x)  y = Neg(a)"), graph("b = Abs(x)  y = Neg(b)")).changes == []
+    twins = "a = Abs(x)  b = Abs(x)  c = Neg(a)  y = Add(c, %s)"
+    assert [change.proof for change in diff(graph(twins % "b"), graph(twins % "a")).changes] == ["the same value"]
 
 
 def test_each_fusion_is_a_change_of_its_own_and_what_lies_between_is_none():

@@ -49,7 +49,7 @@ def mutants(kind, seed):
 
 
 @pytest.mark.parametrize("kind", DAMAGE)
-@pytest.mark.parametrize(("seed", "count"), [(0, 10), pytest.param(1, 1000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("seed", "count"), [(0, 10), pytest.param(1, 1000, marks=pytest.mark.long)])
 def test_confirmed_damage_is_never_cleared(kind, seed, count):
     some = zip(mutants(kind, seed), range(count), strict=False)
     verdicts = {name: compared(proto, mutant).verdict for (name, proto, mutant), _ in some}

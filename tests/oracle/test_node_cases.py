@@ -3,11 +3,18 @@ from node_cases import checks
 from support import compared
 
 SHARES = 8  # collecting ONNX's cases takes too long to do whenever tests are collected
-# Each with its reason.
-KNOWN_TO_FALL_SHORT = {}
+KNOWN_TO_FALL_SHORT = {
+    "bernoulli:expanded": "the twin draws through another operator, so the draws cannot be shared",
+    "bernoulli_seed:expanded": "likewise",
+    "hammingwindow:expanded": "the twin does differ: it starts at 0.08, and ONNX Runtime's kernel at 0.087",
+    "hammingwindow_symmetric:expanded": "likewise",
+    "layer_normalization_2d_axis0:expanded": "the twin's variance cancels, and the original does not run in float64",
+    "layer_normalization_2d_axis1:expanded": "likewise",
+    "reduce_log_sum_exp_empty_set:expanded": "its input is empty, so no output is ever finite",
+}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("share", range(SHARES))
 def test_each_operator_is_cleared_when_right_and_caught_when_wrong(share):
     assert len(checks()) > 100 * len(KNOWN_TO_FALL_SHORT)

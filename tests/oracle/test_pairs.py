@@ -13,6 +13,13 @@ WARNED = {
 SOMETIMES_WARNED = {"near-zero-centered-sum": "drift (less-stable)"}
 
 
+NOT_AN_EDGE = {
+    "onnxoptimizer-dup-init-signed-zero": "different (values)",  # the zero's sign flips a finite output
+    "ort-matmul-scale-overflow": "different (values)",  # NaN for an input of zeros
+    "scale-off-5e-5": "drift (small)",
+}
+
+
 def pairs(label):
     return [
         pytest.param(*sorted(folder.iterdir(), reverse=True), id=folder.name)
@@ -25,7 +32,7 @@ def test_a_correct_rewrite_is_cleared(original, optimized):
     assert compared(original, optimized).label == WARNED.get(original.parent.name, "equivalent")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(("original", "optimized"), pairs("equivalent"))
 def test_a_correct_rewrite_stays_clear_over_twenty_seeds(original, optimized):
     labels = {seed: compared(original, optimized, seed=seed).label for seed in range(20)}
@@ -38,6 +45,5 @@ def test_a_fault_is_caught(original, optimized):
 
 
 @pytest.mark.parametrize(("original", "optimized"), pairs("different-if-strict"))
-def test_a_fault_at_the_edge_is_a_warning(original, optimized):
-    label = "drift (small)" if original.parent.name == "scale-off-5e-5" else "drift (edge)"
-    assert compared(original, optimized).label == label
+def test_a_fault_at_the_edge_fails_a_strict_check(original, optimized):
+    assert compared(original, optimized).label == NOT_AN_EDGE.get(original.parent.name, "drift (edge)")

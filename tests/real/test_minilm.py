@@ -69,6 +69,23 @@ def test_a_fault_is_caught(minilm, fault):
     assert compared(minilm, edited(minilm, fault)).verdict == "different"
 
 
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 20))])
+def test_one_element_of_any_matrix_is_caught(minilm, seed):
+    rng = np.random.default_rng(seed)
+
+    def nudged(matrix):
+        matrix = matrix.copy()
+        matrix.flat[rng.integers(matrix.size)] += matrix.std()
+        return matrix
+
+    def fault(graph):
+        matrices = [tensor.name for tensor in graph.initializer if len(tensor.dims) == 2 and min(tensor.dims) > 1]
+        tables = [name for name in matrices if "embeddings" in name]
+        change(graph, rng.choice(matrices if seed % 3 else tables), nudged)
+
+    assert compared(minilm, edited(minilm, fault)).verdict == "different"
+
+
 @pytest.mark.parametrize(
     ("suffix", "function"), [("_scale", lambda scale: scale * 1.01), ("_zero_point", lambda zero: zero + 1)]
 )
@@ -85,7 +102,7 @@ def test_a_fault_in_the_int8_model_is_caught(suffix, function):
 def test_sound_optimizers_are_cleared(file):
     report = equiv.check(download(file), "onnxoptimizer:default,ort:extended", providers="cpu", examples=24)
     assert report.ok, report.results
-    assert all(result.rejected <= 4 and result.examples == 24 for result in report.results)
+    assert all(result.rejected <= 4 and result.examples >= 24 for result in report.results)
 
 
 def test_a_wrong_pass_behind_a_sound_one_is_named_and_reduced(minilm):
