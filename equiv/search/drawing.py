@@ -34,16 +34,17 @@ def explore(
 ) -> None:
     """Tries the explicit examples and up to `count` draws, steered toward those for which `attempt` gives most."""
 
-    def test(example: T) -> None:
+    def test(example: T | int) -> None:
         if done():
             raise _Enough
-        if (score := attempt(example)) is not None:
+        if (score := attempt(explicit[example] if isinstance(example, int) else example)) is not None:
             hypothesis.target(score)
 
     phases = hypothesis.Phase.explicit, hypothesis.Phase.generate, hypothesis.Phase.target
     run = hypothesis.settings(_QUIET, max_examples=max(count, 1), phases=phases)(hypothesis.given(strategy)(test))
-    for example in reversed(explicit):
-        run = hypothesis.example(example)(run)
+    # By number, since Hypothesis prints each explicit example, which takes longer than a small model runs.
+    for number in reversed(range(len(explicit))):
+        run = hypothesis.example(number)(run)
     with contextlib.suppress(_Enough):
         _apart(hypothesis.seed(seed)(run))
 
