@@ -11,7 +11,7 @@ from onnx import ModelProto
 
 from equiv.engine.candidates import ROUND_TRIP
 from equiv.engine.subject import Subject
-from equiv.graph.model import PROTOBUF_LIMIT, Model, is_external, location, make_external, make_inline, shelved
+from equiv.graph.model import PROTOBUF_LIMIT, Model, externalized, is_external, location, make_external, make_inline
 from equiv.graph.walk import all_tensors
 from equiv.isolation.pool import Pool
 from equiv.isolation.steps import step
@@ -86,7 +86,7 @@ class Triage:
                 make_external(tensor, file.name, 0, file.stat().st_size)
             elif _TAG in tensor.raw_data:  # the pass made something of a weight
                 return None
-        return shelved(proto, folder)
+        return externalized(proto, folder)
 
 
 def _optimize(sketch: bytes, stages: Sequence[Stage]) -> bytes | None:

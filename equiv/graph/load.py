@@ -14,7 +14,16 @@ from onnx import ModelProto, TensorProto
 
 from equiv.errors import EquivError, brief
 from equiv.graph.corpus import CorpusModel
-from equiv.graph.model import WEIGHT_BYTES, Model, is_external, location, make_external, make_inline, shelved, store
+from equiv.graph.model import (
+    WEIGHT_BYTES,
+    Model,
+    externalized,
+    is_external,
+    location,
+    make_external,
+    make_inline,
+    store,
+)
 from equiv.graph.walk import all_graphs, all_tensors
 
 ModelSource: TypeAlias = str | os.PathLike[str] | ModelProto
@@ -82,7 +91,9 @@ def load(source: ModelSource, folder: Path, *, may_be_hollow: bool = False) -> M
             _require_a_graph(proto)
         names = dict.fromkeys(map(location, filter(is_external, all_tensors(proto))))
         fetch_external_data(proto, path, folder)
-        return replace(shelved(proto, folder), data_files=tuple(path.parent / name for name in names) if path else ())
+        return replace(
+            externalized(proto, folder), data_files=tuple(path.parent / name for name in names) if path else ()
+        )
     except OSError as error:
         raise EquivError(f"{name_of(source)}: {error.strerror}") from None
     except (EquivError, ValueError, TypeError) as error:

@@ -60,7 +60,7 @@ class Model:
         return proto
 
 
-def shelved(proto: ModelProto, folder: Path) -> Model:
+def externalized(proto: ModelProto, folder: Path) -> Model:
     """Moves the weights of `proto`, which it consumes, into `folder`."""
     for tensor in all_tensors(proto):
         if is_external(tensor) or tensor.data_type == TensorProto.STRING:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from equiv.graph.model import Model, shelved
+from equiv.graph.model import Model, externalized
 from equiv.graph.walk import all_nodes
 from equiv.optimizers.family import CannotApply
 
@@ -19,4 +19,4 @@ def run_ir_pass(the_pass: Callable[[Any], Any], model: Model) -> Model:
         ir.external_data.set_base_dir(owner, model.folder)
     result = the_pass(graph)
     changed = result.model if isinstance(result, ir.passes.PassResult) else graph
-    return shelved(ir.to_proto(changed), model.folder)
+    return externalized(ir.to_proto(changed), model.folder)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import onnx
 
-from equiv.graph.model import Model, shelved
+from equiv.graph.model import Model, externalized
 from equiv.optimizers.family import DEFAULT, Family, Stage
 from equiv.runtime.providers import Runtime
 
@@ -36,7 +36,7 @@ class OnnxOptimizer(Family):
 
     def apply(self, model: Model, stages: Sequence[Stage], runtime: Runtime) -> Model:
         result = self.optimize(model.whole().SerializeToString(), stages)
-        return shelved(onnx.ModelProto.FromString(result), model.folder)
+        return externalized(onnx.ModelProto.FromString(result), model.folder)
 
     def optimize(self, serialized: bytes, stages: Sequence[Stage]) -> bytes:
         # This is the call inside `onnxoptimizer.optimize`, which would hold two more copies of the weights, and

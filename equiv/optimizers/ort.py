@@ -11,7 +11,7 @@ from typing import IO
 import onnx
 
 from equiv.graph.load import fetch_external_data
-from equiv.graph.model import WEIGHT_BYTES, Model, shelved
+from equiv.graph.model import WEIGHT_BYTES, Model, externalized
 from equiv.optimizers.family import DEFAULT, CannotApply, Family, Stage
 from equiv.runtime.providers import Runtime
 
@@ -82,7 +82,7 @@ def _optimize(model: Model, stage: Stage, runtime: Runtime, log_level: int = 4) 
             raise RuntimeFailure(complaint(error)) from None
         proto = onnx.load(file, load_external_data=False)
         fetch_external_data(proto, file, model.folder, keep_stored=True)
-    return shelved(proto, model.folder)
+    return externalized(proto, model.folder)
 
 
 @contextmanager

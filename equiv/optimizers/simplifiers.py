@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx
 
-from equiv.graph.model import Model, shelved
+from equiv.graph.model import Model, externalized
 from equiv.optimizers.family import DEFAULT, Family, Stage
 from equiv.optimizers.ir_passes import run_ir_pass
 from equiv.runtime.providers import Runtime
@@ -27,7 +27,7 @@ class OnnxSlim(Family):
         for stage in stages:
             patterns, steps = ([name for name in group if name in stage.off] for group in self._parts())
             result = onnxslim.slim(model.whole(), skip_fusion_patterns=patterns or None, skip_optimizations=steps)
-            model = shelved(result, model.folder)
+            model = externalized(result, model.folder)
         return model
 
     def switches(self, model: Model, stage: Stage, runtime: Runtime) -> list[str]:
@@ -58,7 +58,7 @@ class OnnxSim(Family):
                 skipped_optimizers=sorted(stage.off - {"constant_folding"}) or None,
                 skip_constant_folding="constant_folding" in stage.off,
             )
-            model = shelved(result, model.folder)
+            model = externalized(result, model.folder)
         return model
 
     def switches(self, model: Model, stage: Stage, runtime: Runtime) -> list[str]:

@@ -13,7 +13,7 @@ from onnx import ModelProto
 from equiv.errors import EquivError, brief, unknown_name
 from equiv.graph.hashes import digest
 from equiv.graph.load import fetch_external_data
-from equiv.graph.model import Model, shelved
+from equiv.graph.model import Model, externalized
 from equiv.optimizers.family import Family, Stage
 from equiv.optimizers.ir_passes import run_ir_pass
 from equiv.runtime.providers import Runtime
@@ -96,4 +96,4 @@ def _run(function: Callable[..., Any], model: Model) -> Model:
     if result is not None and result is not proto:
         proto = Model(result, model.folder).copy().proto  # the pass may keep what it returned
     fetch_external_data(proto, None, model.folder)
-    return shelved(proto, model.folder)
+    return externalized(proto, model.folder)

@@ -23,7 +23,7 @@ from equiv.search.coverage import Coverage
 from equiv.search.drawing import explore
 from equiv.search.memory import Failures, OriginalRuns
 from equiv.search.pair import Pair
-from equiv.search.prober import Prober
+from equiv.search.rejections import Rejections
 from equiv.tolerance import Feeds
 
 _SPARE_ATTEMPTS = 250  # for a model that rejects nearly everything
@@ -42,7 +42,7 @@ class Sampler:
         changed = [node for c in pair.changes for node in c.before], [node for c in pair.changes for node in c.after]
         self._landmarks = landmarks(self._domain, list(zip(graphs, changed, strict=True)))
         weight_sizes = dict.fromkeys(dim for tensor in graphs[0].constants.values() for dim in tensor.dims if dim > 1)
-        self.prober = Prober(self._domain, tuple(weight_sizes)[:6])
+        self.rejections = Rejections(self._domain, tuple(weight_sizes)[:6])
         thrifty = task.settings.shortcuts and not task.light
         self.coverage = Coverage(self._oracle, thrifty=thrifty, measure=bool(pair.changed_outputs) and not task.hasty)
         self._failures = Failures(task)
@@ -84,10 +84,10 @@ class Sampler:
 
     def run(self, example: Example) -> Feeds | None:
         """The input, or that of a stand-in, if the original accepted one."""
-        for variant in self.prober.variants(example) if example.mutated else [example]:
+        for variant in self.rejections.variants(example) if example.mutated else [example]:
             feeds = expand(variant, self._domain, self._landmarks)
             if self.run_feeds(feeds, variant):
-                self.prober.accept(variant)
+                self.rejections.accept(variant)
                 return feeds
             if self._is_hopeless():
                 break
@@ -97,7 +97,7 @@ class Sampler:
         """Whether the original accepted the input."""
         self._attempts, self._ratio = self._attempts + 1, None
         if self._attempts in self._task.fatal:
-            self.prober.reject("the runtime died or hung")
+            self.rejections.reject("the runtime died or hung")
             return False
         optimized, shared = self._oracle.optimized, self._shared_runs
         at_once = optimized.runtime.overlap and not optimized.stateful and not (shared and shared.has(feeds))
@@ -107,7 +107,7 @@ class Sampler:
                 outputs = (shared or self._oracle.original).run(feeds)
                 self._compare(feeds, outputs, example)
         except RuntimeFailure as failure:
-            self.prober.reject(str(failure))
+            self.rejections.reject(str(failure))
             return False
         finally:
             announce("attempt", None)
@@ -139,7 +139,7 @@ class Sampler:
 
     def _scored(self, example: Example) -> float | None:
         """Hypothesis steers toward the inputs whose gap comes nearest to outrunning its noise."""
-        if self._domain.samples and example.sample is None and self.prober.has_no_foothold:
+        if self._domain.samples and example.sample is None and self.rejections.has_no_foothold:
             example = replace(example, sample=example.recipe.pick % len(self._domain.samples))
         self.run(example)
         return self._ratio or None

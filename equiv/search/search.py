@@ -23,7 +23,7 @@ from equiv.runtime.session import RuntimeFailure
 from equiv.search.accounting import Account, Accounting
 from equiv.search.coverage import Coverage
 from equiv.search.pair import Pair, Refused
-from equiv.search.prober import Prober
+from equiv.search.rejections import Rejections
 from equiv.search.sampler import Sampler
 from equiv.search.shrink import shrunk
 from equiv.search.task import Task
@@ -86,7 +86,7 @@ def recheck(task: Task, feeds: Feeds | None, *, locally: bool = False, shrink: b
 def any_input(model: Model, runtime: Runtime, domain: Domain) -> Feeds | None:
     """A small input that the model accepts, for a failure that needed none."""
     side = Side(model, runtime, "original", [])
-    for example in Prober(domain, ()).variants(plan(Recipe("positive"), domain)):
+    for example in Rejections(domain, ()).variants(plan(Recipe("positive"), domain)):
         with contextlib.suppress(RuntimeFailure):
             side.run(feeds := expand(example, domain, {}))
             return feeds
@@ -129,7 +129,7 @@ def _evidence(pair: Pair, sampler: Sampler, accounting: Accounting, shortfall: s
         notes=tuple(notes),
         measurement=_measurement(pair, sampler.coverage, accounting) if not accounting.failed else None,
         examples=sampler.examples,
-        rejected=sampler.prober.complaints.total(),
+        rejected=sampler.rejections.complaints.total(),
         region_runs=accounting.regions.runs,
         nodes_on_provider=pair.placed,
         nodes=pair.nodes,
@@ -148,14 +148,14 @@ def _groups(pair: Pair, accounting: Accounting, rest: Account | None) -> tuple[G
 
 
 def _shortfall(task: Task, sampler: Sampler) -> str | None:
-    rejected = sampler.prober.complaints.total()
+    rejected = sampler.rejections.complaints.total()
     useful = sampler.examples - sampler.void if sampler.coverage.ordinary or not rejected else 0
     if useful >= min(_ENOUGH, task.examples):
         return None
     if sampler.void > max(useful, rejected):
         cause = "rounding, or the specification, leaves the outputs open; give samples with --inputs"
     else:
-        cause = sampler.prober.advice() if rejected > useful else "raise --time"
+        cause = sampler.rejections.advice() if rejected > useful else "raise --time"
     return f"only {counted(useful, 'input')} could be compared: {cause}"
 
 

@@ -20,7 +20,7 @@ _MAX_ACCEPTED = 64
 _VALUES = "(values)"
 
 
-class Prober:
+class Rejections:
     def __init__(self, domain: Domain, weight_sizes: tuple[int, ...]) -> None:
         self._domain, self._weight_sizes = domain, weight_sizes
         self._accepted: list[Mapping[str, int]] = []
