@@ -66,7 +66,7 @@ def test_one_element_of_a_weight():
     pair = diff(graph("y = MatMul(x, w)", w=weight), graph("y = MatMul(x, w)", w=other))
     (entry,) = moved(pair, *pair.changes)
     assert np.argwhere(entry.elements()).tolist() == [[2, 1]]
-    assert str(entry) == "MatMul w: 1 of 16 elements changed, by up to 0.5 (the largest was 1)"
+    assert str(entry) == "MatMul w: 1 of 16 elements changed from [2, 1] on, by up to 0.5 (the largest was 1)"
 
 
 IF = "s = ReduceSum<keepdims = 0>(x)  c = Cast<to = 9>(s)  y = If(c) <then_branch = t () => (float[N,4] p) { p = %s(x) }, else_branch = e () => (float[N,4] q) { q = %s(x) }>"

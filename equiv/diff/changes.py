@@ -216,7 +216,7 @@ class Diff:
         for domain in sorted(old.opsets.keys() & new.opsets.keys()):
             if old.opsets[domain] != new.opsets[domain]:
                 label = f"opset {domain} {old.opsets[domain]} → {new.opsets[domain]}".replace("  ", " ")
-                yield Change(label=label, proof="an operator whose version it changes is a change of its own")
+                yield Change(label=label, proof="any operator that it affects is listed apart")
 
     def _leftovers(self, regions: Sequence[Change]) -> Iterator[Change]:
         """Nodes and constants outside every region: copies, twins, other spellings, and what nothing reads."""

@@ -76,7 +76,8 @@ class Moved:
         if self.old is None or self.new is None or self.old.shape != self.new.shape or math.prod(self.old.shape) <= 4:
             return f"{name}: {_shown(self.old)} → {_shown(self.new)}"
         a, b = self.old.read(), self.new.read()
-        text = f"{name}: {np.count_nonzero(a != b):,} of {counted(a.size, 'element')} changed"
+        first = [int(at) for at in np.unravel_index(np.argmax(a != b), a.shape)]
+        text = f"{name}: {np.count_nonzero(a != b):,} of {counted(a.size, 'element')} changed from {first} on"
         if "O" in (a.dtype.kind, b.dtype.kind):
             return text
         with np.errstate(all="ignore"):

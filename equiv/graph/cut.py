@@ -10,7 +10,7 @@ from onnx import ModelProto, ValueInfoProto
 
 from equiv.graph.index import Graph
 from equiv.graph.model import Model
-from equiv.graph.walk import all_graphs, replace_nodes
+from equiv.graph.walk import all_graphs, all_nodes, replace_nodes
 from equiv.tolerance import Array
 
 
@@ -31,12 +31,23 @@ def transparent(model: Model) -> Model:
 
 
 def _inlined(model: Model) -> Model:
-    if not model.proto.functions:
-        return model
-    try:
-        return Model(onnx.inliner.inline_local_functions(model.proto), model.folder)
-    except Exception:  # the runtime may still load it; its calls then count as unknown operators
-        return model
+    """Callers first, since ONNX's inliner forgets the defaults of attributes, and each call must be given its own."""
+    while functions := model.proto.functions:
+        called = {(node.domain, node.op_type) for function in functions for node in all_nodes(function.node)}
+        outermost = {(f.domain, f.name, f.overload): f for f in functions if (f.domain, f.name) not in called}
+        proto = model.copy().proto
+        for node in all_nodes(proto.graph.node):
+            if function := outermost.get((node.domain, node.op_type, node.overload)):
+                given = {entry.name for entry in node.attribute}
+                node.attribute.extend(entry for entry in function.attribute_proto if entry.name not in given)
+        try:
+            proto = onnx.inliner.inline_selected_functions(proto, [key[:2] for key in outermost])
+        except Exception:  # the runtime may still load it; its calls then count as unknown operators
+            break
+        if len(proto.functions) >= len(functions):
+            break
+        model = Model(proto, model.folder)
+    return model
 
 
 def declared(name: str, value: Array, *, with_shape: bool = True) -> ValueInfoProto:

@@ -9,7 +9,8 @@ from equiv.graph.hashes import Numbering
 from equiv.graph.interpreter import Interpreter, Point, Trace
 from equiv.graph.model import Model, is_external, location
 from equiv.graph.signature import inputs
-from equiv.graph.walk import all_nodes, constant_tensors, dependents, opsets, producers, reads
+from equiv.graph.walk import all_nodes, constant_tensors, dependents, opsets, producers, reads, subgraphs
+from equiv.ops import record_of
 from equiv.ops.call import Call, domain_of
 from equiv.ops.fact import UNKNOWN, Fact
 from equiv.tolerance import Array
@@ -40,6 +41,18 @@ class Graph:
             for name in dict.fromkeys(node.input):
                 found.setdefault(name, []).append(node)
         return found
+
+    @cached_property
+    def counters(self) -> dict[str, str]:
+        """For each loop's iteration number, the tensor that says how many turns there are."""
+        loops = ((node, record_of(node).counts_to) for node in self.all_nodes)
+        return {
+            value.name: node.input[slot]
+            for node, slot in loops
+            if slot is not None
+            for body in subgraphs(node)
+            for value in body.input[:1]
+        }
 
     @cached_property
     def reads(self) -> list[list[str]]:

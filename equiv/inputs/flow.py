@@ -36,7 +36,10 @@ def traced_back(
 
 def pulled_back(graph: Graph, tensor: str, values: Any) -> Iterator[tuple[str, Array]]:
     """The values that bring `tensor` to these, as far as the operators on the way can be inverted."""
-    return traced_back(graph, tensor, np.ravel(values), _inverted)
+    for name, wanted in traced_back(graph, tensor, np.ravel(values), _inverted):
+        yield name, wanted
+        if graph.counters.get(name):  # a loop must take that turn, and the next
+            yield from pulled_back(graph, graph.counters[name], wanted.astype(float) + 2)
 
 
 def _inverted(call: Call, slot: int, wanted: Array) -> Array | None:

@@ -62,6 +62,7 @@ class Operator:
     # A label for each subgraph, and the operands that decide whether it runs.
     subgraphs: Mapping[str, str] = field(default_factory=dict)
     deciders: tuple[int, ...] = ()
+    counts_to: int | None = None  # the operand up to which its subgraph's first input counts
     branch_taken: Rule[str] = None
     random: Rule[bool] = None
     draws: Callable[[Call, np.random.Generator, int], Array] | None = None

@@ -129,8 +129,7 @@ class Accounting:
         if effect is Effect.SHOWN and (last.unmet or last.differs is Differs.IN_THE_MODEL):  # made up for further on
             return self.by_the_outputs(first.change)
         if last.differs is Differs.RARELY is first.differs and last.degenerate:
-            what = ", ".join(f"{name} = {values[0]}" for name, values in first.worst if values.size)
-            self._keep(first, f", on operands that no input of the model gave ({what})", warning=Kind.EDGE)
+            self._keep(first, f", on operands that no input of the model gave ({first.example})", warning=Kind.EDGE)
         elif unmet := _unmet(trials, goals):
             return Account(State.OPEN, f"{unmet}; {_SUPPLY}")
         elif last.finding and not fixed_rule:  # a drift
@@ -208,8 +207,8 @@ def _unmet(trials: Sequence[Trial], goals: Goals) -> str | None:
     if last.differs is Differs.IN_THE_MODEL:
         return "its two versions differ on the original's tensors, and the outputs do not respond"
     if last.differs:
-        unentered = first.unentered and f" (none entered {first.unentered})"
-        return f"its two versions differ on operands that no input was found to give{unentered}"
+        hint = f"none entered {first.unentered}" if first.unentered else f"such as {last.example}"
+        return f"its two versions differ on operands that no input was found to give ({hint})"
     if goals.must_differ and not any(trial.differs for trial in trials):
         return "a parameter moved, and no run showed what it does"
     return last.unmet

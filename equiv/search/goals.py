@@ -12,6 +12,7 @@ from equiv.diff.changes import Change, Diff
 from equiv.diff.parameters import Moved, moved
 from equiv.graph.index import Graph
 from equiv.graph.walk import all_nodes, ancestors
+from equiv.inputs.flow import pulled_back
 from equiv.inputs.landmarks import settings_of, thresholds
 from equiv.inputs.limits import NO_LIMIT, Limit
 from equiv.ops import record_of
@@ -113,7 +114,8 @@ def _declared(graph: Graph, nodes: Iterable[NodeProto]) -> Iterator[tuple[object
         record = record_of(node)
         # A cast to a wide type has a threshold too, which no size reaches.
         reach = _MAX_HINTED_SIZE if record.carries else NO_LIMIT
-        for tensor, values in () if record.selective else thresholds(graph, [node]):
+        aims = () if record.selective else thresholds(graph, [node])
+        for tensor, values in (found for aim in aims for found in pulled_back(graph, *aim)):
             is_a_size = tensor not in graph.live and values.dtype.kind in "iuf" and len(set(abs(values))) == 1
             if is_a_size and abs(values[0]) < reach:
                 yield (op(node), values[0]), Limit(graph, tensor, None, int(abs(values[0])))

@@ -82,6 +82,10 @@ class Trial:
     relative: float = 0  # the largest gap on the original's tensors
     resolution: float = 0
 
+    @property
+    def example(self) -> str:
+        return ", ".join(f"{name} = {values[0]}" for name, values in self.worst if values.size)
+
 
 class Region:
     def __init__(self, pair: Pair, change: Change, operands: Sequence[tuple[Feeds, Feeds]]) -> None:

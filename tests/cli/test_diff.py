@@ -38,7 +38,8 @@ def test_each_changed_weight_is_named_with_how_far_it_moved():
     moved[3, 4] += 0.5
     done, document = diff(saved("a.onnx", LEAKY % 0.1, w=weight), saved("b.onnx", LEAKY % 0.2, w=moved))
     listed = [line for group in document["groups"] for line in group["parameters"]]
-    assert listed[0].startswith("MatMul w: 1 of 16,384 elements changed, by up to 0.5 ")
+    assert listed[0].startswith("MatMul w: 1 of 16,384 elements changed from [")
+    assert "on, by up to 0.5 " in listed[0]
     assert listed[1:] == ["LeakyRelu alpha: 0.1 → 0.2"]
     assert all(f"    {line}\n" in done.stdout for line in listed)
 

@@ -67,3 +67,29 @@ def test_an_empty_cache_is_an_ordinary_input():
     wrong = "z = Size(past)  c = Cast<to = 9>(z)  m = ReduceMin<keepdims = 0>(present, axis)  n = Neg(m)  y = Where(c, m, n)"
     result = compared(text % right, text % wrong)
     assert (result.verdict, np.prod(result.input_shapes["past"])) == ("different", 0)
+
+
+FUNCTIONS = """<ir_version: 10, opset_import: ["" : 21, "mine" : 1]> g (float[N] x) => (float[N] y) { y = mine.%s(x) }
+  <domain: "mine", opset_import: ["" : 21]> Inner <level: float = %s> (a) => (b) { b = ThresholdedRelu<alpha: float = @level>(a) }
+  <domain: "mine", opset_import: ["" : 21, "mine" : 1]> Outer <given> (a) => (b) { b = mine.Inner<level: float = @given>(a) }"""
+
+
+@pytest.mark.parametrize("called", ["Inner", "Outer"])
+def test_the_default_of_a_functions_attribute_counts(called):
+    original = FUNCTIONS % (called, "700.0")
+    assert compared(original, FUNCTIONS % (called, "700.5")).verdict == "different"
+    assert compared(original, "g (float[N] x) => (float[N] y) { y = ThresholdedRelu<alpha = 700.0>(x) }").proof == "exact"
+
+
+@pytest.mark.parametrize(("ports", "turns"), [(", int64 n", ""), ("", "n = Size(x)")])
+def test_a_limit_on_a_loops_turns_is_aimed_at(ports, turns):
+    text = f"""g (float[L] x{ports}) => (float[L] y) <bool yes = {{1}}, float one = {{1}}, float last = {{%s}}> {{ {turns}
+      y = Loop(n, yes, x) <body = b (int64 i, bool go, float[L] h) => (bool on, float[L] r) {{
+        on = Identity(go)  f = Cast<to = 1>(i)  early = Less(f, last)  more = Add(h, one)  r = Where(early, more, h) }}> }}"""
+    assert compared(text % 1300, text % 1301).verdict == "different"
+
+
+def test_rows_that_no_index_reaches_may_go():
+    text = "g (int64[N] x) => (float[N,2] y) <int64 m = {100}> { i = Mod(x, m)  y = Gather(t, i) }"
+    original, *trimmed = (model(text, t=normal(200, 2)[:rows]) for rows in (200, 100, 99))
+    assert [compared(original, other).verdict for other in trimmed] == ["equivalent", "different"]

@@ -98,6 +98,7 @@ def test_where_noise_drowns_the_outputs_the_changed_nodes_are_checked_locally():
     assert compared(quantized_chain(), quantized_chain(0.3001, fold=True), **options).verdict == "different"
 
 
+@pytest.mark.slow
 def test_a_model_with_a_constant_output_is_never_cleared_against_a_wrong_twin():
     original = onnx.load(Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx")
     twin = onnx.ModelProto.FromString(original.SerializeToString())

@@ -125,6 +125,13 @@ def _quotient(call: Call) -> Interval:
     return ANYTHING if call.dtype not in REALS or ZERO.within(b) else call.rounded(a * Interval(1 / b.hi, 1 / b.lo))
 
 
+def _remainder(call: Call) -> Interval:
+    x, divisor = call.ranges()
+    if call.dtype in REALS or not call.dtype or divisor.lo < 1:
+        return ANYTHING
+    return Interval(1 - divisor.hi if call.get("fmod") and x.lo < 0 else 0, divisor.hi - 1)
+
+
 def _divide(a: Array, b: Array) -> Any:
     return a / b if is_float(a.dtype) else np.sign(a) * np.sign(b) * (abs(a) // abs(b))
 
@@ -159,6 +166,7 @@ _dividing(
     "Mod",
     Generator("arithmetic", NUMBERS, division, RARE, _divides_safely),
     fold=lambda call: (np.fmod if call.get("fmod") else np.mod)(call.data(0), call.data(1)),
+    bounds=_remainder,
     rounding=RELATIVE,
     thresholds=lambda call: [(0, call.data(1))],
     inverse=unchanged,

@@ -20,7 +20,7 @@ exact(
     branch_taken=lambda call: "then_branch" if call.x.data.item() else "else_branch",
     thresholds=always([(0, [True, False])]),
 )
-exact("Loop", subgraphs={"body": "the body"}, deciders=(0, 1), accepts={0: as_size(0, 5, -1)})
+exact("Loop", subgraphs={"body": "the body"}, deciders=(0, 1), counts_to=0, accepts={0: as_size(0, 5, -1)})
 exact("Scan SequenceMap Constant SequenceEmpty SequenceLength OptionalHasElement TensorScatter")
 
 moves("Identity", Generator("copy", ANY, unary(), 5), fold=lambda call: call.x.data)
