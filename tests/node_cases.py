@@ -34,7 +34,9 @@ def checks():
         operator = case.model.graph.node[-1].op_type
         if taken[operator] >= CASES_PER_OPERATOR or "expanded" in name:
             continue
-        feeds = {value.name: _fed(data) for value, data in zip(case.model.graph.input, case.data_sets[0][0], strict=True)}
+        feeds = {
+            value.name: _fed(data) for value, data in zip(case.model.graph.input, case.data_sets[0][0], strict=True)
+        }
         if (model := _runnable(case.model, feeds)) is None:
             continue
         taken[operator] += 1
@@ -53,7 +55,9 @@ def checks():
 
 
 def _fed(data):
-    return numpy_helper.to_array(data) if isinstance(data, onnx.TensorProto) else np.asarray(data) if np.isscalar(data) else data
+    if isinstance(data, onnx.TensorProto):
+        return numpy_helper.to_array(data)
+    return np.asarray(data) if np.isscalar(data) else data
 
 
 def _runnable(model, feeds):
@@ -74,7 +78,9 @@ def _ending_in(model, operator, *constants):
     for node in model.graph.node:
         for names in (node.input, node.output):
             names[:] = [f"{name}_inner" if other == name else other for other in names]
-    model.graph.node.extend(helper.make_node("Constant", [], ["k"], value=numpy_helper.from_array(c)) for c in constants)
+    model.graph.node.extend(
+        helper.make_node("Constant", [], ["k"], value=numpy_helper.from_array(c)) for c in constants
+    )
     model.graph.node.append(helper.make_node(operator, [f"{name}_inner", *["k"] * len(constants)], [name]))
     if all(entry.domain for entry in model.opset_import):
         model.opset_import.add(version=17)
@@ -85,5 +91,7 @@ def _with_an_output_altered(model, outputs):
     output = outputs.get("0")
     if output is not None and output.size and output.dtype.kind in "biuf":
         step = np.zeros_like(output)
-        step.flat[output.size // 2] = 1 + (output.dtype.kind == "f" and np.abs(output[np.isfinite(output)]).max(initial=0))
+        step.flat[output.size // 2] = 1 + (
+            output.dtype.kind == "f" and np.abs(output[np.isfinite(output)]).max(initial=0)
+        )
         yield _ending_in(model, "Xor" if output.dtype == bool else "Add", step)

@@ -12,7 +12,10 @@ NOTE = Finding(Severity.NOTE, Kind.EDGE, "a note")
 
 
 def groups(*states):
-    return tuple(Group(pattern="Relu → nothing", count=2, state=state, reason="give --inputs", tensors=("r",)) for state in states)
+    return tuple(
+        Group(pattern="Relu → nothing", count=2, state=state, reason="give --inputs", tensors=("r",))
+        for state in states
+    )
 
 
 def decided(strict=False, **evidence):

@@ -42,7 +42,11 @@ BODIES = {
     "Cast": ("t = Cast<to = %s>(x)  y = Cast<to = 1>(t)", "6", "1"),
     "Log": ("t = Softmax<axis = %s>(x)  y = Log(t)", "0", "1"),
     "Gemm": ("y = Gemm<alpha = %s>(x, x)", "2.0", "1.0"),
-    "MaxPool": ("k = Constant<value = int64[1] {0}>()  u = Unsqueeze(x, k)  y = MaxPool<kernel_shape = [1], strides = [%s]>(u)", "2", "1"),
+    "MaxPool": (
+        "k = Constant<value = int64[1] {0}>()  u = Unsqueeze(x, k)  y = MaxPool<kernel_shape = [1], strides = [%s]>(u)",
+        "2",
+        "1",
+    ),
     "Sub": ("k = Constant<value = float {0}>()  y = Sub(%s)", "k, x", "x, k"),
     "Flatten": ("y = Flatten<axis = %s>(x)", "0", "1"),
 }
@@ -68,7 +72,9 @@ def test_each_rule_is_wrong_only_without_its_precondition(rule):
     assert verdict(f"right_{rule}", body % holds) == AT_THE_EDGE.get(rule, "equivalent")
 
 
-@pytest.mark.parametrize("rule", [pytest.param(rule, marks=pytest.mark.slow if rule in QUICK else pytest.mark.long) for rule in RULES])
+@pytest.mark.parametrize(
+    "rule", [pytest.param(rule, marks=pytest.mark.slow if rule in QUICK else pytest.mark.long) for rule in RULES]
+)
 def test_a_pass_that_lacks_a_precondition_is_caught(rule):
     _, (result,) = fuzz(f"{TEN}:wrong_{rule}", 200)
     assert result["verdict"] == "different"

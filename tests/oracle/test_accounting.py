@@ -35,7 +35,9 @@ def test_a_neighbour_may_make_up_for_a_change():
 def test_a_difference_on_degenerate_operands_alone_is_a_warning():
     text = """g (int64[N] i) => (float[N,16] y) <float eps = {1e-12}, int64[1] last = {1}> {
       x = Gather(t, i)  s = Mul(x, x)  v = ReduceMean(s, last)  %s  y = Div(x, r) }"""
-    result = compared(*(model(text % body, t=normal(50, 16)) for body in ("e = Add(v, eps)  r = Sqrt(e)", "r = Sqrt(v)")))
+    result = compared(
+        *(model(text % body, t=normal(50, 16)) for body in ("e = Add(v, eps)  r = Sqrt(e)", "r = Sqrt(v)"))
+    )
     assert (result.label, result.changes["tested"], "v = 0.0" in result.message) == ("drift (edge)", 1, True)
 
 
@@ -78,7 +80,9 @@ FUNCTIONS = """<ir_version: 10, opset_import: ["" : 21, "mine" : 1]> g (float[N]
 def test_the_default_of_a_functions_attribute_counts(called):
     original = FUNCTIONS % (called, "700.0")
     assert compared(original, FUNCTIONS % (called, "700.5")).verdict == "different"
-    assert compared(original, "g (float[N] x) => (float[N] y) { y = ThresholdedRelu<alpha = 700.0>(x) }").proof == "exact"
+    assert (
+        compared(original, "g (float[N] x) => (float[N] y) { y = ThresholdedRelu<alpha = 700.0>(x) }").proof == "exact"
+    )
 
 
 @pytest.mark.parametrize(("ports", "turns"), [(", int64 n", ""), ("", "n = Size(x)")])

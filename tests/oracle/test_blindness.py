@@ -72,7 +72,9 @@ def test_a_changed_branch_is_not_lost_among_many():
     result = compared(text("Mul(x, two)", "Sin(x)"), text("Add(x, x)", "Cos(x)"))
     assert (result.verdict, "then side of If 'y35'" in result.message) == ("inconclusive", True)
     plainly = "never = Less(a, zero)"  # here the ranges show that no input gets there
-    assert compared(text("Mul(x, two)", "Sin(x)", plainly), text("Add(x, x)", "Cos(x)", plainly)).verdict == "equivalent"
+    assert (
+        compared(text("Mul(x, two)", "Sin(x)", plainly), text("Add(x, x)", "Cos(x)", plainly)).verdict == "equivalent"
+    )
 
 
 def quantized_chain(first_scale=0.3, fold=False):

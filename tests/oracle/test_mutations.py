@@ -32,7 +32,9 @@ def plain_input(proto, seed):
         tensor = value.type.tensor_type
         dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type or 1)
         shape = [dim.dim_value if dim.HasField("dim_value") else 3 for dim in tensor.shape.dim]
-        feeds[value.name] = np.asarray(rng.normal(size=shape) if dtype.kind == "f" else rng.integers(2, size=shape), dtype)
+        feeds[value.name] = np.asarray(
+            rng.normal(size=shape) if dtype.kind == "f" else rng.integers(2, size=shape), dtype
+        )
     return feeds
 
 

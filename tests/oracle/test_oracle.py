@@ -19,7 +19,12 @@ AGREES, NOTE, DRIFT, FAULT = Severity.AGREES, Severity.NOTE, Severity.DRIFT, Sev
 def finding(original, optimized, x, dtype="float", **settings):
     constants = f"<{dtype} one = {{1}}, {dtype} three = {{3}}, float third = {{0.33333334}}, float half = {{0.5}}>"
     sides = (
-        Side(Model(model(f"g ({dtype}[N] x) => ({dtype}[M] y) {constants} {{ {body} }}"), Path()), Runtime(CPU), role, ["y"])
+        Side(
+            Model(model(f"g ({dtype}[N] x) => ({dtype}[M] y) {constants} {{ {body} }}"), Path()),
+            Runtime(CPU),
+            role,
+            ["y"],
+        )
         for role, body in (("original", original), ("optimized", optimized))
     )
     x = np.array(x, "float32" if dtype == "float" else dtype)
@@ -62,7 +67,10 @@ def test_whole_numbers_have_no_rounding_to_blame():
 
 
 def test_the_optimized_graphs_own_noise_excuses_only_what_more_precision_removes():
-    assert finding(TWO_PASS, ONE_PASS.replace("y =", "v =") + "  y = Add(v, third)", 3000 + normal(64) / 100).severity is FAULT
+    assert (
+        finding(TWO_PASS, ONE_PASS.replace("y =", "v =") + "  y = Add(v, third)", 3000 + normal(64) / 100).severity
+        is FAULT
+    )
 
 
 def test_the_optimized_graphs_own_randomness_excuses_nothing():

@@ -1,7 +1,6 @@
 import pytest
 from support import ROOT, compared
 
-
 # The correct rewrites that earn a warning, and which. Any other warning is a false alarm.
 WARNED = {
     "embedding-fused": "drift (edge)",  # refuses negative token ids
