@@ -73,6 +73,7 @@ def test_a_failure_in_the_terminal_and_in_each_report():
     assert [suite.get(key) for key in ("tests", "failures", "skipped")] == ["2", "1", "1"]
 
 
+@pytest.mark.slow
 def test_a_baseline_excuses_known_findings_and_reports_fixed_ones():
     pair = saved("a.onnx", RELU), saved("b.onnx", NO_RELU)
     flags = "--providers", "cpu", "--baseline", "known.json"

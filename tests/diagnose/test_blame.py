@@ -18,7 +18,7 @@ def guilty_pass(entry):
 @pytest.mark.parametrize(
     "entry",
     [
-        pytest.param(entry, id=entry.name, marks=[pytest.mark.slow] * bool(index % 4))
+        pytest.param(entry, id=entry.name, marks=[pytest.mark.slow] * bool(index % 8))
         for index, entry in enumerate(corpus("bugs"))
     ],
 )

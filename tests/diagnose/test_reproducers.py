@@ -54,6 +54,7 @@ def test_when_time_ends_the_best_so_far_is_kept():
     assert "--diagnose-time" in result.notes[0]
 
 
+@pytest.mark.slow
 def test_replay_after_a_move_imports_a_users_pass_only_when_it_is_named():
     Path("mine.py").write_text(DROP_RELU)
     shutil.move(equiv.check(RELU, "mine.py:drop_relu", providers="cpu").results[0].reproducer, "moved")

@@ -32,6 +32,7 @@ def chatters(model):
 """
 
 
+@pytest.mark.slow
 def test_a_pass_that_raises_dies_or_hangs_costs_only_its_own_result():
     Path("bad.py").write_text(PASSES)
     spec = "bad.py:raises,bad.py:aborts,bad.py:exits,bad.py:hangs,bad.py:chatters,eliminate_nop_relu"

@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 import onnx
+import pytest
 from support import EQUIV, NOP_RELU, compared, model, normal, operators, run, saved
 
 PAD_THEN_POOL = """g (float[N,1,4] x) => (float[N,1,5] y) <int64[6] p = {0, 0, 1, 0, 0, 1}> {
@@ -24,6 +25,7 @@ def test_the_guilty_pass_is_left_out_and_the_rest_applied():
     assert compared("m.onnx", "out.onnx").verdict == "equivalent"
 
 
+@pytest.mark.slow
 def test_external_data_stays_external_and_the_model_is_never_overwritten():
     proto = model(
         "g (float[N,128] x) => (float[N,128] y) { h = MatMul(x, w)  a = Abs(h)  y = Relu(a) }", w=normal(128, 128)

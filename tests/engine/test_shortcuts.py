@@ -15,6 +15,7 @@ TEXT = """g (float[N,768] x) => (float[N,1,M] y) <int64[1] axis = {1}, int64[6] 
   p = Pad(u, pads)  y = MaxPool<kernel_shape = [2]>(p) }"""
 
 
+@pytest.mark.slow
 def test_the_shortcuts_give_the_verdicts_of_the_plain_path():
     weight = normal(768, 768)
     proto = model(

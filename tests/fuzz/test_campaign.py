@@ -66,6 +66,7 @@ def verdict(the_pass, body):
 
 
 @pytest.mark.parametrize("rule", RULES)
+@pytest.mark.slow
 def test_each_rule_is_wrong_only_without_its_precondition(rule):
     body, fails, holds = BODIES[rule]
     assert verdict(f"wrong_{rule}", body % fails).startswith("different")

@@ -87,8 +87,9 @@ def test_the_same_seed_gives_the_same_models(models):
     assert [generate(rng) for _ in range(50)] == models[:50]
 
 
-@pytest.mark.parametrize("operators", [pytest.param(None, marks=pytest.mark.slow), ["Relu", "Add", "Transpose"]])
+@pytest.mark.parametrize("operators", [None, ["Relu", "Add", "Transpose"]])
 @pytest.mark.parametrize("wanted", [set(), {"Add"}, {"Transpose"}])
+@pytest.mark.slow
 def test_hypothesis_shrinks_to_one_node(operators, wanted):
     strategy = st.randoms(use_true_random=False).map(lambda rng: generate(rng, operators=operators))
     options = settings(database=None, derandomize=True, max_examples=500)

@@ -2,6 +2,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
 from support import EQUIV, NOP_RELU, ROOT
 
 
@@ -24,6 +25,7 @@ def test_the_fixture_and_the_options(pytester):
     pytester.runpytest_subprocess(*flags).assert_outcomes(passed=2)
 
 
+@pytest.mark.slow
 def test_the_code_of_the_guide_runs(pytester):
     guide = (ROOT / "docs/guarding-a-pass.md").read_text()
     for name, code in re.findall(r"```python\n# (\S+\.py)\n(.*?)```", guide, re.DOTALL):

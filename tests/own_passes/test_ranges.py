@@ -22,6 +22,7 @@ CONSTANTS = """float two = {2}, int64[1] one = {1}, int64[1] last = {-1}, int64 
 #: How to call each operator that takes more than one tensor. Two of shape [1,1,N] are at hand, a and b.
 CALLS = {
     **{op: f"y = {op}(a, b)" for op in ("Add", "Sub", "Mul", "Div", "Max", "Min", "PRelu", "CastLike")},
+    "Mod": "k = Constant<value_int = 7>()  i = Cast<to = 7>(a)  y = Mod(i, k)",
     **{op: f"y = {op}(a, b)" for op in ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")},
     **{op: f"y = {op}<kernel_shape = [3], pads = [1, 1]>(a)" for op in ("MaxPool", "AveragePool", "LpPool")},
     **{op: f"y = {op}(a, one)" for op in ("Squeeze", "Unsqueeze", "Expand")},
