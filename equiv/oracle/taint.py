@@ -3,8 +3,8 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, lru_cache
-from itertools import chain
+from functools import cached_property, lru_cache, partial
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from onnx.helper import make_node
 from equiv.graph.cut import overridden
 from equiv.graph.index import Graph
 from equiv.graph.model import is_external
+from equiv.graph.walk import dependents
 from equiv.ops import record_of
 from equiv.ops.call import attempt
 from equiv.ops.fact import UNKNOWN, Source, fact_of_array
@@ -28,6 +29,7 @@ from equiv.tolerance import Feeds, widened
 _PEAK, _POISON = "equiv/peak/", "equiv/poison/"
 # An element that none of these moves does not depend on what they replace. Each scales a ramp, which breaks ties.
 _STAND_INS = (0, 1, -7, np.nan)
+_LATER_NODES = 8  # about one normalization; each is held in memory
 
 
 class Spoilt(NamedTuple):
@@ -37,11 +39,16 @@ class Spoilt(NamedTuple):
     overflowed: bool  # and did not merely leave its domain, as Log(0) does
 
 
+def _lost(names: Sequence[str], overflowed: bool, values: Feeds) -> Leaves:
+    numbers = {name: widened(values[name]) for name in names}
+    return {name: ~np.isfinite(value) if overflowed else np.isinf(value) for name, value in numbers.items()}
+
+
 class Taint:
     def __init__(self, side: Side) -> None:
         self._side, self._graph = side, side.graph
         self._overridden: dict[tuple[str, ...], Side] = {}
-        self._probe = lru_cache(maxsize=8)(side.probe)
+        self._probe = lru_cache(maxsize=2 * _LATER_NODES)(side.probe)
 
     def spoilt(self, feeds: Feeds) -> list[Spoilt] | None:
         """None if it cannot be told."""
@@ -57,24 +64,27 @@ class Taint:
             peak = float(seen.get(_PEAK + name, 0))
             return peak > 0 and peak >= math.sqrt(float_limits(self._graph.facts[name].dtype)[2])
 
-        return [
+        found = [
             Spoilt(node, record.overflows_early or any(map(huge, operands)))
             for node, operands in zip(self._graph.nodes, self._graph.reads, strict=True)
             if poisoned(node.output) and not poisoned(operands)
             if (record := record_of(node)).rounding is not EXACT or record.subgraphs or any(map(huge, operands))
         ]
+        # Where one row has overflowed, another may do so a few nodes later.
+        first = [name for entry in found if entry.overflowed for name in entry.node.output]
+        after = dependents(self._graph.proto.graph, first, through_shapes=False).difference(first)
+        later = (node for node in self._graph.nodes if poisoned(after.intersection(node.output)))
+        return found + [Spoilt(node, True) for node in islice(later, _LATER_NODES)]
 
     def of_spoilt(self, feeds: Feeds, spoilt: Sequence[Spoilt], *, infinities: bool = False) -> Leaves:
         """What an overflow reaches; with `infinities`, also what any Inf from finite operands does."""
-        chosen = {
-            name: entry for entry in spoilt for name in entry.node.output if name and (infinities or entry.overflowed)
-        }
-
-        def marks(values: Feeds) -> Leaves:
-            numbers = {name: widened(values[name]) for name in chosen if self._graph.facts[name].dtype in REALS}
-            return {n: ~np.isfinite(value) if chosen[n].overflowed else np.isinf(value) for n, value in numbers.items()}
-
-        return self._reached(feeds, tuple(chosen), marks)
+        reached: Leaves = {}
+        # One at a time, since a later tensor that is held at its value would hide an earlier one.
+        for node, overflowed in (entry for entry in spoilt if infinities or entry.overflowed):
+            names = tuple(name for name in node.output if name and self._graph.facts[name].dtype in REALS)
+            for name, mask in self._reached(feeds, names, partial(_lost, names, overflowed)).items():
+                reached[name] = mask | reached.get(name, False)
+        return reached
 
     def of_undefined(self, feeds: Feeds) -> Leaves:
         nodes = [node for node in self._graph.nodes if self._may_be_undefined(node)]

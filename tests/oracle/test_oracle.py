@@ -62,6 +62,11 @@ def test_an_overflow_excuses_only_the_elements_that_it_reaches():
     assert (found.severity, found.mismatch.index) == (FAULT, (1,))
 
 
+def test_one_overflow_does_not_hide_a_later_one():
+    found = finding("y = Abs(x)", "e = Exp(x)  s = Mul(e, e)  l = Log(s)  y = Mul(l, half)", [100, 60])
+    assert (found.severity, found.kind) == (DRIFT, "edge")
+
+
 def test_whole_numbers_have_no_rounding_to_blame():
     assert finding(SAME, "y = Add(x, one)", [200], "uint8").severity is FAULT
 
