@@ -112,8 +112,6 @@ class Regions:
     def _upstream(self, trial: Trial, grown_from: Change) -> set[str]:
         """The operands to compute within the region, since a fact about them may be what the rewrite relies on."""
         graph, (old, new) = self._diff.graphs[0], trial.change.operands
-        if trial.differs is Differs.IN_THE_MODEL:
-            return set()
         live = [name for name in trial.change.all_operands if name in graph.live]
         # One side may read a tensor, and the other what it was computed from.
         lopsided = [name for name in live if (name in old) != (name in new)]

@@ -8,8 +8,8 @@ WARNED = {
     "topk-after-reassoc": "drift (edge)",  # orders NaN and Inf in another way
     "variance-one-pass": "drift (less-stable)",  # cancels
 }
-# These round a little worse, which only some seeds find.
-SOMETIMES_WARNED = {"near-zero-centered-sum": "drift (less-stable)"}
+# Only some seeds find these.
+SOMETIMES_WARNED = {"logsoftmax-fuse": "drift (edge)", "near-zero-centered-sum": "drift (less-stable)"}
 
 
 NOT_AN_EDGE = {
