@@ -63,7 +63,14 @@ def only_near_the_longest_length(graph):
 
 
 @pytest.mark.parametrize(
-    "fault", [one_matrix_off, activation_swapped, input_ignored, only_under_a_padded_mask, only_near_the_longest_length]
+    "fault",
+    [
+        one_matrix_off,
+        activation_swapped,
+        input_ignored,
+        only_under_a_padded_mask,
+        pytest.param(only_near_the_longest_length, marks=pytest.mark.long),
+    ],
 )
 def test_a_fault_is_caught(minilm, fault):
     assert compared(minilm, edited(minilm, fault)).verdict == "different"
@@ -98,7 +105,7 @@ def test_a_fault_in_the_int8_model_is_caught(suffix, function):
     assert compared(path, edited(path, fault), examples=12).verdict == "different"
 
 
-@pytest.mark.parametrize("file", ["model.onnx", "model_quantized.onnx"])
+@pytest.mark.parametrize("file", ["model.onnx", pytest.param("model_quantized.onnx", marks=pytest.mark.long)])
 def test_sound_optimizers_are_cleared(file):
     report = equiv.check(download(file), "onnxoptimizer:default,ort:extended", providers="cpu", examples=24)
     assert report.ok, report.results
