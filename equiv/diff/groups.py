@@ -1,6 +1,5 @@
 """Words the changes, grouped by pattern."""
 
-import math
 from collections.abc import Mapping
 
 from equiv.diff.changes import Change, Diff
@@ -12,7 +11,6 @@ from equiv.verdict import Group, State
 
 _MAX_NAMED = 6
 _MAX_DRAWN = 40
-_WEIGHT_ELEMENTS = 16
 
 
 def pattern(change: Change) -> str:
@@ -55,7 +53,7 @@ def _is_telling(entry: Moved, change: Change) -> bool:
     if entry.old and entry.new:
         return True
     some, others = entry.some, change.after if entry.old else change.before
-    return math.prod(some.shape) > _WEIGHT_ELEMENTS or (some.slot is None and op(some.node) in map(op, others))
+    return some.is_weight or (some.slot is None and op(some.node) in map(op, others))
 
 
 def _first(diff: Diff, change: Change) -> tuple[bytes, bytes] | None:

@@ -20,7 +20,7 @@ from equiv.tolerance import Array, epsilon, is_float, is_integer, widened
 
 # A constant that was folded, or stored in another type, is off by a few roundings.
 _ROUNDINGS = 4
-_SMALL = 16  # elements; so few say little about which constant became which
+_SMALL = 16  # elements; so few can be shown in full, and say little about which constant became which
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +31,10 @@ class Parameter:
     read: Callable[[], Array]
     shape: tuple[int, ...]
     number: str
+
+    @property
+    def is_weight(self) -> bool:
+        return math.prod(self.shape) > _SMALL
 
     @property
     def place(self) -> object:
@@ -86,7 +90,7 @@ class Moved:
 
 
 def _shown(parameter: Parameter | None) -> str:
-    if parameter is None or math.prod(parameter.shape) > _SMALL:
+    if parameter is None or parameter.is_weight:
         return "none" if parameter is None else f"{list(parameter.shape)} elements"
     values = ", ".join(map(repr if parameter.read().dtype.kind == "O" else str, parameter.read().flat))
     return f"[{values}]" if parameter.shape else values
@@ -122,7 +126,7 @@ def moved(diff: Diff, change: Change) -> list[Moved]:
         (lambda p: (p.place, p.shape), True),
         (lambda p: p.place, True),
         (lambda p: p.number, False),
-        (lambda p: p.shape if math.prod(p.shape) > _SMALL else p, True),
+        (lambda p: p.shape if p.is_weight else p, True),
     ):
         waiting = defaultdict(deque)  # type: ignore[var-annotated]
         for parameter in new:

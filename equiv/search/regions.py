@@ -1,7 +1,6 @@
 """Runs the regions of a pair's changes, and grows those whose versions differ."""
 
 import contextlib
-import math
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
 from itertools import chain
@@ -28,7 +27,6 @@ from equiv.tolerance import Array, Feeds
 _GROWTH = {Differs.IN_THE_MODEL: (1, 1, 2, 4, 8), Differs.COMMONLY: (1, 0, 1, 0, 1, 0), Differs.RARELY: (1, 1, 1)}
 _MOST_GROWN = 200  # the verdict is long settled by then
 _FEWEST_SHARES = 4  # of the work, so that a lone change does not take seconds
-_WEIGHT_ELEMENTS = 16  # a larger constant is a weight, and layers that differ only in those are alike
 
 
 class Regions:
@@ -132,7 +130,7 @@ class Regions:
         places: dict[str, int] = {}
         wiring = [(op(n), [places.setdefault(name, len(places)) for name in (*n.input, *n.output)]) for n in nodes]
         values = (p for side, part in enumerate(sides) for p in parameters(self._diff, side, part))
-        constants = [p.number if math.prod(p.shape) <= _WEIGHT_ELEMENTS else p.shape for p in values]
+        constants = [p.shape if p.is_weight else p.number for p in values]
         return repr((wiring, constants, [(facts[name].dtype, facts[name].interval) for name in change.all_operands]))
 
 
