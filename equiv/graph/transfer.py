@@ -53,7 +53,7 @@ def transfer(node: NodeProto, inputs: Sequence[Fact | None], opset: int) -> Tran
     if record.like_first:
         results[0] = fact_of(call.x.dtype, call.shape)._replace(vague=call.x.vague)
     call.dtype = results[0].dtype
-    results = [_bounded(call, at, fact) for at, fact in enumerate(results)]
+    results = [bounded(call, at, fact) for at, fact in enumerate(results)]
     return Transfer((_folded(call, results[0]), *results[1:]), demand, _work(call, results[0]), bool(found))
 
 
@@ -89,7 +89,7 @@ def _from_schema(call: Call, index: int) -> Fact:
     return fact_of(next((dtype for dtype in (*named, *only, *alike) if dtype in TYPE_NAMES.values() and dtype), 0))
 
 
-def _bounded(call: Call, index: int, fact: Fact) -> Fact:
+def bounded(call: Call, index: int, fact: Fact) -> Fact:
     record, room = record_of(call.node), of_type(fact.dtype)
     gets_nan = any(interval.nan for interval in call.ranges())
     applies = not index or (record.bounds is carried and index not in record.positions)
