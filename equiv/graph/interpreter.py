@@ -17,7 +17,7 @@ from equiv.ops import record_of
 from equiv.ops.call import Call, attempt, domain_of, op
 from equiv.ops.demands import Demand
 from equiv.ops.fact import UNKNOWN, Fact, Source, fact_of, fact_of_array, fact_of_type
-from equiv.ops.interval import of_type
+from equiv.ops.interval import ANYTHING, of_type
 
 # A size for each dynamic dimension.
 Point = Mapping[str, int]
@@ -49,7 +49,7 @@ class Trace:
 
 
 def fact_of_tensor(tensor: TensorProto, source: Source = Source.CONSTANT) -> Fact:
-    """A weight stays unread, and counts as any value of its type."""
+    """A weight stays unread, and counts as any finite value of its type."""
     with contextlib.suppress(ValueError, TypeError):  # a broken pass can leave a tensor without its data
         if not is_external(tensor):
             return fact_of_array(numpy_helper.to_array(tensor), source)
@@ -60,8 +60,7 @@ def either(a: Fact, b: Fact) -> Fact:
     """What holds of a value that may be either."""
     dtype = a.dtype if a.dtype == b.dtype else 0
     fact = a._replace(raw=None) if (a[:2], a.vague) == (b[:2], b.vague) else fact_of(dtype)
-    interval = replace(a.interval | b.interval, nan=a.interval.nan or b.interval.nan)
-    return a if a == b else fact._replace(interval=interval, whole=a.whole and b.whole)
+    return a if a == b else fact._replace(interval=a.interval | b.interval, whole=a.whole and b.whole)
 
 
 class Interpreter:
@@ -127,7 +126,7 @@ class Interpreter:
     def _as_declared(self, name: str, point: Point | None) -> Fact:
         declared = fact_of_type(self._declared[name], point) if name in self._declared else UNKNOWN
         fact = declared if declared.vague != b"" else self._premises.get(name, UNKNOWN)
-        return fact._replace(interval=replace(fact.interval, nan=not fact.whole))
+        return fact._replace(interval=replace(fact.interval, nan=of_type(fact.dtype) == ANYTHING))
 
     def _nested(self, call: Call, scope: _Scope, trace: Trace) -> Transfer:
         record, count = record_of(call.node), len(call.node.output)
@@ -169,8 +168,7 @@ def _spelling(node: NodeProto) -> _Spelling:
 
 
 def _loosened(fact: Fact) -> Fact:
-    loose = fact_of(fact.dtype) if fact.dtype else fact._replace(raw=None)
-    return loose._replace(interval=replace(of_type(fact.dtype), nan=not loose.whole))
+    return (fact_of(fact.dtype) if fact.dtype else fact).unbounded()
 
 
 def _constants(graph: GraphProto, overridable: Collection[str]) -> dict[str, Fact]:
@@ -179,7 +177,8 @@ def _constants(graph: GraphProto, overridable: Collection[str]) -> dict[str, Fac
         for tensor in graph.initializer
     }
     facts |= {
-        sparse.values.name: fact_of(sparse.values.data_type, tuple(sparse.dims)) for sparse in graph.sparse_initializer
+        sparse.values.name: fact_of(sparse.values.data_type, tuple(sparse.dims)).unbounded()
+        for sparse in graph.sparse_initializer
     }
     held = ((node.output[0], constant_tensor(node)) for node in graph.node if node.output)
     return facts | {name: fact_of_tensor(tensor) for name, tensor in held if tensor is not None}

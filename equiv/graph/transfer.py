@@ -1,5 +1,6 @@
 """What one node makes of what is known of its operands: types, shapes, small values and ranges."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -8,12 +9,12 @@ import numpy as np
 from onnx import NodeProto, TensorProto, checker, helper, numpy_helper, shape_inference
 
 from equiv.ops import record_of
-from equiv.ops.call import Call, attempt
+from equiv.ops.call import Call, attempt, domain_of
 from equiv.ops.demands import Demand
 from equiv.ops.fact import UNKNOWN, Fact, Source, fact_of, fact_of_type
-from equiv.ops.interval import ANYTHING, Interval, numpy_type, of_type
-from equiv.ops.record import carried
-from equiv.ops.rounding import Terms
+from equiv.ops.interval import ANYTHING, REALS, Interval, numpy_type, of_type
+from equiv.ops.record import carried, from_infinity
+from equiv.ops.rounding import EXACT, Terms
 from equiv.tolerance import Array
 
 # Exported models do their shape arithmetic in the graph, on tensors up to the size of an attention mask.
@@ -63,7 +64,7 @@ def _inferred(call: Call) -> list[Fact]:
     known = {name: fact for name, fact in zip(call.node.input, call.inputs, strict=True) if fact is not None}
     types = {name: fact.type_proto for name, fact in known.items()}
     data = {name: _tensor(fact) for name, fact in known.items() if type(fact.raw) is bytes and fact.size <= _SHAPE_DATA}
-    imports = [helper.make_opsetid(call.node.domain, call.opset)]
+    imports = [helper.make_opsetid(name, call.opset) for name in {call.node.domain, domain_of(call.node.domain)}]
     found = shape_inference.infer_node_outputs(call.formal.schema, call.node, types, data, opset_imports=imports)
     return [fact_of_type(found[name]) if name in found else UNKNOWN for name in call.node.output]
 
@@ -89,15 +90,29 @@ def _from_schema(call: Call, index: int) -> Fact:
     return fact_of(next((dtype for dtype in (*named, *only, *alike) if dtype in TYPE_NAMES.values() and dtype), 0))
 
 
-def bounded(call: Call, index: int, fact: Fact) -> Fact:
+def bounded(call: Call, index: int, fact: Fact, *, overflows: bool = False) -> Fact:
+    """`fact`, which gives the type of result `index`, with the interval and wholeness that follow from the operands'.
+
+    With `overflows`, they hold whenever the operands' do and the node runs. Without, an operand's infinite end is taken
+    to be out of reach unless it is marked `inf`, and no NaN is expected from an overflow inside the kernel.
+    """
     record, room = record_of(call.node), of_type(fact.dtype)
-    gets_nan = any(interval.nan for interval in call.ranges())
+    call.overflows, call.dtype = overflows, call.dtype if index else fact.dtype
+    numbers = [entry.f for entry in call.node.attribute]
+    gets_nan = any(interval.nan for interval in call.ranges()) or any(map(math.isnan, numbers))
     applies = not index or (record.bounds is carried and index not in record.positions)
-    bounds = attempt(record.bounds, call) if applies and not (gets_nan and record.drops_nan) else None
-    lo, hi = max((bounds or room).lo, room.lo), min((bounds or room).hi, room.hi)
-    nan = gets_nan or call.formal is None or bool(attempt(record.makes_nan, call))
-    stays_whole = bool(record.carries or record.keeps_whole) and all(operand.whole for operand in call.operands)
-    return fact._replace(interval=Interval(lo, hi, nan and room == ANYTHING), whole=room != ANYTHING or stays_whole)
+    bounds = (attempt(record.bounds, call) if applies and not (gets_nan and record.drops_nan) else None) or room
+    lo, hi = max(bounds.lo, room.lo), min(bounds.hi, room.hi)
+    if room != ANYTHING:
+        return fact._replace(interval=Interval(lo, hi), whole=True)
+    # A rule that trips promises nothing. Nor do any foresee an infinite coefficient, or the NaN of a narrow float.
+    is_safe = attempt(record.makes_nan, call) is False if record.makes_nan else bool(record.carries)
+    is_foreseen = fact.dtype in (0, *REALS) and (record.rounding is EXACT or all(map(math.isfinite, numbers)))
+    nan = gets_nan or bounds.nan or call.formal is None or not (is_safe and is_foreseen)
+    inf = not nan and (math.isinf(lo) or math.isinf(hi)) and (bounds.inf or from_infinity(call))
+    all_whole = all(operand.whole for operand in call.operands) and all(number.is_integer() for number in numbers)
+    whole = bool(record.carries or record.keeps_whole) and is_foreseen and all_whole
+    return fact._replace(interval=Interval(lo, hi, nan, inf), whole=whole)
 
 
 def _folded(call: Call, fact: Fact) -> Fact:

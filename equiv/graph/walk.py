@@ -9,14 +9,14 @@ import onnx
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from equiv.ops import record_of
-from equiv.ops.call import domain_of, op
+from equiv.ops.call import op, versions
 
 _LITERALS = {"float": np.float32, "int": np.int64, "string": object}
 _NESTING = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 
 
 def opsets(model: ModelProto) -> dict[str, int]:
-    return dict(sorted((domain_of(entry.domain), entry.version) for entry in model.opset_import))
+    return dict(sorted(versions((entry.domain, entry.version) for entry in model.opset_import).items()))
 
 
 def opset(model: ModelProto) -> int:

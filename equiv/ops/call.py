@@ -1,7 +1,7 @@
 """A node as an operator's rules see it, whether its opset makes a parameter an input or an attribute."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,7 +9,7 @@ import numpy as np
 from onnx import AttributeProto, NodeProto, TensorProto, defs, helper
 
 from equiv.ops.fact import UNKNOWN, Fact
-from equiv.ops.interval import ANYTHING, Interval, computed_in
+from equiv.ops.interval import ANYTHING, ZERO, Interval, computed_in
 from equiv.tolerance import Array
 
 T = TypeVar("T")
@@ -43,6 +43,11 @@ def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
+def versions(imports: Iterable[tuple[str, int]]) -> dict[str, int]:
+    """The opset of each domain. Of two imports of one domain, ONNX Runtime takes the last."""
+    return {domain_of(domain): version for domain, version in imports}
+
+
 def op(node: NodeProto) -> str:
     """The operator's name, with its domain unless that is the standard one."""
     return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
@@ -71,6 +76,7 @@ class Call:
         self.operands = [fact for fact in inputs if fact is not None]
         self.x = self.operands[0] if self.operands else UNKNOWN
         self.shape, self.rank = self.x.shape, self.x.rank
+        self.overflows = False  # whether rules must follow what an overflow leads to
 
     @cached_property
     def attributes(self) -> dict[str, Any]:
@@ -105,13 +111,18 @@ class Call:
     def ranges(self) -> list[Interval]:
         return [fact.interval for fact in self.operands]
 
+    def infinities(self, slot: int) -> set[float]:
+        """Those that an operand may hold."""
+        interval = self.range(slot, ZERO)
+        return interval.open_ends if self.overflows or interval.inf or interval.lo == interval.hi else set()
+
     def attribute_range(self, name: str, omitted: Interval) -> Interval:
         """A float attribute, which the kernel converts to the node's type."""
         number = self.attributes.get(name)
         if number is None or math.isnan(number):
             return omitted if number is None else Interval(nan=True)
-        exact = Interval(number, number)
-        return exact if self.dtype in (TensorProto.FLOAT, TensorProto.DOUBLE) else self.rounded(exact)
+        exact = Interval(number, number, inf=math.isinf(number))
+        return exact if self.dtype in (TensorProto.FLOAT, TensorProto.DOUBLE) else exact | self.rounded(exact)
 
     def rounded(self, exact: Interval) -> Interval:
         return computed_in(exact, self.dtype)

@@ -1,13 +1,13 @@
 """What is known of a value without running anything."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from onnx import TypeProto, helper
+from onnx import TensorProto, TypeProto, helper
 
 from equiv.ops.interval import ANYTHING, REALS, Interval, numpy_type, of_type
 from equiv.tolerance import Array
@@ -28,9 +28,8 @@ class Fact(NamedTuple):
     source: Source = Source.CONSTANT
     # The serialized type of a value with no one shape: a sequence, or a tensor with an open dimension.
     vague: bytes | None = None
-    # These two hold for any input, unlike the shape and the data, which may hold for one size only.
     interval: Interval = ANYTHING
-    whole: bool = False
+    whole: bool = False  # every finite element is a whole number
 
     @property
     def rank(self) -> int:
@@ -58,6 +57,18 @@ class Fact(NamedTuple):
         """Shared: copy it before changing it."""
         return _tensor_type(self.dtype, self.shape) if self.vague is None else TypeProto.FromString(self.vague)
 
+    def may_be_empty(self, axes: Iterable[int] | None = None) -> bool:
+        """Along one of these axes, or any."""
+        tensor = self.type_proto.tensor_type
+        sizes = [dim.dim_value for dim in tensor.shape.dim]
+        chosen = sizes if axes is None else [sizes[axis] if -len(sizes) <= axis < len(sizes) else 0 for axis in axes]
+        return not tensor.HasField("shape") or min(chosen, default=1) < 1
+
+    def unbounded(self) -> "Fact":
+        """With any elements that its type can hold, NaN too."""
+        room = of_type(self.dtype)
+        return self._replace(raw=None, interval=UNKNOWN.interval if room == ANYTHING else room, whole=room != ANYTHING)
+
     def holding(self, array: Array, source: Source) -> "Fact":
         raw = tuple(array.flat) if array.dtype.kind == "O" else array.tobytes()
         return self._replace(raw=raw, source=source)
@@ -72,7 +83,7 @@ def _tensor_type(dtype: int, shape: tuple[int, ...] | None) -> TypeProto:
 
 
 def fact_of(dtype: int, shape: tuple[int, ...] | None = None) -> Fact:
-    """Any tensor of this type."""
+    """Any tensor of this type that a caller would feed: see `Fact.unbounded` for NaN and Inf."""
     vague = None if shape is not None else _tensor_type(dtype, None).SerializeToString() if dtype else b""
     return Fact(dtype, shape or (), vague=vague, interval=of_type(dtype), whole=of_type(dtype) != ANYTHING)
 
@@ -90,11 +101,13 @@ def fact_of_type(proto: TypeProto, sizes: Mapping[str, int] | None = None) -> Fa
 
 def fact_of_array(array: Array, source: Source = Source.CONSTANT) -> Fact:
     fact = fact_of(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape).holding(array, source)
-    if source is not Source.CONSTANT or not array.size or not (fact.whole or fact.dtype in REALS):
+    if source is not Source.CONSTANT or not array.size or fact.dtype == TensorProto.STRING:
         return fact
     if fact.whole:
         return fact._replace(interval=Interval(int(array.min()), int(array.max())))
+    if fact.dtype not in REALS:
+        return fact._replace(interval=UNKNOWN.interval)
     numbers = array.astype(np.float64)
     lo, hi = float(numbers.min()), float(numbers.max())
-    interval = Interval(nan=True) if math.isnan(lo) else Interval(lo, hi)
+    interval = Interval(nan=True) if math.isnan(lo) else Interval(lo, hi, inf=math.isinf(lo) or math.isinf(hi))
     return fact._replace(interval=interval, whole=bool((np.floor(numbers) == numbers).all()))

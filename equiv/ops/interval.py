@@ -20,12 +20,14 @@ REALS = (TensorProto.FLOAT, TensorProto.DOUBLE, *HALF_PRECISION)
 
 @dataclass(frozen=True, slots=True)
 class Interval:
-    """Every element that is not NaN lies in [lo, hi]. Integer bounds are Python ints, so int64 is exact."""
+    """Every element that is not NaN lies in [lo, hi], ends included. Integer bounds are Python ints, so are exact."""
 
     lo: float = -math.inf
     hi: float = math.inf
-    #: Ordinary inputs can make this NaN, as after Sqrt(x). NaN that is fed in or follows an overflow is not tracked.
-    nan: bool = False
+    nan: bool = False  # an element may be NaN
+    # An infinite end is reached in earnest, as by a mask of -Inf, and not only by an overflow of unbounded numbers.
+    # It matters only where overflows are not followed, and `nan` implies it.
+    inf: bool = False
 
     def __add__(self, other: Interval) -> Interval:
         lo, hi = self.lo + other.lo, self.hi + other.hi
@@ -42,11 +44,20 @@ class Interval:
         corners = [a * b if a and b else 0 for a in (self.lo, self.hi) for b in (other.lo, other.hi)]
         return Interval(min(corners), max(corners))
 
+    def __truediv__(self, other: Interval) -> Interval:
+        """The divisor must not hold 0."""
+        corners = [0 if math.isinf(b) else a / b for a in (self.lo, self.hi) for b in (other.lo, other.hi)]
+        return Interval(min(corners), max(corners))
+
     def __abs__(self) -> Interval:
         return Interval(max(self.lo, -self.hi, 0), max(-self.lo, self.hi))
 
     def __or__(self, other: Interval) -> Interval:
-        return Interval(min(self.lo, other.lo), max(self.hi, other.hi))
+        return Interval(min(self.lo, other.lo), max(self.hi, other.hi), self.nan or other.nan, self.inf or other.inf)
+
+    @property
+    def open_ends(self) -> set[float]:
+        return {end for end in (self.lo, self.hi) if math.isinf(end)}
 
     def within(self, other: Interval) -> bool:
         return other.lo <= self.lo and self.hi <= other.hi
@@ -95,4 +106,5 @@ def computed_in(exact: Interval, dtype: int, error: float = 0.0) -> Interval:
         bound = max(bound * (1 - slack), -largest)
         return 0.0 if bound > -tiny else bound
 
-    return Interval(-above(-exact.lo), above(exact.hi))
+    landed = Interval(-above(-exact.lo), above(exact.hi))
+    return Interval(landed.lo, landed.hi, inf=landed.open_ends > exact.open_ends)

@@ -71,7 +71,9 @@ class Operator:
     like_first: bool = False  # its first result has the type and shape of its first operand; for ONNX's blind spots
     fold: Rule[Any] = None  # the first result's elements, where the operands' are known
     bounds: Rule[Interval] = None  # of the first result, and of all if it only carries
-    makes_nan: Rule[bool] = None  # out of ordinary numbers
+    # Out of operands that hold none. Without a rule it may, unless it carries. The rule must also cover infinities
+    # at a pole, such as Log(0), that `bounds` does not mark.
+    makes_nan: Rule[bool] = None
     drops_nan: bool = False  # and may then leave its bounds: ONNX Runtime's MaxPool gives -3.4e38
     keeps_whole: bool = False  # whole numbers in give whole numbers out
     terms: Rule[Terms] = None
@@ -129,6 +131,25 @@ def ranks(low: int, high: int = MAX_RANK) -> range:
 
 def always(value: T) -> Callable[..., T]:
     return lambda *_: value
+
+
+never = always(False)
+
+
+def from_infinity(call: Call) -> bool:
+    """For `makes_nan`, where finite operands never do."""
+    return any(call.infinities(slot) for slot in range(len(call.inputs)))
+
+
+def from_overflow(call: Call) -> bool:
+    """For `makes_nan`, where an infinity can also arise halfway."""
+    return call.overflows or from_infinity(call)
+
+
+def from_cancelling(call: Call) -> bool:
+    """For `makes_nan` of a sum, which needs infinities of both signs."""
+    terms = [fact.interval for fact in call.operands if fact.dtype == call.x.dtype]
+    return min(term.lo for term in terms) < 0 < max(term.hi for term in terms) and from_overflow(call)
 
 
 def unchanged(call: Call, slot: int, wanted: Array) -> Array:

@@ -12,7 +12,20 @@ from equiv.ops import tensors
 from equiv.ops.call import Call
 from equiv.ops.demands import DIVISOR, broadcasts, finite
 from equiv.ops.interval import ANYTHING, NON_NEGATIVE, REALS, ZERO, Interval, computed_in, float_limits
-from equiv.ops.record import COMMON, RARE, USUAL, Generator, always, define, each, exact, unary, unchanged
+from equiv.ops.record import (
+    COMMON,
+    RARE,
+    USUAL,
+    Generator,
+    always,
+    define,
+    each,
+    exact,
+    from_infinity,
+    never,
+    unary,
+    unchanged,
+)
 from equiv.ops.rounding import ABSOLUTE, EXACT, GATED, ONCE, RELATIVE
 from equiv.ops.site import Site
 from equiv.ops.tensors import DOUBLE, FLOAT, FLOATS, INT8, INT32, NUMBERS, SINGLES, WIDE
@@ -54,7 +67,7 @@ def _at(name: str) -> Callable[[Call], list[tuple[int, Any]]]:
 
 
 def _activation(names: str, weight: int = RARE, types: tuple[int, ...] = SINGLES, **options: Sequence[Any]) -> Any:
-    return partial(define, names, Generator("activation", types, unary(**options), weight))
+    return partial(define, names, Generator("activation", types, unary(**options), weight), makes_nan=from_infinity)
 
 
 _rectifier = {"bounds": _keeps_non_negative, "thresholds": _AT_ZERO, "inverse": unchanged}
@@ -64,10 +77,13 @@ _activation("Relu", COMMON, (*FLOATS, INT32, INT8))(
     thresholds=_AT_ZERO,
     inverse=unchanged,
     keeps_whole=True,
+    makes_nan=never,
 )
 _activation("LeakyRelu", USUAL, alpha=_SLOPES)(rounding=ONCE, **_rectifier)
 _activation("Elu", alpha=_SLOPES)(rounding=ABSOLUTE, **_rectifier)
-_activation("Celu", RARE, (FLOAT,), alpha=(1.0, 0.5, 2.0))(rounding=ABSOLUTE, inverse=unchanged)
+_activation("Celu", RARE, (FLOAT,), alpha=(1.0, 0.5, 2.0))(
+    rounding=ABSOLUTE, inverse=unchanged, makes_nan=lambda call: call.get("alpha") <= 0 or from_infinity(call)
+)
 _activation("Selu", alpha=_SLOPES, gamma=(1.0, 2.0, 0.5))(rounding=ABSOLUTE)
 _activation("ThresholdedRelu", alpha=_SLOPES)(rounding=EXACT, **{**_rectifier, "thresholds": _at("alpha")})
 _activation("Shrink", RARE, (FLOAT,), bias=(0.0, 0.5, 1.5), lambd=(0.0, 0.5, 1.5))(
@@ -76,12 +92,12 @@ _activation("Shrink", RARE, (FLOAT,), bias=(0.0, 0.5, 1.5), lambd=(0.0, 0.5, 1.5
 _activation("Gelu", USUAL, approximate=("none", "tanh"))(rounding=GATED, **_rectifier)
 _activation("HardSwish")(rounding=GATED, **_rectifier)
 _activation("Mish")(rounding=GATED, inverse=unchanged)
-define("Swish", rounding=GATED, inverse=unchanged)
+define("Swish", rounding=GATED, makes_nan=from_infinity, inverse=unchanged)
 _activation("Softplus")(rounding=ABSOLUTE, bounds=always(NON_NEGATIVE), inverse=unchanged)
 _activation("Softsign")(rounding=RELATIVE, bounds=_squashes, inverse=_by(lambda y: y / (1 - abs(y))))
-_activation("Tanh", USUAL, FLOATS)(rounding=RELATIVE, bounds=_squashes, inverse=_by(np.arctanh))
+_activation("Tanh", USUAL, FLOATS)(rounding=RELATIVE, bounds=_squashes, makes_nan=never, inverse=_by(np.arctanh))
 _activation("Sigmoid", USUAL, FLOATS)(
-    rounding=ABSOLUTE, bounds=approximated(0, 1), inverse=_by(lambda y: np.log(y / (1 - y)))
+    rounding=ABSOLUTE, bounds=approximated(0, 1), makes_nan=never, inverse=_by(lambda y: np.log(y / (1 - y)))
 )
 _activation("HardSigmoid", USUAL, alpha=(1 / 6, 0.2, 1.0, -0.5), beta=(0.5, 0.0, 0.6))(
     rounding=ABSOLUTE,
@@ -103,12 +119,13 @@ define(
     Generator("activation", SINGLES, parametric_relu, 2, _slope_fits),
     rounding=ONCE,
     demand=broadcasts,
+    makes_nan=from_infinity,
     **_rectifier,
 )
 
 
 def _function(names: str, types: tuple[int, ...] = SINGLES, weight: int = RARE, family: str = "math") -> Any:
-    return partial(define, names, Generator(family, types, unary(), weight), rounding=RELATIVE)
+    return partial(define, names, Generator(family, types, unary(), weight), rounding=RELATIVE, makes_nan=never)
 
 
 def _finite_within(low: float, high: float = math.inf, margin: float = 0) -> dict[str, Any]:
@@ -137,9 +154,10 @@ _function("Reciprocal", FLOATS, 5)(
 _function("Erf")(bounds=_squashes, inverse=_by(lambda y: np.arctanh(y) / 1.2))  # near enough to aim with
 
 _trigonometry = partial(_function, family="trigonometry")
-_trigonometry("Sin", FLOATS)(bounds=approximated(-1, 1), inverse=_by(np.arcsin))
-_trigonometry("Cos", FLOATS)(bounds=approximated(-1, 1), inverse=_by(np.arccos))
-_trigonometry("Tan Atan Asinh")()
+_trigonometry("Sin", FLOATS)(makes_nan=from_infinity, bounds=approximated(-1, 1), inverse=_by(np.arcsin))
+_trigonometry("Cos", FLOATS)(makes_nan=from_infinity, bounds=approximated(-1, 1), inverse=_by(np.arccos))
+_trigonometry("Tan")(makes_nan=from_infinity)
+_trigonometry("Atan Asinh")()
 _trigonometry("Sinh")(overflows_early=True)
 _trigonometry("Cosh")(**_grows)
 _trigonometry("Asin Acos")(**_finite_within(-1, 1))
@@ -175,7 +193,8 @@ def _clipped(call: Call) -> Interval:
     if lower.nan or upper.nan:
         return ANYTHING
     # In this order the upper bound wins when the two cross, as ONNX specifies.
-    return Interval(min(max(x.lo, lower.lo), upper.lo), min(max(x.hi, lower.hi), upper.hi))
+    lo, hi = min(max(x.lo, lower.lo), upper.lo), min(max(x.hi, lower.hi), upper.hi)
+    return Interval(lo, hi, inf=lower.inf or upper.inf)
 
 
 def _clips(call: Call) -> bool:
@@ -192,6 +211,7 @@ exact(
     "Clip",
     Generator("activation", NUMBERS, clip, COMMON, _clips),
     bounds=_clipped,
+    makes_nan=never,
     fold=lambda call: np.minimum(np.maximum(call.x.data, call.get("min", -np.inf)), call.get("max", np.inf)),
     thresholds=lambda call: [(0, bound.lo) for bound in clip_bounds(call) if bound.lo == bound.hi],
     inverse=unchanged,

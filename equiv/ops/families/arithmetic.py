@@ -11,7 +11,7 @@ from equiv.ops import tensors
 from equiv.ops.call import Call
 from equiv.ops.demands import DIVISOR, SWITCH, Dims, Role, Values, broadcasts, finite, usually
 from equiv.ops.interval import ANYTHING, HALF_PRECISION, NON_NEGATIVE, REALS, ZERO, Interval
-from equiv.ops.record import COMMON, RARE, Generator, define, each, unchanged
+from equiv.ops.record import COMMON, RARE, Generator, define, each, from_cancelling, from_infinity, never, unchanged
 from equiv.ops.rounding import EXACT, RELATIVE, Magnitude, Rounding, unless_scaling_by_two
 from equiv.ops.site import Site
 from equiv.ops.tensors import FLOAT, FLOATS, INT64, INTS, NUMBERS, SINGLES, WIDE
@@ -82,6 +82,14 @@ def _product(call: Call) -> Interval:
     return call.rounded(abs(a) * abs(a) if _twice(call) else a * b)
 
 
+def _infinities_cancel(call: Call, sign: int = 1) -> bool:
+    return any(-sign * end in call.infinities(1) for end in call.infinities(0))
+
+
+def _zero_meets_infinity(call: Call) -> bool:
+    return not _twice(call) and any(call.infinities(slot) and ZERO.within(call.range(1 - slot)) for slot in (0, 1))
+
+
 def _penalty(call: Call, dims: Dims) -> Values | None:
     is_huge = any(fact.is_constant and abs(fact.interval).lo >= _MASK_PENALTY for fact in call.operands)
     return Values(Role.PENALTY, reason="turns it into a penalty") if is_huge else None
@@ -95,6 +103,7 @@ _ring(
     Generator("arithmetic", NUMBERS, binary, 14),
     fold=each(np.add),
     bounds=_sum,
+    makes_nan=_infinities_cancel,
     rounding=lambda call: Rounding(Magnitude.UNDERFLOW) if _twice(call) and call.dtype not in HALF_PRECISION else _ADDS,
     inverse=lambda call, slot, y: y / 2 if _twice(call) else y - other(call, slot, y, 0),
 )
@@ -103,6 +112,7 @@ _ring(
     Generator("arithmetic", NUMBERS, binary, COMMON),
     fold=each(np.subtract),
     bounds=lambda call: call.rounded(call.range(0) - call.range(1)),
+    makes_nan=partial(_infinities_cancel, sign=-1),
     rounding=_ADDS,
     accepts={1: lambda call, dims: SWITCH if (call.data(0) == 1).all() else None},
     inverse=lambda call, slot, y: other(call, slot, y, 0) + (-y if slot else y),
@@ -112,17 +122,19 @@ _ring(
     Generator("arithmetic", NUMBERS, binary, 12),
     fold=each(np.multiply),
     bounds=_product,
+    makes_nan=_zero_meets_infinity,
     rounding=unless_scaling_by_two(0, 1),
     accepts={0: _penalty, 1: _penalty},
     inverse=lambda call, slot, y: np.sqrt(y) if _twice(call) else y / other(call, slot, y, 1),
 )
-broadcasting("Sum", Generator("arithmetic", FLOATS, variadic, 2), bounds=_sum, rounding=_ADDS, inverse=unchanged)
-broadcasting("Mean", Generator("arithmetic", SINGLES, variadic, RARE), rounding=_ADDS, inverse=unchanged)
+_totals = partial(broadcasting, makes_nan=from_cancelling, rounding=_ADDS, inverse=unchanged)
+_totals("Sum", Generator("arithmetic", FLOATS, variadic, 2), bounds=_sum)
+_totals("Mean", Generator("arithmetic", SINGLES, variadic, RARE))
 
 
 def _quotient(call: Call) -> Interval:
     a, b = call.ranges()
-    return ANYTHING if call.dtype not in REALS or ZERO.within(b) else call.rounded(a * Interval(1 / b.hi, 1 / b.lo))
+    return ANYTHING if call.dtype not in REALS or ZERO.within(b) else call.rounded(a / b)
 
 
 def _remainder(call: Call) -> Interval:
@@ -152,12 +164,13 @@ def division(site: Site) -> NodeProto:
     return site.node(site.x, site.constant(divisor), fmod=1 if site.dtype in FLOATS else site.flag())
 
 
-_dividing = partial(broadcasting, makes_nan=lambda call: ZERO.within(call.range(1)), accepts={1: DIVISOR})
+_dividing = partial(broadcasting, accepts={1: DIVISOR})
 _dividing(
     "Div",
     Generator("arithmetic", NUMBERS, division, COMMON, _divides_safely),
     fold=each(_divide),
     bounds=_quotient,
+    makes_nan=lambda call: ZERO.within(call.range(1)) or bool(call.infinities(0) and call.infinities(1)),
     rounding=unless_scaling_by_two(1),
     inverse=lambda call, slot, y: other(call, slot, y, 1) * (1 / y if slot else y),
     affine=True,
@@ -167,6 +180,7 @@ _dividing(
     Generator("arithmetic", NUMBERS, division, RARE, _divides_safely),
     fold=lambda call: (np.fmod if call.get("fmod") else np.mod)(call.data(0), call.data(1)),
     bounds=_remainder,
+    makes_nan=lambda call: ZERO.within(call.range(1)) or from_infinity(call),
     rounding=RELATIVE,
     thresholds=lambda call: [(0, call.data(1))],
     inverse=unchanged,
@@ -220,6 +234,7 @@ for _name, _fold in (("Max", np.maximum), ("Min", np.minimum)):
         Generator("extremum", NUMBERS, variadic, 5),
         fold=each(partial(lambda pick, *operands: reduce(pick, operands), _fold)),
         bounds=_extreme,
+        makes_nan=never,
         drops_nan=True,
         keeps_whole=True,
         rounding=EXACT,

@@ -8,7 +8,7 @@ from onnx import NodeProto
 from equiv.ops.call import Call
 from equiv.ops.demands import as_size, usually
 from equiv.ops.families.reduction import keeps_sign
-from equiv.ops.record import RARE, Generator, always, exact, moves, picks, unary
+from equiv.ops.record import RARE, Generator, always, exact, from_infinity, moves, picks, unary
 from equiv.ops.site import Site
 from equiv.ops.tensors import ANY, FLOAT, FLOATS
 from equiv.tolerance import Array
@@ -54,6 +54,7 @@ picks(
     "Dropout",
     Generator("copy", FLOATS, dropout, 4, _drops_repeatably, (1, 2), locked=True),
     bounds=keeps_sign,
+    makes_nan=lambda call: call.operand(2) is not None and from_infinity(call),
     random=lambda call: call.operand(2) is not None and not (call.operands[-1].is_constant and not call.data(2)),
     accepts={1: usually(0, 0.9, 0, 0.999)},
 )

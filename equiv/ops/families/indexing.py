@@ -11,7 +11,7 @@ from equiv.ops import tensors
 from equiv.ops.call import Call
 from equiv.ops.demands import Demand, Dims, Values, as_size, axes, indices, lengths, usually
 from equiv.ops.interval import NON_NEGATIVE
-from equiv.ops.record import RARE, Generator, always, define, exact, moves, picks, ranks, unary
+from equiv.ops.record import RARE, Generator, always, define, exact, from_overflow, moves, never, picks, ranks, unary
 from equiv.ops.rounding import COARSE, EXACT
 from equiv.ops.site import Site
 from equiv.ops.tensors import ANY, BOOL, FLOAT, INT32, INT64, INTS, Shape
@@ -211,6 +211,7 @@ def scatter_tuples(site: Site) -> NodeProto:
 _scatters = partial(
     define,
     rounding=lambda call: EXACT if _overwrites(call) else COARSE,
+    makes_nan=lambda call: not _overwrites(call) and from_overflow(call),
     demand=_within_the_table,
     accepts={1: _places},
     defined=lambda call: not _overwrites(call) or _writes_once(call),
@@ -246,6 +247,7 @@ def compress(site: Site) -> NodeProto:
 exact(
     "OneHot",
     _indexes("encoding", (INT64,), one_hot, RARE, _encodes, ranks=ranks(1, 4), locked=True),
+    makes_nan=never,
     accepts={1: as_size(1, 6, 1)},
     thresholds=lambda call: [(0, call.get("depth") * np.array([1, -1]))],
 )

@@ -10,7 +10,7 @@ from onnx import NodeProto
 from equiv.ops import tensors
 from equiv.ops.call import Call
 from equiv.ops.demands import MET, Demand, Dims, Role, Values, as_size, axes, equal, usually
-from equiv.ops.record import COMMON, EVERY_SLOT, RARE, Generator, exact, moves, picks, ranks
+from equiv.ops.record import COMMON, EVERY_SLOT, RARE, Generator, exact, moves, never, picks, ranks
 from equiv.ops.site import Site
 from equiv.ops.tensors import ANY, BOOL, DOUBLE, FLOAT, FLOATS, INTS, WIDE
 
@@ -238,5 +238,5 @@ picks(
     accepts={1: usually(-4, 4)},
     limits=lambda call: [(0, axis, abs(call.get("k"))) for axis in (-1, -2)],
 )
-exact("EyeLike", Generator("source", (FLOAT, DOUBLE, *INTS), eye_like, RARE, ranks=ranks(2, 2)))
+exact("EyeLike", Generator("source", (FLOAT, DOUBLE, *INTS), eye_like, RARE, ranks=ranks(2, 2)), makes_nan=never)
 picks("CenterCropPad", bounds=None, accepts={1: as_size(1, 12)})

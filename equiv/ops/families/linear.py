@@ -8,7 +8,7 @@ from onnx import NodeProto
 from equiv.ops import tensors
 from equiv.ops.call import Call
 from equiv.ops.demands import MET, Demand, equal, fit_together
-from equiv.ops.record import COMMON, Generator, always, define, ranks
+from equiv.ops.record import COMMON, Generator, always, define, from_overflow, ranks
 from equiv.ops.rounding import SUMS, Terms
 from equiv.ops.site import Site
 from equiv.ops.tensors import FLOATS, WIDE
@@ -16,6 +16,7 @@ from equiv.ops.tensors import FLOATS, WIDE
 _SCALES = (1.0, 2.0, 0.5, -1.0, 0.0)
 _INNER = "its inner dimensions must agree"
 product_of = partial(Generator, "matmul", takes_empty=False)
+_sums_products = partial(define, rounding=SUMS, makes_nan=from_overflow)
 
 
 def matmul(site: Site) -> NodeProto:
@@ -36,11 +37,10 @@ def multiplies(call: Call, right: int = 1) -> Demand:
     return fit_together(a[:-2], b[:-2]) if inner.met else inner
 
 
-define(
+_sums_products(
     "MatMul",
     product_of(WIDE, matmul, 12, ranks=ranks(1), usual_ranks=(2, 2, 3)),
     demand=multiplies,
-    rounding=SUMS,
     terms=always(Terms(0, -1)),
 )
 
@@ -75,11 +75,10 @@ def gemm(site: Site) -> NodeProto:
     return site.node(*operands, transA=flip_a, transB=flip_b, alpha=alpha, beta=beta)
 
 
-define(
+_sums_products(
     "Gemm",
     product_of(FLOATS, gemm, COMMON, ranks=ranks(2, 2)),
     demand=_multiplies_matrices,
-    rounding=SUMS,
     terms=lambda call: Terms(0, 0 if call.get("transA") else -1),
 )
 
@@ -116,4 +115,4 @@ def einsum(site: Site) -> NodeProto:
     return site.node(site.x, *others, equation=equation)
 
 
-define("Einsum", product_of(WIDE, einsum, 5, _is_plain_einsum, ranks=ranks(1, 4)), demand=_sizes_agree, rounding=SUMS)
+_sums_products("Einsum", product_of(WIDE, einsum, 5, _is_plain_einsum, ranks=ranks(1, 4)), demand=_sizes_agree)

@@ -60,8 +60,9 @@ def _beside(upward: int) -> Callable[[Call, int, Array], Array]:
 def _settled(test: Callable[[Any, Any], Any]) -> Callable[[Call], Interval]:
     def bounds(call: Call) -> Interval:
         a, b = call.ranges()
-        # NaN that is fed in is not tracked, and makes any comparison of floats false.
-        corners = [bool(test(a.lo, b.hi)), bool(test(a.hi, b.lo)), *([] if call.x.whole else [False])]
+        # NaN makes any comparison false. Where it is not all tracked, only whole numbers are trusted to hold none.
+        is_ordered = not (a.nan or b.nan) and (call.overflows or call.x.whole)
+        corners = [bool(test(a.lo, b.hi)), bool(test(a.hi, b.lo)), *([] if is_ordered else [False])]
         return Interval(int(min(corners)), int(max(corners)))
 
     return bounds
@@ -162,6 +163,7 @@ for _name, _weight in (("Cast", 10), ("CastLike", RARE)):
         carries=(0,),
         fold=lambda call: call.x.data,
         bounds=_cast_bounds,
+        makes_nan=lambda call: call.x.dtype not in REALS and not call.x.whole,  # text can spell it
         # The runtime may skip a rounding to half precision.
         rounding=lambda call: ONCE if call.dtype in HALF_PRECISION else EXACT,
         overflows_early=True,

@@ -7,13 +7,24 @@ from onnx import NodeProto
 from equiv.ops import tensors
 from equiv.ops.call import Call
 from equiv.ops.demands import Demand, broadcasts, equal, finite
-from equiv.ops.record import COMMON, RARE, Generator, define, ranks
+from equiv.ops.interval import float_limits
+from equiv.ops.record import COMMON, RARE, Generator, define, from_overflow, ranks
 from equiv.ops.rounding import Magnitude, Rounding, Shake
 from equiv.ops.site import Site
 from equiv.ops.tensors import FLOAT, FLOATS, SINGLES
 
 _EPSILONS = (1e-5, 1e-3, 0.1, 1.0, 1e-2)
 _normalizes = partial(Generator, "normalization", takes_empty=False)
+
+
+def _divides_by_zero(call: Call, variance: float = 0) -> bool:
+    """Or meets an infinity. A kernel may flush a subnormal epsilon to zero."""
+    return variance < 0 or variance + call.get("epsilon") < float_limits(FLOAT)[1] or from_overflow(call)
+
+
+def _batch_makes_nan(call: Call) -> bool:
+    trains = len(call.node.output) > 1 or call.get("training_mode") or not call.get("is_test", 1)
+    return bool(trains) or _divides_by_zero(call, call.range(4).lo)
 
 
 def _per_channel(call: Call) -> Demand:
@@ -50,7 +61,7 @@ def instance_normalization(site: Site) -> NodeProto:
 define(
     "BatchNormalization",
     _normalizes(FLOATS, batch_normalization, COMMON, _uses_running_statistics, ranks=ranks(2)),
-    makes_nan=lambda call: call.range(4).lo < 0,
+    makes_nan=_batch_makes_nan,
     rounding=Rounding(Magnitude.RESULT, Shake.ALL),
     demand=_per_channel,
     accepts={4: finite(0)},
@@ -58,6 +69,7 @@ define(
 define(
     "InstanceNormalization",
     _normalizes(SINGLES, instance_normalization, 2, _has_channel_parameters, ranks=ranks(3)),
+    makes_nan=_divides_by_zero,
     demand=_per_channel,
 )
 
@@ -92,7 +104,12 @@ def _has_positive_constants(call: Call) -> bool:
 
 
 _trailing = partial(_normalizes, SINGLES, layer_normalization, rule=_scales_trailing_axes, ranks=ranks(1))
-define("LayerNormalization", _trailing(5), demand=broadcasts)
-define("RMSNormalization", _trailing(2), demand=broadcasts)
+define(
+    "LayerNormalization",
+    _trailing(5),
+    demand=broadcasts,
+    makes_nan=lambda call: _divides_by_zero(call) or (len(call.node.output) > 1 and call.x.may_be_empty()),
+)
+define("RMSNormalization", _trailing(2), demand=broadcasts, makes_nan=_divides_by_zero)
 define("LpNormalization", _normalizes(FLOATS, lp_normalization, RARE, Call.has_axis, ranks=ranks(1)))
 define("LRN", _normalizes((FLOAT,), local_response_normalization, RARE, _has_positive_constants, ranks=ranks(4, 4)))

@@ -10,8 +10,8 @@ from equiv.ops import tensors
 from equiv.ops.call import Call
 from equiv.ops.demands import usually
 from equiv.ops.families.linear import multiplies, product_of
-from equiv.ops.interval import ZERO, numpy_type
-from equiv.ops.record import RARE, Generator, always, define, exact, ranks
+from equiv.ops.interval import ZERO, Interval, computed_in, numpy_type
+from equiv.ops.record import RARE, Generator, always, define, exact, from_infinity, ranks
 from equiv.ops.rounding import ONCE, Magnitude, Rounding, Shake, Terms, unless_scaling_by_two
 from equiv.ops.site import Site
 from equiv.ops.tensors import BYTES, FLOAT, INT32, UINT8, Shape
@@ -72,6 +72,11 @@ def _boundaries(call: Call) -> list[tuple[int, Any]]:
     return [(0, float(call.data(1).flat[0]) * np.array([0.5, 1.5, -2.5, low - 0.5, high + 0.5, high]))]
 
 
+def _dequantized(call: Call) -> Interval:
+    steps = call.range(0) - call.range(2, ZERO)
+    return call.rounded((computed_in(steps, INT32) if call.x.dtype == INT32 else steps) * call.range(1))
+
+
 _changes_grid = partial(
     Generator, "quantization", build=change_grid, weight=5, rule=_has_valid_grid, structural=(1,), locked=True
 )
@@ -88,7 +93,8 @@ define(
     "DequantizeLinear",
     _changes_grid((*BYTES, INT32), takes_empty=False),
     rounding=ONCE,
-    bounds=lambda call: call.rounded((call.range(0) - call.range(2, ZERO)) * call.range(1)),
+    bounds=_dequantized,
+    makes_nan=from_infinity,
     accepts={1: SCALE},
     inverse=lambda call, slot, y: y / float(call.data(1).flat[0]) + float(call.data(2, 0).flat[0]),
 )

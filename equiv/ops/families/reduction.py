@@ -12,7 +12,22 @@ from equiv.ops.call import Call
 from equiv.ops.demands import Demand, Dims, Values, axes, indices, lengths, usually
 from equiv.ops.families.activation import approximated
 from equiv.ops.interval import NON_NEGATIVE, Interval
-from equiv.ops.record import COMMON, RARE, USUAL, Generator, always, define, exact, picks, ranks, unchanged
+from equiv.ops.record import (
+    COMMON,
+    RARE,
+    USUAL,
+    Generator,
+    always,
+    define,
+    exact,
+    from_cancelling,
+    from_infinity,
+    from_overflow,
+    never,
+    picks,
+    ranks,
+    unchanged,
+)
 from equiv.ops.rounding import ABSOLUTE, EXACT, ONCE, RELATIVE, SUMS
 from equiv.ops.site import Site
 from equiv.ops.tensors import FLOATS, INT32, NUMBERS, SINGLES, WIDE
@@ -29,9 +44,14 @@ def non_negative(call: Call) -> Interval:
     return call.rounded(NON_NEGATIVE)  # integers may wrap
 
 
+def _may_reduce_nothing(call: Call) -> bool:
+    is_fixed = "axes" not in call.named or call.named["axes"].is_constant
+    return call.x.may_be_empty((is_fixed and call.get("axes")) or None)
+
+
 def _extreme(call: Call) -> Interval:
     of_nothing = -math.inf if call.node.op_type == "ReduceMax" else math.inf
-    return call.range(0) | Interval(of_nothing, of_nothing)
+    return call.range(0) | Interval(of_nothing, of_nothing, inf=True) if _may_reduce_nothing(call) else call.range(0)
 
 
 def reduce(site: Site) -> NodeProto:
@@ -49,23 +69,31 @@ def reduce(site: Site) -> NodeProto:
 def _reduction(names: str, types: tuple[int, ...], weight: int = RARE, *, takes_empty: bool = False) -> Any:
     rule = lambda call: call.are_axes(call.get("axes", ()))  # noqa: E731
     generator = Generator("reduction", types, reduce, weight, rule, (1,), takes_empty=takes_empty)
-    return partial(define, names, generator, accepts={1: axes}, inverse=unchanged)
+    return partial(define, names, generator, accepts={1: axes}, inverse=unchanged, makes_nan=never)
 
 
 # The folds are right only for a reduction of everything; any other has too few elements for its result.
 _reduction("ReduceSum", WIDE, COMMON, takes_empty=True)(
-    rounding=SUMS, bounds=keeps_sign, keeps_whole=True, fold=lambda call: call.x.data.sum()
+    rounding=SUMS, bounds=keeps_sign, makes_nan=from_cancelling, keeps_whole=True, fold=lambda call: call.x.data.sum()
 )
-_reduction("ReduceProd", FLOATS)(rounding=ONCE, fold=lambda call: call.x.data.prod(), inverse=None)
-_reduction("ReduceMean", FLOATS, 6)(rounding=SUMS, bounds=keeps_sign)
+_reduction("ReduceProd", FLOATS)(
+    rounding=ONCE, makes_nan=from_overflow, fold=lambda call: call.x.data.prod(), inverse=None
+)
+_reduction("ReduceMean", FLOATS, 6)(
+    rounding=SUMS, bounds=keeps_sign, makes_nan=lambda call: from_cancelling(call) or _may_reduce_nothing(call)
+)
 _reduction("ReduceMax ReduceMin", NUMBERS, USUAL)(
     rounding=EXACT, carries=(0,), picks=True, bounds=_extreme, drops_nan=True
 )
 _reduction("ReduceL1", WIDE)(rounding=ONCE, bounds=non_negative)
 _reduction("ReduceL2", FLOATS)(rounding=ONCE, bounds=non_negative)
 _reduction("ReduceSumSquare", WIDE)(rounding=ONCE, bounds=non_negative, inverse=lambda call, slot, y: np.sqrt(y))
-_reduction("ReduceLogSumExp", FLOATS)(rounding=ABSOLUTE)
-_reduction("ReduceLogSum", FLOATS)(rounding=ABSOLUTE, makes_nan=lambda call: call.range(0).lo <= 0, inverse=None)
+_reduction("ReduceLogSumExp", FLOATS)(
+    rounding=ABSOLUTE, makes_nan=lambda call: from_infinity(call) or _may_reduce_nothing(call)
+)
+_reduction("ReduceLogSum", FLOATS)(
+    rounding=ABSOLUTE, makes_nan=lambda call: call.range(0).lo <= 0 or _may_reduce_nothing(call), inverse=None
+)
 
 
 def position_of_extreme(site: Site) -> NodeProto:
@@ -121,6 +149,7 @@ define(
     _along_an_axis("scan", WIDE, cumulative_sum, 2, Call.has_axis, (1,)),
     rounding=SUMS,
     bounds=keeps_sign,
+    makes_nan=from_cancelling,
     keeps_whole=True,
     accepts={1: axes},
 )
@@ -131,9 +160,10 @@ def softmax(site: Site) -> NodeProto:
 
 
 _softmax = partial(_along_an_axis, "softmax", build=softmax, rule=Call.has_axis)
-define("Softmax", _softmax(FLOATS, weight=COMMON), rounding=RELATIVE, bounds=approximated(0, 1), attends=True)
-define("LogSoftmax", _softmax(FLOATS), rounding=ABSOLUTE, attends=True)
-exact("Hardmax", _softmax(SINGLES, weight=RARE), bounds=always(Interval(0, 1)), steps=True)
+_weighs = partial(define, makes_nan=from_infinity, attends=True)
+_weighs("Softmax", _softmax(FLOATS, weight=COMMON), rounding=RELATIVE, bounds=approximated(0, 1))
+_weighs("LogSoftmax", _softmax(FLOATS), rounding=ABSOLUTE)
+exact("Hardmax", _softmax(SINGLES, weight=RARE), bounds=always(Interval(0, 1)), makes_nan=never, steps=True)
 
 define(
     "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss",

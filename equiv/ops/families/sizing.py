@@ -9,6 +9,7 @@ from onnx import NodeProto, numpy_helper
 from equiv.ops import tensors
 from equiv.ops.call import Call
 from equiv.ops.demands import as_size, axes, fit_together
+from equiv.ops.fact import fact_of_array
 from equiv.ops.interval import NON_NEGATIVE, ZERO, Interval
 from equiv.ops.record import (
     COMMON,
@@ -19,7 +20,9 @@ from equiv.ops.record import (
     define,
     each,
     exact,
+    from_overflow,
     moves,
+    never,
     picks,
     ranks,
     unary,
@@ -92,6 +95,8 @@ exact(
     "ConstantOfShape",
     _sized("source", ANY, constant_of_shape, USUAL, lambda call: call.rank == 1, (0,)),
     defaults={"value": _ZERO},
+    bounds=lambda call: fact_of_array(numpy_helper.to_array(call.get("value", _ZERO))).interval,
+    makes_nan=never,
     fold=lambda call: np.full(call.x.data, numpy_helper.to_array(call.get("value", _ZERO)).item()),
     accepts={0: as_size(1, 5)},
 )
@@ -117,6 +122,7 @@ define(
     _sized("source", WIDE, range_of, RARE, _counts_exactly, (0, 1, 2)),
     fold=each(lambda start, limit, delta: np.arange(start.item(), limit.item(), delta.item())),
     keeps_whole=True,
+    makes_nan=from_overflow,
     rounding=ONCE,
     # The grain keeps a tiny step from making a huge result.
     accepts={0: as_size(-3, 3, -math.inf), 1: as_size(0, 9, -math.inf), 2: as_size(1, 3, -math.inf, grain=0.25)},
@@ -218,6 +224,7 @@ _interpolates(
         ranks(2, 4),
         takes_empty=False,
     ),
+    makes_nan=lambda call: call.get("mode") != "nearest" and from_overflow(call),
     accepts={1: lambda call, dims: _SCALES if call.opset < 11 else None, 2: _SCALES, 3: as_size(1, 6)},
 )
 _interpolates("Upsample", accepts={1: as_size(1, 3, 1, grain=0.25)})

@@ -13,11 +13,25 @@ from equiv.ops.call import Call
 from equiv.ops.demands import MET, Demand, Dims, Values, as_size, equal, usually
 from equiv.ops.families.quantization import REQUANTIZES, SCALE
 from equiv.ops.families.reduction import keeps_sign, non_negative
-from equiv.ops.interval import ANYTHING
-from equiv.ops.record import RARE, USUAL, Generator, always, define, exact, picks, ranks, unary, unchanged
+from equiv.ops.interval import ANYTHING, REALS, Interval, float_limits
+from equiv.ops.record import (
+    RARE,
+    USUAL,
+    Generator,
+    always,
+    define,
+    exact,
+    from_cancelling,
+    from_overflow,
+    never,
+    picks,
+    ranks,
+    unary,
+    unchanged,
+)
 from equiv.ops.rounding import ABSOLUTE, EXACT, SUMS, Terms
 from equiv.ops.site import Site
-from equiv.ops.tensors import FLOATS, SINGLES, UINT8
+from equiv.ops.tensors import FLOATS, HALF, SINGLES, UINT8
 
 _spatial = partial(Generator, ranks=ranks(3, 5), usual_ranks=(4,), takes_empty=False)
 
@@ -109,7 +123,13 @@ def integer_convolution(site: Site) -> NodeProto:
 
 
 _filter = {"demand": _convolves, "terms": always(Terms(1, 0, across=True))}
-define("Conv", _spatial("convolution", SINGLES, convolution, 12, _is_plain_convolution), rounding=SUMS, **_filter)
+define(
+    "Conv",
+    _spatial("convolution", SINGLES, convolution, 12, _is_plain_convolution),
+    rounding=SUMS,
+    makes_nan=from_overflow,
+    **_filter,
+)
 exact("ConvInteger", _spatial("convolution", (UINT8,), integer_convolution, RARE, _convolves_bytes), **_filter)
 define(
     "QLinearConv",
@@ -152,6 +172,7 @@ define(
     "ConvTranspose",
     _spatial("convolution", SINGLES, transposed_convolution, USUAL, _convolves_backwards),
     rounding=SUMS,
+    makes_nan=from_overflow,
     demand=_spreads,
     terms=always(Terms(1, 1, across=True)),
 )
@@ -168,6 +189,12 @@ def _windows_hold_data(call: Call) -> bool:
     if call.get("ceil_mode") and any(pad + stride > size for pad, stride, size in overhangs):
         return False
     return all(pad < size for pad, size in zip(pads, kernel * 2, strict=True))
+
+
+def _greatest(call: Call) -> Interval:
+    # ONNX Runtime starts from the lowest finite number, which is what a window of -Inf then gives.
+    x = call.range(0)
+    return Interval(x.lo, max(x.hi, -float_limits(call.dtype if call.dtype in REALS else HALF)[2]))
 
 
 def _pools(call: Call) -> bool:
@@ -205,16 +232,23 @@ _pool(
     "MaxPool",
     _spatial("pool", FLOATS, pool, 6, _pools),
     rounding=EXACT,
-    bounds=lambda call: call.range(0) if _windows_hold_data(call) else ANYTHING,
+    bounds=lambda call: _greatest(call) if _windows_hold_data(call) else ANYTHING,
+    makes_nan=lambda call: not _windows_hold_data(call),
     drops_nan=True,
     positions=(1,),
 )
-_pool("AveragePool", _spatial("pool", SINGLES, pool, 6, _pools), rounding=SUMS, bounds=keeps_sign)
-_pool("LpPool", _spatial("pool", SINGLES, pool, RARE, _pools), bounds=non_negative)
+_pool(
+    "AveragePool",
+    _spatial("pool", SINGLES, pool, 6, _pools),
+    rounding=SUMS,
+    bounds=keeps_sign,
+    makes_nan=lambda call: from_cancelling(call) or not _windows_hold_data(call),
+)
+_pool("LpPool", _spatial("pool", SINGLES, pool, RARE, _pools), bounds=non_negative, makes_nan=never)
 _everything = _spatial("pool", SINGLES, unary(), 2)
-define("GlobalAveragePool", _everything, rounding=SUMS, bounds=keeps_sign, inverse=unchanged)
-picks("GlobalMaxPool", _everything, drops_nan=True)
-define("GlobalLpPool", bounds=non_negative)
+define("GlobalAveragePool", _everything, rounding=SUMS, bounds=keeps_sign, makes_nan=from_cancelling, inverse=unchanged)
+picks("GlobalMaxPool", _everything, bounds=_greatest, drops_nan=True)
+define("GlobalLpPool", bounds=non_negative, makes_nan=never)
 exact("MaxUnpool", accepts={1: usually(0, 3, 0, distinct=-1), 2: _unpooled_shape})
 exact(
     "NonMaxSuppression",
