@@ -7,7 +7,13 @@ import onnx_ir as ir
 from onnx_ir.traversal import RecursiveGraphIterator
 
 from equiv.graph.walk import constant_tensor
+from equiv.ops.call import versions
 from equiv.tolerance import Array
+
+
+def opset_of(model: ir.Model) -> int:
+    """The standard domain's. onnx-ir renames "ai.onnx" to "" on nodes, but not among the imports."""
+    return versions(model.opset_imports.items()).get("", 1)
 
 
 def find_constants(model: ir.Model) -> dict[ir.Value, ir.TensorProtocol]:
@@ -45,7 +51,7 @@ class Editor:
     """One pass's edits to one model. End with `finish()`."""
 
     def __init__(self, model: ir.Model) -> None:
-        self.opset = model.opset_imports.get("", 1)
+        self.opset = opset_of(model)
         self._model = model
         self._modified = False
         self._constants = find_constants(model)

@@ -7,6 +7,7 @@
 MaxPool ignores its own padding, while a Pad's fill takes part. The two agree only if every window holds a real
 element that is at least the fill. So it refuses when:
 - the input can be below the fill, or NaN;
+- a padded axis may be empty, as one of dynamic size may: the Pad gives it elements, and MaxPool's padding does not;
 - the Pad is not in constant mode, crops, touches the batch or channel axis, or has pads that are not constant;
 - a window could hold padding alone: pads as large as the kernel, or dilations;
 - the output's size or meaning would move: auto_pad, ceil_mode, or the Indices output.
@@ -60,6 +61,8 @@ def _merged_pads(pad: Call, pool: ir.Node) -> list[int] | None:
     begins, ends = amounts[:rank], amounts[rank:]
     own = pool.attributes.get_ints("pads") or [0] * 2 * len(kernel)
     if any(begins[:2] + ends[:2]) or len(own) != 2 * len(kernel):
+        return None
+    if pad.x.may_be_empty(axis for axis in range(rank) if begins[axis] or ends[axis]):
         return None
     merged = [a + b for a, b in zip(own, begins[2:] + ends[2:], strict=True)]
     return merged if all(amount < size for amount, size in zip(merged, kernel * 2, strict=True)) else None
