@@ -21,6 +21,7 @@ from equiv.tolerance import Array
 _MAX_FOLDED = 2**18
 _SHAPE_DATA = 64  # ONNX's inference reads only short tensors
 _ELEMENT_COST = 8  # moving one element through memory costs about as much as this many multiply-adds
+_COEFFICIENT = 65504  # any float holds it; a larger attribute may overflow before it meets an operand
 _TYPE_ATTRIBUTES = ("to", "output_dtype", "dtype")
 TYPE_NAMES = {f"tensor({name.lower()})": number for name, number in TensorProto.DataType.items()}
 
@@ -105,9 +106,11 @@ def bounded(call: Call, index: int, fact: Fact, *, overflows: bool = False) -> F
     lo, hi = max(bounds.lo, room.lo), min(bounds.hi, room.hi)
     if room != ANYTHING:
         return fact._replace(interval=Interval(lo, hi), whole=True)
-    # A rule that trips promises nothing. Nor do any foresee an infinite coefficient, or the NaN of a narrow float.
+    # A rule that trips promises nothing. Nor do any foresee a huge coefficient, or the NaN of a narrow float.
     is_safe = attempt(record.makes_nan, call) is False if record.makes_nan else bool(record.carries)
-    is_foreseen = fact.dtype in (0, *REALS) and (record.rounding is EXACT or all(map(math.isfinite, numbers)))
+    is_foreseen = fact.dtype in (0, *REALS) and (
+        record.rounding is EXACT or max(map(abs, numbers), default=0) <= _COEFFICIENT
+    )
     nan = gets_nan or bounds.nan or call.formal is None or not (is_safe and is_foreseen)
     inf = not nan and (math.isinf(lo) or math.isinf(hi)) and (bounds.inf or from_infinity(call))
     all_whole = all(operand.whole for operand in call.operands) and all(number.is_integer() for number in numbers)

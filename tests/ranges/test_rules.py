@@ -25,6 +25,7 @@ RULED = sorted(name for name, record in RECORDS.items() if record.bounds or reco
 TYPES = (*tensors.ANY, TensorProto.INT16, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64)
 OPSETS = (7, 10, 11, 13, 17, 18, 21, 21, 22, 23, 24)
 COEFFICIENTS = (0.0, -1.0, 0.5, 1e-42, 1e-30, 3e38, math.inf, -math.inf, math.nan)
+CRASH_ON_NOTHING = ("Einsum", "InstanceNormalization")  # ONNX Runtime dies on some empty operands
 REFUSED = tuple(
     getattr(ort.capi.onnxruntime_pybind11_state, name)
     for name in ("Fail", "InvalidArgument", "InvalidGraph", "NotImplemented", "RuntimeException")
@@ -75,7 +76,9 @@ def some_call(rng, name, generator, dtype, is_tame):
     shape = list(tensors.small_shape(dice, rng.choice([rank for rank in generator.ranks if rank < 5])))
     if shape and rng.random() < 0.5:  # 19 fills a vector register and leaves a tail
         shape[rng.choice((-1, -1, rng.randrange(len(shape))))] = rng.choice((0, 19, 19 if shape[1:] else 515))
-    if signature(name, draft.opset) is None or (name == "Einsum" and 0 in shape):  # that divides by zero, and traps
+    if signature(name, draft.opset) is None or (name in CRASH_ON_NOTHING and 0 in shape):
+        return None
+    if is_tame and math.prod(shape) > 100:  # a product of as many twos could overflow
         return None
     try:
         node = generator.build(Site(draft, dice, name, draft.add_input(dtype, shape), draft.facts))
