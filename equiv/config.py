@@ -30,7 +30,10 @@ class Config:
         for pattern, table in self.per_model.items():
             if model and self._matches(model, pattern):
                 settings = with_options(settings, table)
-        return with_options(settings, self.flags)
+        settings = with_options(settings, self.flags)
+        if settings.require_proof and not settings.proves:
+            raise EquivError("--require-proof cannot be met with --no-proofs or --no-shortcuts")
+        return settings
 
     def _matches(self, model: Path, pattern: str) -> bool:
         exact = self.folder / pattern

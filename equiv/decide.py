@@ -5,9 +5,13 @@ from dataclasses import dataclass, replace
 
 from equiv.evidence import Evidence, Finding, Severity
 from equiv.settings import Settings
-from equiv.verdict import Group, Measurement, Result, State, Verdict, tally
+from equiv.verdict import Claim, Group, Measurement, Result, State, Verdict, tally
 
 _MAX_NOTES = 4
+_CONTRADICTIONS: dict[Claim | None, str] = {
+    Claim.EXACT: "this run overrules an exact proof, so the fault lies in a kernel or in equiv's prover",
+    Claim.REAL: "this run overrules a proof in exact arithmetic, so the cause is rounding, a kernel or equiv's prover",
+}
 
 
 @dataclass(frozen=True)
@@ -17,13 +21,17 @@ class Outcome:
 
 
 def decide(evidence: Evidence, settings: Settings) -> Outcome:
-    verdict, finding = _verdict(evidence, settings.strict)
+    verdict, finding = _verdict(evidence, settings)
+    if verdict is Verdict.UNCHANGED:  # inputs that agree say nothing of a pass that did not fire
+        evidence = Evidence()
+    if _is_contradicted(evidence) and finding.severity in (Severity.DRIFT, Severity.FAULT):
+        finding = replace(finding, message=f"{finding.message}; {_CONTRADICTIONS[evidence.proof]}")
     notes = dict.fromkeys(entry.message for entry in evidence.findings if entry.severity is Severity.NOTE)
     result = Result(
         verdict=verdict,
         kind=finding.kind if verdict in (Verdict.DRIFT, Verdict.DIFFERENT) else None,
         message=finding.message,
-        notes=() if verdict is Verdict.UNCHANGED else (*list(notes)[:_MAX_NOTES], *evidence.notes),
+        notes=(*list(notes)[:_MAX_NOTES], *evidence.notes),
         mismatch=finding.mismatch,
         measurement=_measurement(evidence.measurement or Measurement(), finding),
         input_shapes=finding.input_shapes,
@@ -34,13 +42,25 @@ def decide(evidence: Evidence, settings: Settings) -> Outcome:
         nodes_on_provider=evidence.nodes_on_provider,
         nodes=evidence.nodes,
         changes=_counts(evidence, verdict),
-        proof=evidence.proof if verdict is Verdict.EQUIVALENT else None,
+        proof=_standing_proof(evidence),
+        assumptions=evidence.assumptions if any(group.proof for group in evidence.groups or ()) else (),
         groups=evidence.groups or (),
     )
     return Outcome(result, finding)
 
 
-def _verdict(evidence: Evidence, strict: bool) -> tuple[Verdict, Finding]:
+def _is_contradicted(evidence: Evidence) -> bool:
+    """A proof in exact arithmetic says nothing of overflow or lost precision, so a drift leaves it standing."""
+    least = {Claim.EXACT: (Severity.DRIFT, Severity.FAULT), Claim.REAL: (Severity.FAULT,), None: ()}[evidence.proof]
+    return any(finding.severity in least for finding in evidence.findings)
+
+
+def _standing_proof(evidence: Evidence) -> Claim | None:
+    holds = all(group.state is State.PROVED for group in evidence.groups or ()) and not _is_contradicted(evidence)
+    return evidence.proof if holds else None
+
+
+def _verdict(evidence: Evidence, settings: Settings) -> tuple[Verdict, Finding]:
     """The first check that applies decides."""
     worst = evidence.worst
     drift = replace(evidence, findings=tuple(f for f in evidence.findings if f.severity is Severity.DRIFT)).worst
@@ -51,16 +71,21 @@ def _verdict(evidence: Evidence, strict: bool) -> tuple[Verdict, Finding]:
         return Verdict.SKIPPED, Finding(Severity.VOID, message=evidence.obstacle)
     if worst.severity is Severity.FAULT:  # one witness outweighs all agreement, and any proof
         return Verdict.DIFFERENT, worst
-    if strict and drift.severity is Severity.DRIFT:  # it fails, however the doubts would end
+    if settings.strict and drift.severity is Severity.DRIFT:  # it fails, however the doubts would end
         return Verdict.DRIFT, drift
     if unsettled:  # agreement says nothing of a change that no input reached
         return Verdict.INCONCLUSIVE, Finding(Severity.DOUBT, message=_open_message(unsettled))
     if worst.severity is Severity.DOUBT:
         return Verdict.INCONCLUSIVE, worst
+    if evidence.idle and drift.severity is not Severity.DRIFT:  # so agreement is no evidence about the pass
+        return Verdict.UNCHANGED, Finding(Severity.AGREES, message=evidence.idle)
+    if settings.require_proof and not _standing_proof(evidence):
+        cause = f"a run contradicts it: {drift.message}" if _is_contradicted(evidence) else evidence.unproved
+        return Verdict.INCONCLUSIVE, Finding(
+            Severity.VOID, message=f"a proof is required, and {cause or 'none was tried'}"
+        )
     if drift.severity is Severity.DRIFT:
         return Verdict.DRIFT, drift
-    if evidence.idle:  # so agreement is no evidence about the pass
-        return Verdict.UNCHANGED, Finding(Severity.AGREES, message=evidence.idle)
     return Verdict.EQUIVALENT, Finding(Severity.AGREES)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
-from equiv.verdict import Group, Kind, Measurement, Mismatch, State
+from equiv.verdict import Claim, Group, Kind, Measurement, Mismatch
 
 
 class Severity(IntEnum):
@@ -47,7 +47,9 @@ class Evidence:
     idle: str | None = None  # why the pass counts as not having fired
     findings: tuple[Finding, ...] = ()
     groups: tuple[Group, ...] | None = None  # None where the changes were not gone through
-    adds_annotations: bool = False
+    proof: Claim | None = None  # what the prover showed of the whole pair, whatever the runs then did
+    unproved: str | None = None  # what kept it from that
+    assumptions: tuple[str, ...] = ()
     first_tensor: str | None = None
     notes: tuple[str, ...] = ()
     measurement: Measurement | None = None  # over all inputs on which the graphs agreed
@@ -64,8 +66,3 @@ class Evidence:
     @property
     def worst(self) -> Finding:
         return max(self.findings, key=lambda finding: finding.rank, default=Finding(Severity.AGREES))
-
-    @property
-    def proof(self) -> str | None:
-        proved = self.groups is not None and all(group.state is State.PROVED for group in self.groups)
-        return "exact" if proved and not self.adds_annotations and self.worst.severity < Severity.NOTE else None

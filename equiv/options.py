@@ -21,6 +21,8 @@ def with_options(settings: Settings, options: Mapping[str, Any]) -> Settings:
     for key, raw in options.items():
         name = key.replace("-", "_")
         name = _FLAG_SPELLINGS.get(name, name)
+        if name.startswith("no_") and name[3:] in OPTIONS and isinstance(raw, bool):  # as the flag is spelled
+            name, raw = name[3:], not raw
         if name in ("passes", "json", "junit", "html", "baseline"):
             raise EquivError(f"{key!r} is no setting; give it on the command line, as --{name}")
         if name not in OPTIONS:
@@ -165,6 +167,8 @@ OPTIONS = {
     "atol": Option(_non_negative, "--atol X", "Decide by |gap| <= atol + rtol*|original|, not by measured noise."),
     "rtol": Option(_non_negative, "--rtol X", "See --atol."),
     "strict": Option(_switch, "--strict/--no-strict", "Fail on drift too."),
+    "require_proof": Option(_switch, "--require-proof/--no-require-proof", "A result without a proof is inconclusive."),
+    "proofs": Option(_switch, "--proofs/--no-proofs", "Prove what can be proved, and sample the rest.  [default: on]"),
     "outputs": Option(_names, "--outputs NAME,...", "Compare only these outputs."),
     "custom_ops": Option(_existing_paths, "--custom-ops LIBRARY ...", "A custom-operator library to load."),
     "jobs": Option(_whole(1), "--jobs N", "Worker processes.  [default: one a core, up to 8]"),
@@ -173,7 +177,7 @@ OPTIONS = {
         _non_negative, "--diagnose-time SECONDS", "To blame and reduce one failure.  [default: 45]"
     ),
     "shortcuts": Option(
-        _switch, "--shortcuts/--no-shortcuts", "Skip work that cannot change a verdict.  [default: on]"
+        _switch, "--shortcuts/--no-shortcuts", "Prove, and skip work that cannot change a verdict.  [default: on]"
     ),
     "out": Option(
         lambda raw: None if raw is None else _path(raw), "--out DIR", "Where reproducers go.  [default: .equiv]"

@@ -29,7 +29,13 @@ class Settings:
     diagnose_time: float = 45
     out: Path | None = Path(".equiv")
     shortcuts: bool = True
+    proofs: bool = True
+    require_proof: bool = False
     scheduler: str | None = None
+
+    @property
+    def proves(self) -> bool:
+        return self.proofs and self.shortcuts
 
     @property
     def fixed_rule_only(self) -> bool:

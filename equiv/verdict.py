@@ -46,6 +46,13 @@ class State(StrEnum):
     DIFFERENT = "different"
 
 
+class Claim(StrEnum):
+    """What a proof shows, from the stronger to the weaker."""
+
+    EXACT = "exact"
+    REAL = "real"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Group:
     """Changes with one pattern and one state."""
@@ -53,6 +60,7 @@ class Group:
     pattern: str
     count: int
     state: State
+    proof: Claim | None = None
     reason: str | None = None
     tensors: tuple[str, ...] = ()
     parameters: tuple[str, ...] = ()
@@ -121,7 +129,8 @@ class Result:
     graphs: int | None = None
     fired: int | None = None
     changes: Mapping[str, int] | None = None
-    proof: str | None = None
+    proof: Claim | None = None
+    assumptions: tuple[str, ...] = ()  # of the proofs
     groups: tuple[Group, ...] = ()
 
     def __getattr__(self, name: str) -> Any:

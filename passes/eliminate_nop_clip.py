@@ -10,7 +10,7 @@ Two Clips that look idle are not, and stay:
 
 import onnx_ir as ir
 
-from equiv.ops.families.activation import clip_bounds
+from equiv.ops.families.activation import is_idle_clip
 
 from ._editor import Editor
 from ._ranges import Ranges
@@ -20,9 +20,6 @@ class EliminateNopClip(ir.passes.InPlacePass):
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         editor, ranges = Editor(model), Ranges(model)
         for clip, data in editor.nodes("Clip"):
-            # The bounds are intervals too, so one that is computed or overridable counts at its tightest.
-            lower, upper = clip_bounds(ranges.call(clip))
-            values = ranges.of(data)
-            if lower.hi <= values.lo and values.hi <= upper.lo and not (lower.nan or upper.nan):
+            if is_idle_clip(ranges.call(clip)):
                 editor.bypass(clip, data)
         return editor.finish()

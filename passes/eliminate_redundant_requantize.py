@@ -15,12 +15,12 @@ The DequantizeLinear stays if something else reads it.
 import numpy as np
 import onnx_ir as ir
 
+from equiv.ops.families.quantization import survives_a_round_trip
+
 from ._editor import Editor, operand
 from ._ranges import Ranges
 
 _INTEGER_TYPES = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16)
-_SMALLEST_SCALE = np.finfo(np.float32).smallest_normal
-_LARGEST_SCALE = np.finfo(np.float32).max / 2**17
 
 
 class EliminateRedundantRequantize(ir.passes.InPlacePass):
@@ -48,7 +48,7 @@ def _grid(editor: Editor, node: ir.Node) -> tuple[list[float], list[int], int | 
     if scale is None or scale.dtype != ir.DataType.FLOAT:
         return None
     scales = scale.numpy().ravel()
-    if not np.all((scales >= _SMALLEST_SCALE) & (scales <= _LARGEST_SCALE)):
+    if not survives_a_round_trip(scales):
         return None
     zero = ir.tensor(np.zeros(scales.size)) if operand(node, 2) is None else editor.constant(operand(node, 2))
     if zero is None:

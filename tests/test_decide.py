@@ -3,7 +3,7 @@ import pytest
 from equiv.decide import decide
 from equiv.evidence import Evidence, Finding, Severity
 from equiv.settings import Settings
-from equiv.verdict import Group, Kind, State
+from equiv.verdict import Claim, Group, Kind, State
 
 FAULT = Finding(Severity.FAULT, Kind.VALUES, "a fault")
 DOUBT = Finding(Severity.DOUBT, message="a doubt")
@@ -18,8 +18,8 @@ def groups(*states):
     )
 
 
-def decided(strict=False, **evidence):
-    return decide(Evidence(examples=100, **evidence), Settings(strict=strict)).result
+def decided(strict=False, require_proof=False, **evidence):
+    return decide(Evidence(examples=100, **evidence), Settings(strict=strict, require_proof=require_proof)).result
 
 
 @pytest.mark.parametrize(
@@ -50,12 +50,36 @@ def test_an_open_change_is_named_with_what_to_supply():
 
 
 def test_a_proof_needs_every_change_and_no_run_against_it():
-    assert decided(groups=groups(State.PROVED)).proof == "exact"
-    assert decided(groups=groups(State.PROVED, State.TESTED)).proof is None
-    assert decided(groups=groups(State.PROVED), adds_annotations=True).proof is None
-    assert decided(groups=None).proof is None
-    for finding in (NOTE, DRIFT, DOUBT, FAULT):
-        assert decided(groups=groups(State.PROVED), findings=(finding,)).proof is None
+    proved = {"groups": groups(State.PROVED), "proof": Claim.EXACT}
+    assert decided(**proved).proof == decided(**proved, findings=(NOTE,)).proof == "exact"
+    assert decided(groups=groups(State.PROVED, State.TESTED), proof=Claim.EXACT).proof is None
+    assert decided(groups=groups(State.PROVED)).proof is None
+    for finding in (DRIFT, FAULT):
+        result = decided(**proved, findings=(finding,))
+        assert (result.proof, "overrules an exact proof" in result.message) == (None, True)
+
+
+def test_only_a_fault_overrules_a_proof_in_exact_arithmetic():
+    proved = {"groups": groups(State.PROVED), "proof": Claim.REAL}
+    drift, fault = (decided(**proved, findings=(finding,)) for finding in (DRIFT, FAULT))
+    assert (drift.verdict, drift.proof, drift.message) == ("drift", "real", "a drift")
+    assert (fault.verdict, fault.proof, "overrules a proof" in fault.message) == ("different", None, True)
+
+
+@pytest.mark.parametrize(
+    ("evidence", "verdict"),
+    [
+        ({"proof": Claim.REAL}, "equivalent"),
+        ({"proof": Claim.REAL, "findings": (DRIFT,)}, "drift"),
+        ({"proof": Claim.EXACT, "findings": (DRIFT,)}, "inconclusive"),
+        ({}, "inconclusive"),
+        ({"findings": (DRIFT,)}, "inconclusive"),
+        ({"findings": (FAULT,)}, "different"),
+        ({"idle": "it did not fire"}, "unchanged"),
+    ],
+)
+def test_a_required_proof_stops_only_what_would_pass(evidence, verdict):
+    assert decided(require_proof=True, **evidence).verdict == verdict
 
 
 def test_an_idle_pass_hides_nothing():

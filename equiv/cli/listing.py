@@ -59,12 +59,12 @@ def inspect(model: str, **flags: Any) -> None:
 @click.command()
 @click.argument("original")
 @click.argument("optimized")
-@options("rename")
+@options("rename", "dims", "ranges", "custom_ops", "config")
 @click.option("--json", "file", type=FILE, help="Write the changes as JSON.")
-def diff(original: str, optimized: str, rename: tuple[str, ...], file: Path | None) -> None:
-    """List what changed between two models: exit 1 if anything did."""
+def diff(original: str, optimized: str, file: Path | None, **flags: Any) -> None:
+    """List what changed between two models, and what is proved: exit 1 if anything changed."""
     require_writable([file] if file else [], [original, optimized])
-    settings = find_config(given({"rename": rename})).settings(Path(original))
+    settings = find_config(given(flags)).settings(Path(original))
     with Pool(1) as pool:
         pool.warm_up(1)
         from equiv.engine.diff import diff

@@ -32,7 +32,8 @@ class Change:
     operands: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())  # those that each side reads
     opened: frozenset[str] = frozenset()  # shared tensors that the region computes for itself
     label: str = ""  # for a change that has no region
-    proof: str | None = None  # why it is equal for all inputs
+    proof: str | None = None  # why such a change is equal for all inputs
+    is_interface: bool = False
 
     @property
     def all_operands(self) -> list[str]:
@@ -210,9 +211,9 @@ class Diff:
         for name in old.ports | new.ports:
             before, after = (graph.ports.get(name) for graph in self.graphs)
             if (before and before.outline) != (after and after.outline):
-                yield Change(label=f"input {name}: {before or 'none'} → {after or 'none'}")
+                yield Change(label=f"input {name}: {before or 'none'} → {after or 'none'}", is_interface=True)
         if list(dict.fromkeys(old.outputs)) != list(dict.fromkeys(new.outputs)):
-            yield Change(label=f"outputs {', '.join(old.outputs)} → {', '.join(new.outputs)}")
+            yield Change(label=f"outputs {', '.join(old.outputs)} → {', '.join(new.outputs)}", is_interface=True)
         for domain in sorted(old.opsets.keys() & new.opsets.keys()):
             if old.opsets[domain] != new.opsets[domain]:
                 label = f"opset {domain} {old.opsets[domain]} → {new.opsets[domain]}".replace("  ", " ")
@@ -237,9 +238,7 @@ class Diff:
         ends = {self.numbers[0].get(old, "").partition(".")[0] for change in regions for old, _ in change.results}
         for number, (before, after) in makers.items():
             if before != after and number.partition(".")[0] not in ends:
-                label = " → ".join(
-                    ", ".join((a - b).elements()) or "nothing" for a, b in ((before, after), (after, before))
-                )
+                label = " → ".join(", ".join(a - b) or "nothing" for a, b in ((before, after), (after, before)))
                 # A new node that nothing reads may still fail.
                 proof = "the same value" if before and after else "nothing reads it" if before else None
                 yield Change(label=label, proof=proof)

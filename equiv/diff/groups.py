@@ -1,16 +1,24 @@
 """Words the changes, grouped by pattern."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from equiv.diff.changes import Change, Diff
 from equiv.diff.parameters import Moved, moved
-from equiv.graph.walk import all_graphs
 from equiv.ops.call import op
 from equiv.ops.fact import UNKNOWN
-from equiv.verdict import Group, State
+from equiv.verdict import Claim, Group, State
 
 _MAX_NAMED = 6
 _MAX_DRAWN = 40
+
+
+class Account(NamedTuple):
+    """Where one change stands."""
+
+    state: State
+    reason: str | None = None
+    proof: Claim | None = None
 
 
 def pattern(change: Change) -> str:
@@ -28,18 +36,17 @@ def described(change: Change) -> str:
     return pattern(change) + (f" at {change.place!r}" if change.place else "")
 
 
-def grouped(diff: Diff, accounts: Mapping[Change, tuple[State, str | None]]) -> tuple[Group, ...]:
+def grouped(diff: Diff, accounts: Mapping[Change, Account]) -> tuple[Group, ...]:
     """The worst first, and then the commonest."""
-    members: dict[tuple[str, State, str | None], list[Change]] = {}
-    for change, (state, reason) in accounts.items():
-        members.setdefault((pattern(change), state, reason), []).append(change)
-    ordered = sorted(members, key=lambda key: (-list(State).index(key[1]), -len(members[key])))
+    members: dict[tuple[str, Account], list[Change]] = {}
+    for change, account in accounts.items():
+        members.setdefault((pattern(change), account), []).append(change)
+    ordered = sorted(members, key=lambda key: (-list(State).index(key[1].state), -len(members[key])))
     return tuple(
         Group(
             pattern=key[0],
             count=len(members[key]),
-            state=key[1],
-            reason=key[2],
+            **key[1]._asdict(),
             tensors=tuple(change.place for change in members[key] if change.place),
             parameters=tuple(dict.fromkeys(str(m) for c in members[key] for m in moved(diff, c) if _is_telling(m, c))),
             graphs=_first(diff, members[key][0]) if at < _MAX_DRAWN else None,
@@ -62,16 +69,3 @@ def _first(diff: Diff, change: Change) -> tuple[bytes, bytes] | None:
     facts = diff.graphs[0].facts
     before, after = diff.models(change, {name: facts.get(name, UNKNOWN).type_proto for name in change.all_operands})
     return before.proto.SerializeToString(), after.proto.SerializeToString()
-
-
-def adds_annotations(diff: Diff) -> bool:
-    """Whether the optimized graph declares a shape that the original does not. A wrong one can mislead a runtime."""
-    old, new = (
-        {
-            (numbers.get(value.name), value.type.SerializeToString())
-            for inner in all_graphs(graph.proto.graph)
-            for value in (*inner.value_info, *inner.output)
-        }
-        for graph, numbers in zip(diff.graphs, diff.numbers, strict=True)
-    )
-    return not new <= old

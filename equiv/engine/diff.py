@@ -1,9 +1,11 @@
 """`diff`: the changes between two models, with no input fed."""
 
+from dataclasses import replace
+
 from equiv.diff.changes import Diff
-from equiv.diff.groups import adds_annotations, grouped
+from equiv.diff.groups import Account, grouped
 from equiv.engine.compare import loaded_pair
-from equiv.engine.request import one_source
+from equiv.engine.request import NameCheck, one_source
 from equiv.errors import EquivError
 from equiv.evidence import Evidence
 from equiv.graph.cut import transparent
@@ -12,6 +14,10 @@ from equiv.graph.load import ModelSource
 from equiv.graph.model import Model
 from equiv.isolation.pool import Pool
 from equiv.isolation.worker import WorkerFailed
+from equiv.oracle.side import Side
+from equiv.prove.prover import prove, unproved
+from equiv.runtime.providers import Runtime
+from equiv.search.pair import Refused, require_valid
 from equiv.settings import Settings
 from equiv.verdict import State
 
@@ -19,14 +25,25 @@ from equiv.verdict import State
 def diff(pool: Pool, original: ModelSource, optimized: ModelSource, settings: Settings) -> Evidence:
     with pool.folder() as folder:
         pair = loaded_pair(pool, one_source(original), one_source(optimized), folder, settings)
+        settings = NameCheck().narrowed(replace(settings, outputs=()), pair[0])
         try:
             with pool.worker() as worker:
-                return worker.call(_changes, *pair, timeout=settings.timeout)
+                return worker.call(_changes, *pair, settings, timeout=settings.timeout)
         except WorkerFailed as failure:
             raise EquivError(f"one of the graphs is malformed; reading them, equiv {failure}") from None
 
 
-def _changes(original: Model, optimized: Model) -> Evidence:
+def _changes(original: Model, optimized: Model, settings: Settings) -> Evidence:
     found = Diff(Graph(transparent(original)), Graph(transparent(optimized)))
-    accounts = {change: (State.PROVED if change.proof else State.OPEN, change.proof) for change in found.changes}
-    return Evidence(groups=grouped(found, accounts), adds_annotations=adds_annotations(found))
+    runtime = Runtime(custom_ops=settings.custom_ops)
+    try:
+        require_valid(original, Side(optimized, runtime, "optimized", ()), use_checker=True)
+        proof = prove(found, settings)
+    except Refused as refused:
+        proof = unproved(found, refused.evidence.worst.message)
+    accounts = {
+        c: Account(State.PROVED if f.claim else State.OPEN, f.reason, f.claim) for c, f in proof.changes.items()
+    }
+    return Evidence(
+        groups=grouped(found, accounts), proof=proof.claim, unproved=proof.obstacle, assumptions=proof.assumptions
+    )

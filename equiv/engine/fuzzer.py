@@ -20,11 +20,12 @@ from equiv.optimizers.family import Pipeline
 from equiv.runtime.providers import Provider, Runtime
 from equiv.search.guarded import guarded_search
 from equiv.settings import Settings
-from equiv.verdict import Result, Verdict
+from equiv.verdict import Claim, Result, Verdict
 
 NAME = "fuzz"
 # Most faults show on the first inputs, so more graphs beat more inputs; every fourth gets each kind.
 _EXAMPLES = (28, 10, 10, 10)
+_OUR_OWN = "equiv had proved this pair equal, so the bug is equiv's own or a kernel's; please report the reproducer"
 _ABOUT_THE_GRAPH = ("message", "mismatch", "input_shapes", "measurement")
 
 
@@ -41,7 +42,7 @@ class Fuzzer:
         """`round_trip_faults` is shared between fuzzers, so that a fault of loading and saving counts once."""
         self.pipeline, self._explorer, self._folder = pipeline, explorer, folder
         self._runtime = Runtime(provider, settings.custom_ops)
-        self._settings = replace(settings, time=None)
+        self._settings = replace(settings, time=None, require_proof=False)
         self._round_trip_faults = round_trip_faults
         self.seconds = 0.0
         self._graphs = self._fired = self._compared = self._examples = 0
@@ -107,7 +108,10 @@ class Fuzzer:
         self._examples += result.examples
         self._compared += result.verdict in (Verdict.EQUIVALENT, Verdict.DRIFT)
         if result.fails(self._settings.strict):
-            self._record_failure(*subject.finish(worker, task, evidence, candidate.pipeline))
+            result, diagnosis = subject.finish(worker, task, evidence, candidate.pipeline)
+            if evidence.proof is Claim.EXACT:
+                result = replace(result, culprit=None, notes=(*result.notes, _OUR_OWN))
+            self._record_failure(result, diagnosis)
         elif result.verdict is Verdict.DRIFT and not self._warning:
             self._warning = replace(result, notes=("with --strict, a drift gets a reproducer",))
 

@@ -23,7 +23,7 @@ from equiv.optimizers.family import Pipeline, Stage
 from equiv.runtime.providers import Provider
 from equiv.search.guarded import guarded_search
 from equiv.search.task import FEWEST_EXAMPLES, Task
-from equiv.verdict import Result, Verdict
+from equiv.verdict import Result
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -161,9 +161,7 @@ class ModelCheck:
 
     def _found(self, search: _Search, pipeline: Pipeline, provider: Provider) -> Evidence:
         found = self._evidence.get(search) or self._candidate(pipeline, provider).evidence
-        # Inputs that agree say nothing of a pass that did not fire, so they are not reported.
-        agrees = decide(found, self._subject.settings).result.verdict is Verdict.EQUIVALENT
-        return Evidence(idle=_IDLE) if agrees and not search.fired else found
+        return found if search.fired else replace(found, idle=_IDLE)
 
     def _finish(
         self, pipeline: Pipeline, provider: Provider, evidence: Evidence, worker: Worker

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping
 
 import onnx
 import onnx.inliner
-from onnx import ModelProto, ValueInfoProto
+from onnx import FunctionProto, ModelProto, ValueInfoProto
 
 from equiv.graph.index import Graph
 from equiv.graph.model import Model
 from equiv.graph.walk import all_graphs, all_nodes, replace_nodes
+from equiv.ops.call import domain_of
 from equiv.tolerance import Array
 
 
@@ -34,7 +35,11 @@ def _inlined(model: Model) -> Model:
     """Callers first, since ONNX's inliner forgets the defaults of attributes, and each call must be given its own."""
     while functions := model.proto.functions:
         called = {(node.domain, node.op_type) for function in functions for node in all_nodes(function.node)}
-        outermost = {(f.domain, f.name, f.overload): f for f in functions if (f.domain, f.name) not in called}
+        outermost = {
+            (f.domain, f.name, f.overload): f
+            for f in functions
+            if (f.domain, f.name) not in called and not _is_shadowed(f)
+        }
         proto = model.copy().proto
         for node in all_nodes(proto.graph.node):
             if function := outermost.get((node.domain, node.op_type, node.overload)):
@@ -48,6 +53,11 @@ def _inlined(model: Model) -> Model:
             break
         model = Model(proto, model.folder)
     return model
+
+
+def _is_shadowed(function: FunctionProto) -> bool:
+    """Whether a runtime may have a kernel of that name, which it would then run in the function's place."""
+    return function.domain == "com.microsoft" or onnx.defs.has(function.name, domain_of(function.domain))
 
 
 def declared(name: str, value: Array, *, with_shape: bool = True) -> ValueInfoProto:

@@ -81,12 +81,9 @@ class Numbering:
         call = Call(
             node, [UNKNOWN if name else None for name in node.input], self._opsets.get(domain_of(node.domain), 1)
         )
-        defaults = call.formal.defaults if call.formal else {}
-        attributes = sorted(
-            (entry.name, self._attribute(node, entry, scope, depth))
-            for entry in node.attribute
-            if entry.name not in defaults or repr(defaults[entry.name]) != repr(call.attributes[entry.name])
-        )
+        nested = {
+            e.name: self._subgraph(node, e, scope, depth) for e in node.attribute if e.type == AttributeProto.GRAPH
+        }
         whole = digest(
             op(node),
             call.formal.schema.since_version if call.formal else call.opset,
@@ -94,19 +91,28 @@ class Numbering:
             # Two draws are two values, however alike their nodes.
             list(node.output) if attempt(record_of(node).random, call) and "seed" not in call.attributes else None,
             operands,
-            attributes,
+            attribute_digests(call) | dict(sorted(nested.items())),
             [bool(name) for name in node.output],
         )
         return [f"{whole}.{index}" for index in range(len(node.output))]
 
-    def _attribute(self, node: NodeProto, entry: AttributeProto, scope: _Scope, depth: int) -> str:
-        if entry.type != AttributeProto.GRAPH:
-            return _plain_attribute(entry)
+    def _subgraph(self, node: NodeProto, entry: AttributeProto, scope: _Scope, depth: int) -> str:
         fed = {value.name: f"{depth}/{index}" for index, value in enumerate(entry.g.input)}
         number = self.subgraphs["".join(node.output[:1]), entry.name] = digest(
             self._visit(entry.g, fed, scope, depth + 1)
         )
         return number
+
+
+def attribute_digests(call: Call) -> dict[str, str]:
+    """Of those that are neither graphs nor at their defaults. By their bits, since 0.0 == -0.0."""
+    defaults = call.formal.defaults if call.formal else {}
+    return {
+        entry.name: _plain_attribute(entry)
+        for entry in sorted(call.node.attribute, key=lambda entry: entry.name)
+        if entry.type != AttributeProto.GRAPH
+        if entry.name not in defaults or repr(defaults[entry.name]) != repr(call.attributes[entry.name])
+    }
 
 
 def _plain_attribute(entry: AttributeProto) -> str:

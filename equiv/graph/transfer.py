@@ -47,7 +47,7 @@ def transfer(node: NodeProto, inputs: Sequence[Fact | None], opset: int) -> Tran
     if any(min(fact.shape, default=0) < 0 for fact in found):
         found, demand = [], Demand(False, None, "its result cannot have a negative size")
     results = [
-        fact if fact.vague != b"" else _from_schema(call, at)
+        fact if fact.vague != b"" else (fact_of(dtype) if (dtype := type_from_schema(call, at)) else UNKNOWN)
         for at, fact in enumerate(found or [UNKNOWN] * len(node.output))
     ]
     if not results:
@@ -75,10 +75,10 @@ def _tensor(fact: Fact) -> TensorProto:
     return numpy_helper.from_array(fact.data)
 
 
-def _from_schema(call: Call, index: int) -> Fact:
-    """Where inference has nothing to say, the schema may still give the type."""
+def type_from_schema(call: Call, index: int) -> int:
+    """Where inference has nothing to say, the schema may still give the type. 0 if it does not."""
     if call.formal is None:
-        return UNKNOWN
+        return 0
     schema = call.formal.schema
     output = schema.outputs[min(index, len(schema.outputs) - 1)]
     named = [call.attributes.get(name) for name in _TYPE_ATTRIBUTES if not index]
@@ -88,7 +88,7 @@ def _from_schema(call: Call, index: int) -> Fact:
         for formal, fact in zip(schema.inputs, call.inputs, strict=False)
         if fact and formal.type_str == output.type_str and output.is_homogeneous
     ]
-    return fact_of(next((dtype for dtype in (*named, *only, *alike) if dtype in TYPE_NAMES.values() and dtype), 0))
+    return next((dtype for dtype in (*named, *only, *alike) if dtype in TYPE_NAMES.values() and dtype), 0)
 
 
 def bounded(call: Call, index: int, fact: Fact, *, overflows: bool = False) -> Fact:

@@ -14,6 +14,7 @@ from equiv.ops.fact import Fact
 from equiv.ops.interval import Interval
 from equiv.ops.rounding import COARSE, EXACT, Rounding, Terms
 from equiv.ops.site import Site
+from equiv.ops.step import Meaning
 from equiv.tolerance import Array
 
 T = TypeVar("T")
@@ -77,6 +78,10 @@ class Operator:
     drops_nan: bool = False  # and may then leave its bounds: ONNX Runtime's MaxPool gives -3.4e38
     keeps_whole: bool = False  # whole numbers in give whole numbers out
     terms: Rule[Terms] = None
+
+    # For the prover. Without a meaning, or where it declines, the operator is an unknown function.
+    meaning: Meaning | None = None
+    inferred: bool = False  # the runtime's results have the shapes that ONNX infers
 
     # For the oracle.
     rounding: Rounding | Callable[[Call], Rounding] = COARSE

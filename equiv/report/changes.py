@@ -1,20 +1,35 @@
 """The changes of a pair in words, and as JSON."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from equiv.evidence import Evidence
 from equiv.files import write_text
 from equiv.text import counted
-from equiv.verdict import REPORT_SCHEMA, Group, State, tally
+from equiv.verdict import REPORT_SCHEMA, Claim, Group, State, tally
 
 _MAX_SHOWN = 24  # of one group's parameters
+_CLAIMS = {
+    Claim.EXACT: "wherever the original runs, this runs, and applies the same operations to the same bits",
+    Claim.REAL: "equal in exact arithmetic on finite inputs; overflow and lost precision can only be sampled",
+}
 
 
 def counts_text(counts: Mapping[str, int]) -> str:
     states = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
     return f"{counted(sum(counts.values()), 'change')}: {states}" if states else "no change"
+
+
+def proof_lines(claim: Claim | None, assumptions: Sequence[str]) -> list[str]:
+    return [f"proved {claim}: {_CLAIMS[claim]}", *(f"assuming that {text}" for text in assumptions)] if claim else []
+
+
+def heading(group: Group) -> str:
+    standing = f"proved {group.proof}" if group.proof else "not proved"
+    return f"{group.count:,} \N{MULTIPLICATION SIGN} {group.pattern}" + f"  [{standing}: {group.reason}]" * bool(
+        group.reason
+    )
 
 
 def group_lines(group: Group) -> list[str]:
@@ -28,12 +43,12 @@ def group_lines(group: Group) -> list[str]:
 def diff_lines(evidence: Evidence) -> Iterator[str]:
     groups = evidence.groups or ()
     for group in groups:
-        yield f"{group.count:,} \N{MULTIPLICATION SIGN} {group.pattern}" + (
-            f"  [proved: {group.reason}]" if group.reason else ""
-        )
+        yield heading(group)
         yield from (f"    {line}" for line in group_lines(group))
     counts = tally(groups)
     yield counts_text(counts) + "; `equiv compare` tests the open ones" * bool(counts[State.OPEN])
+    yield from proof_lines(evidence.proof, evidence.assumptions) if groups else ()
+    yield from [f"no proof of the whole: {evidence.unproved}"] if evidence.unproved and not counts[State.OPEN] else ()
 
 
 def write_diff(evidence: Evidence, path: Path) -> None:
@@ -42,6 +57,8 @@ def write_diff(evidence: Evidence, path: Path) -> None:
         "schema": REPORT_SCHEMA,
         "changes": tally(groups),
         "proof": evidence.proof,
+        "assumptions": evidence.assumptions,
+        "unproved": evidence.unproved,
         "groups": [g.to_dict() for g in groups],
     }
     write_text(path, json.dumps(document, indent=1) + "\n")

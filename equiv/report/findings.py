@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from equiv.report.changes import counts_text
+from equiv.report.changes import counts_text, heading, proof_lines
 from equiv.text import counted
 from equiv.verdict import Measurement, Report, Result, Verdict, grouped_by
 
-_MAX_INPUTS_SHOWN = 6
+_MAX_INPUTS_SHOWN, _MAX_PROOFS_SHOWN = 6, 3
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ def details(result: Result, seed: int) -> Iterator[str]:
         yield f"input {shown}; seed {seed}; {counted(result.examples, 'example')} run"
     if result.changes and result.graphs is None:
         yield counts_text(result.changes)
+    yield from proof_lines(result.proof, result.assumptions)
     if result.graphs is not None:
         yield f"{counted(result.graphs, 'graph')} tried; the pass fired on {result.fired:,}"
     pointers = {"culprit": result.culprit, "graphs part at": result.first_tensor, "reproducer": result.reproducer}
@@ -71,7 +72,9 @@ def cleared_lines(result: Result) -> list[str]:
     if measurement := result.measurement:
         figures += ["no gap"] * (measurement.gap == 0) + [gap_and_noise(measurement)]
     advice = _tolerance(measurement) if measurement else ""
-    return list(filter(None, [", ".join(filter(None, figures)), advice, *result.notes]))
+    rewrites = [heading(group) for group in result.groups if group.proof and group.tensors][:_MAX_PROOFS_SHOWN]
+    proof = [*proof_lines(result.proof, result.assumptions), *rewrites]
+    return list(filter(None, [", ".join(filter(None, figures)), *proof, advice, *result.notes]))
 
 
 def gap_and_noise(measurement: Measurement) -> str:

@@ -76,7 +76,10 @@ def _headline(report: Report) -> str:
         return "No faults beyond the baseline"
     if Verdict.DRIFT in verdicts:
         return "No faults on the inputs tried, but some drift"
-    if Verdict.EQUIVALENT in verdicts:
+    cleared = [result for result in report.results if result.verdict is Verdict.EQUIVALENT]
+    if cleared and all(result.proof for result in cleared):
+        return "Every change is proved"
+    if cleared:
         return "No difference beyond rounding on the inputs tried"
     return "No pass fired, so there is no evidence" if verdicts else "Nothing was checked"
 

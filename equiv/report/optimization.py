@@ -20,7 +20,14 @@ def print_optimization(report: Report, written: Written | None) -> None:
             continue
         kept = accepted(results, report.strict)
         heading = "final check" if label is None else "applied" if kept else "left out"
-        say(f"  {label or 'against the original'}: {worst.label}", label=heading, style="green" if kept else "bold red")
+        proof = f", proved {worst.proof}" * all(
+            result.proof for result in results if result.verdict is not Verdict.SKIPPED
+        )
+        say(
+            f"  {label or 'against the original'}: {worst.label}{proof * bool(worst.proof)}",
+            label=heading,
+            style="green" if kept else "bold red",
+        )
         for line in details(worst, report.seed) if not kept else filter(None, [worst.message]):
             say(f"    {line}")
     if idle:

@@ -3,11 +3,11 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain, islice, takewhile
-from typing import NamedTuple
 
 from equiv.diff.changes import Change
-from equiv.diff.groups import described
+from equiv.diff.groups import Account, described
 from equiv.evidence import Finding, Severity
 from equiv.graph.walk import dependents
 from equiv.inputs.expand import Example, point_of
@@ -23,17 +23,12 @@ from equiv.search.regions import Regions
 from equiv.search.sampler import Sampler
 from equiv.search.task import WORK_BUDGET
 from equiv.tolerance import Feeds
-from equiv.verdict import Kind, State
+from equiv.verdict import Claim, Kind, State
 
 _MADE_UP_FOR = 30  # how much smaller a gap must become
 _MOST_AIMED_AT = 8  # changes; the verdict is long settled by then
 _SUPPLY = "supply a sample that reaches it with --inputs, or rule it out with --range or --dim"
 _SUPPLY_LARGE = "supply a sample of that size with --inputs, raise --max-input-mb, or rule it out with --dim"
-
-
-class Account(NamedTuple):
-    state: State
-    reason: str | None = None
 
 
 _TESTED = Account(State.TESTED)
@@ -42,7 +37,7 @@ _TESTED = Account(State.TESTED)
 class Accounting:
     def __init__(self, pair: Pair, sampler: Sampler) -> None:
         self._pair, self._sampler, self._diff, self._task = pair, sampler, pair.diff, pair.task
-        self.accounts = {change: Account(State.PROVED, change.proof) for change in pair.changes if change.proof}
+        self.accounts: dict[Change, Account] = {}  # from runs
         self.regions = Regions(pair)
         self.findings: list[Finding] = []
         self.resolution = 0.0
@@ -53,30 +48,47 @@ class Accounting:
     def failed(self) -> bool:
         return self._sampler.failed or any(finding.severity is Severity.FAULT for finding in self.findings)
 
+    @cached_property
+    def proved(self) -> dict[Change, Account]:
+        findings = self._pair.proof.changes.items()
+        return {change: Account(State.PROVED, found.reason, found.claim) for change, found in findings if found.claim}
+
+    def account_of(self, change: Change) -> Account | None:
+        """A run that finds a difference overrules a proof."""
+        tried = self.accounts.get(change)
+        return tried if tried and tried.state is not State.TESTED else self.proved.get(change, tried)
+
     def hinted_examples(self) -> list[Example]:
         """Sizes that the changed nodes name, and after them those that any node does."""
-        (old, new), changes, domain = self._diff.graphs, self.regions.changes, self._pair.domain
+        (old, new), domain = self._diff.graphs, self._pair.domain
+        changes = [change for change in self.regions.changes if self._task.hasty or change not in self.proved]
         numbers = chain(
             hinted_sizes(old, (node for change in changes for node in change.before)),
             hinted_sizes(new, (node for change in changes for node in change.after)),
             hinted_sizes(old, old.nodes),
         )
         examples = at_sizes(self._pair, sizes_near(domain, numbers), max(WORK_BUDGET / 50, domain.work))
-        return list(islice(examples, min(self._task.examples // 6, 16) if changes else 0))
+        return list(islice(examples, min(self._pair.examples // 6, 16) if changes else 0))
 
     def settle(self, inputs: Sequence[Feeds]) -> None:
         """Once the whole graphs have agreed on `inputs`. It ends at the first fault."""
-        self.regions.run_all(inputs, each_input=bool(self._sampler.coverage.drowned))
-        for change in takewhile(lambda _: not self.failed, self.regions.changes):
+        proofs = self._pair.proof.changes
+        changes = [
+            c
+            for c in self.regions.changes
+            if c not in self.proved or (proofs[c].claim is Claim.REAL and proofs[c].alone)
+        ]
+        self.regions.run_all(changes, inputs, each_input=bool(self._sampler.coverage.drowned))
+        for change in takewhile(lambda _: not self.failed, changes):
             if change not in self.accounts:
-                self.accounts[change] = self._settled(change, inputs)
+                self.accounts[change] = (self._sampled if change in self.proved else self._settled)(change, inputs)
 
     def locate(self, feeds: Feeds) -> str | None:
         """Marks the changes that differ on a failing input, and returns the tensor at which the graphs first part."""
         regions, guilty = self.regions, self.regions.changes
         if len(guilty) > 1:
             only_real = self._task.costly or self._task.hasty
-            regions.run_all([feeds], only_real=only_real)
+            regions.run_all(guilty, [feeds], only_real=only_real)
             trials = list(filter(None, regions.trials.values()))
             agreeing = (t.change for t in trials if not (t.differs or t.unmet or regions.goals(t.change).sizes))
             self.accounts |= {} if only_real else dict.fromkeys(agreeing, _TESTED)
@@ -99,6 +111,17 @@ class Accounting:
             if why := self._sampler.coverage.blindness(name, follows_values=name in graph.live):
                 return Account(State.OPEN, f"output {name!r} {why}, so a fault would not have shown; {_SUPPLY}")
         return _TESTED
+
+    def _sampled(self, change: Change, inputs: Sequence[Feeds]) -> Account:
+        """Of a change that is equal in exact arithmetic, so that what no run reached is no cause for doubt."""
+        trial = self.regions.trials[change]
+        if trial is None or not trial.differs:
+            if trial and trial.finding and not self._task.settings.fixed_rule_only:  # a drift
+                self._keep(trial)
+            self.resolution = max(self.resolution, trial.resolution if trial else 0)
+            return _TESTED
+        account = self._settled(change, inputs)
+        return account._replace(reason=f"a run overrules its proof: {account.reason}") if account.reason else account
 
     def _settled(self, change: Change, inputs: Sequence[Feeds]) -> Account:
         goals, first = self.regions.goals(change), self.regions.trials[change]
@@ -150,7 +173,7 @@ class Accounting:
 
     def _is_made_up_for(self, first: Trial, last: Trial) -> bool:
         """Whether a growth took in another change that differs, and the two cancel."""
-        others = (self.regions.trials[c] for c in self.regions.inside(last.change) if c is not first.change)
+        others = (self.regions.trials.get(c) for c in self.regions.inside(last.change) if c is not first.change)
         cancels = last.differs is not Differs.IN_THE_MODEL and last.relative * _MADE_UP_FOR < first.relative
         return cancels and not last.unmet and any(t and t.differs is Differs.IN_THE_MODEL for t in others)
 

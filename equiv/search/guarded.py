@@ -7,6 +7,7 @@ from equiv.evidence import Evidence, Finding, Severity
 from equiv.isolation.worker import Caller, InProcess, WorkerFailed
 from equiv.oracle.edge import edge_of_input
 from equiv.oracle.findings import on_input
+from equiv.prove.constants import FOLDING
 from equiv.search.search import recheck, search
 from equiv.search.task import Task
 from equiv.tolerance import Feeds
@@ -29,6 +30,9 @@ def guarded_search(caller: Caller, task: Task) -> Evidence:
         except WorkerFailed as failure:
             if found := failure.announced.get("found"):  # it died while shrinking
                 return found  # type: ignore[no-any-return]
+            if failure.step and failure.step.endswith(FOLDING):  # the constant may lie in a branch that never runs
+                task = replace(task, settings=replace(task.settings, proofs=False))
+                continue
             if task.runtime.overlap:  # either graph may have killed it
                 task = replace(task, runtime=replace(task.runtime, overlap=False))
                 continue

@@ -7,12 +7,15 @@ from functools import cached_property
 from equiv.diff.changes import Change, Diff
 from equiv.errors import unknown_name
 from equiv.evidence import Evidence, Finding, Severity
+from equiv.graph.cut import transparent
 from equiv.graph.index import Graph
+from equiv.graph.model import Model
 from equiv.graph.signature import inputs, outputs
 from equiv.graph.validity import checker_complaint
 from equiv.graph.walk import dependents
 from equiv.oracle.oracle import NOISE_RUNS, Oracle
 from equiv.oracle.side import Side
+from equiv.prove.prover import Proof, prove
 from equiv.runtime.randomness import seeded
 from equiv.runtime.session import RuntimeFailure
 from equiv.search.task import Task
@@ -25,6 +28,19 @@ class Refused(Exception):
 
     def __init__(self, message: str, fault: Kind | None = None) -> None:
         self.evidence = Evidence.of(Severity.FAULT, fault, message) if fault else Evidence(obstacle=message)
+
+
+def require_valid(original: Model, optimized: Side, *, use_checker: bool) -> None:
+    """The full checker and a load each refuse models that the other takes."""
+    complaint = checker_complaint(optimized.model, "optimized") if use_checker else None
+    if complaint and not checker_complaint(original, "original"):
+        raise Refused(f"the optimized model fails the checker: {complaint}", Kind.INVALID)
+    try:
+        optimized.session  # noqa: B018 (loads it)
+    except RuntimeFailure as failure:
+        if optimized.model is original:  # on another provider
+            raise Refused(f"the model does not load: {failure}") from None
+        raise Refused(f"the optimized model does not load: {failure}", Kind.INVALID) from None
 
 
 class Pair:
@@ -74,7 +90,25 @@ class Pair:
 
     @cached_property
     def diff(self) -> Diff:
-        graphs = self.oracle.original.graph, self.oracle.optimized.graph
+        return self._diff_of(self.oracle.original.graph, self.oracle.optimized.graph)
+
+    @cached_property
+    def proof(self) -> Proof:
+        task = self.task
+        if not (self.is_a_rewrite and task.settings.proves):
+            return Proof(obstacle="only two graphs on one provider can be proved equal")
+        found = prove(self.diff, task.settings)
+        if found.claim and self.oracle.original.model is not task.original:  # their draws were replaced
+            models = task.original, task.optimized
+            as_given = prove(self._diff_of(*(Graph(transparent(model)) for model in models)), task.settings)
+            return found if as_given.claim else replace(found, claim=None, obstacle=as_given.obstacle)
+        return found
+
+    @property
+    def examples(self) -> int:
+        return self.task.examples(None if self.task.hasty else self.proof.claim)
+
+    def _diff_of(self, *graphs: Graph) -> Diff:
         chosen = self.task.settings.outputs
         return Diff(*(Graph(graph.extract(chosen), graph.premises) if chosen else graph for graph in graphs))
 
@@ -96,15 +130,7 @@ class Pair:
                 original.session  # noqa: B018 (loads it)
         except RuntimeFailure as failure:
             raise Refused(f"the original does not load: {failure}") from None
-        complaint = checker_complaint(task.optimized, "optimized") if task.use_checker else None
-        if complaint and not checker_complaint(task.original, "original"):
-            raise Refused(f"the optimized model fails the checker: {complaint}", Kind.INVALID)
-        try:
-            optimized.session  # noqa: B018
-        except RuntimeFailure as failure:
-            if task.original_runtime:
-                raise Refused(f"the model does not load: {failure}") from None
-            raise Refused(f"the optimized model does not load: {failure}", Kind.INVALID) from None
+        require_valid(task.original, optimized, use_checker=task.use_checker)
 
     def _check_interface(self) -> list[str]:
         """Returns the inputs with a default that are gone, which is only a warning."""

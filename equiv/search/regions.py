@@ -38,13 +38,15 @@ class Regions:
         self.runs = self._grown = 0
         self._work = WORK_BUDGET / _FEWEST_SHARES
 
-    def run_all(self, inputs: Sequence[Feeds], *, only_real: bool = False, each_input: bool = False) -> None:
+    def run_all(
+        self, changes: Sequence[Change], inputs: Sequence[Feeds], *, only_real: bool = False, each_input: bool = False
+    ) -> None:
         """Layers repeat, so of the regions that are alike but for their weights only the first gets free operands.
 
         The others get the original's tensors on the first input, or on `each_input`.
         """
-        tensors = self._tensors(chain(*(change.all_operands for change in self.changes)), inputs)
-        kinds = {change: self._likeness(change) for change in self.changes}
+        tensors = self._tensors(chain(*(change.all_operands for change in changes)), inputs)
+        kinds = {change: self._likeness(change) for change in changes}
         self._work = WORK_BUDGET / max(len(set(kinds.values())), _FEWEST_SHARES)
         firsts: dict[object, Trial | None] = {}
         for change, kind in kinds.items():

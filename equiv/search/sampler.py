@@ -65,7 +65,9 @@ class Sampler:
         for example in takewhile(lambda _: not self.failed, [*self._failures.fetch(domain), *given]):
             self.run(example)
         turns = [replace(recipe, seed=(seed << 32) + index) for index, recipe in enumerate(TELLING)]
-        turns = turns[: None if task.hasty else max(_FIRST_PLAIN, int(_EXPLICIT_SHARE * task.examples) - len(aimed))]
+        turns = turns[
+            : None if task.hasty else max(_FIRST_PLAIN, int(_EXPLICIT_SHARE * self._pair.examples) - len(aimed))
+        ]
         explicit = [
             self._planned(r, at % len(given) if given and (at % 2 or at >= len(turns)) else None)
             for at, r in enumerate(turns)
@@ -78,7 +80,7 @@ class Sampler:
             self._planned, recipes(size_kinds=_DRAWN_SIZES), st.sampled_from([None, *range(len(given))])
         )
         for lap in takewhile(lambda _: not self._done(), count()):
-            draws = min(_ROUND, task.examples - self.examples - len(explicit))
+            draws = min(_ROUND, self._pair.examples - self.examples - len(explicit))
             explore(self._scored, explicit, strategy, max(draws, _FIRST_PLAIN), (seed << 32) + lap, self._done)
             explicit = []
 
@@ -149,4 +151,4 @@ class Sampler:
 
     def _done(self) -> bool:
         out_of_time = self.examples > 0 and time.monotonic() > self._deadline
-        return self.failed or out_of_time or self._is_hopeless() or self.examples >= self._task.examples
+        return self.failed or out_of_time or self._is_hopeless() or self.examples >= self._pair.examples

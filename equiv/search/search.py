@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from equiv.diff.changes import Change
-from equiv.diff.groups import adds_annotations, grouped
+from equiv.diff.groups import Account, grouped
 from equiv.evidence import Evidence, Finding, Severity
 from equiv.graph.model import Model
 from equiv.inputs.domain import Domain
@@ -18,9 +18,10 @@ from equiv.oracle.findings import finite_or_none
 from equiv.oracle.gaps import MARGIN, distance, leaves, rms, structural_difference
 from equiv.oracle.oracle import Oracle
 from equiv.oracle.side import Side
+from equiv.prove.prover import Proof
 from equiv.runtime.providers import Runtime
 from equiv.runtime.session import RuntimeFailure
-from equiv.search.accounting import Account, Accounting
+from equiv.search.accounting import Accounting
 from equiv.search.coverage import Coverage
 from equiv.search.pair import Pair, Refused
 from equiv.search.rejections import Rejections
@@ -45,7 +46,7 @@ def search(task: Task) -> Evidence:
     sampler = Sampler(pair)
     accounting, coverage = Accounting(pair, sampler), sampler.coverage
     sampler.sample(accounting.hinted_examples())
-    shortfall = None if sampler.failed else _shortfall(task, sampler)
+    shortfall = None if sampler.failed else _shortfall(pair, sampler)
     if task.original_runtime and (sampler.failed or accounting.by_the_outputs(Change()).reason):
         accounting.regions.changes = pair.diff.each_node()  # on another provider, every kernel is a change
     if not (sampler.failed or shortfall or task.hasty):
@@ -122,10 +123,13 @@ def _evidence(pair: Pair, sampler: Sampler, accounting: Accounting, shortfall: s
     ):
         each_node = [account.state for account in accounting.accounts.values()]
         findings += [] if set(each_node) == {State.TESTED} else [Finding(Severity.DOUBT, message=reason)]
+    proof = pair.proof if groups is not None or not task.hasty else Proof()
     return Evidence(
         findings=tuple(findings),
         groups=groups,
-        adds_annotations=groups is not None and adds_annotations(pair.diff),
+        proof=proof.claim,
+        unproved=proof.obstacle,
+        assumptions=proof.assumptions,
         notes=tuple(notes),
         measurement=_measurement(pair, sampler.coverage, accounting) if not accounting.failed else None,
         examples=sampler.examples,
@@ -140,17 +144,19 @@ def _groups(pair: Pair, accounting: Accounting, rest: Account | None) -> tuple[G
     """`rest` is the account of the changes that have none; otherwise the whole graphs' runs speak for them."""
     if not pair.is_a_rewrite or (pair.task.hasty and not accounting.failed):
         return None
-    accounts = {c: accounting.accounts.get(c) or rest or accounting.by_the_outputs(c) for c in pair.changes}
+    accounts = {c: accounting.account_of(c) or rest or accounting.by_the_outputs(c) for c in pair.changes}
     if accounting.failed and all(account.state is not State.DIFFERENT for account in accounts.values()):
         # No region shows it, so it is a declaration; or a kernel contradicts a proof, and the run wins.
-        accounts[min(accounts, key=lambda c: bool(c.proof), default=Change(label="nothing"))] = Account(State.DIFFERENT)
+        accounts[min(accounts, key=accounting.proved.__contains__, default=Change(label="nothing"))] = Account(
+            State.DIFFERENT
+        )
     return grouped(pair.diff, accounts)
 
 
-def _shortfall(task: Task, sampler: Sampler) -> str | None:
+def _shortfall(pair: Pair, sampler: Sampler) -> str | None:
     rejected = sampler.rejections.complaints.total()
     useful = sampler.examples - sampler.void if sampler.coverage.ordinary or not rejected else 0
-    if useful >= min(_ENOUGH, task.examples):
+    if useful >= min(_ENOUGH, pair.examples):
         return None
     if sampler.void > max(useful, rejected):
         cause = "rounding, or the specification, leaves the outputs open; give samples with --inputs"
@@ -167,7 +173,7 @@ def _notes(pair: Pair, sampler: Sampler) -> Iterator[str]:
     has_gaps = any(not entry.exact for entry in sampler.coverage.outputs.values())
     if has_gaps and not pair.task.settings.fixed_rule_only and (problem := pair.oracle.noise.problem):
         yield f"the fixed rule alone decided, since noise cannot be measured: {problem}"
-    if sampler.examples < min(len(TELLING), pair.task.examples) and pair.task.settings.time:
+    if sampler.examples < min(len(TELLING), pair.examples) and pair.task.settings.time:
         yield "the time ended before each kind of input had its turn"
 
 

@@ -9,8 +9,12 @@ from equiv.inputs.domain import Domain
 from equiv.runtime.providers import Runtime
 from equiv.settings import Settings
 from equiv.tolerance import Feeds
+from equiv.verdict import Claim
 
 DEFAULT_EXAMPLES, FEWEST_EXAMPLES = 100, 24
+# For a light, a usual and a costly model. An exact proof leaves only the kernels in doubt. Any other leaves overflow
+# and lost precision too, which the changed regions are sampled for where whole runs are dear.
+_EXAMPLES_IF_PROVED = {Claim.EXACT: (FEWEST_EXAMPLES, 4, 3), Claim.REAL: (DEFAULT_EXAMPLES, FEWEST_EXAMPLES, 4)}
 # In multiply-adds. A light run takes less time than the Python around it, and a costly one tens of milliseconds.
 _LIGHT_WORK, _COSTLY_WORK = 1e7, 1e9
 WORK_BUDGET = 1e11  # a few seconds on one core
@@ -46,13 +50,14 @@ class Task:
     def costly(self) -> bool:
         return self.domain.work > _COSTLY_WORK
 
-    @property
-    def examples(self) -> int:
+    def examples(self, proof: Claim | None) -> int:
         """By estimated work rather than by the clock, so that verdicts repeat."""
         if not self.domain.ports:
             return 1
         if self.settings.examples or self.settings.time:
             return self.settings.examples or 10**9
+        if proof:
+            return self.effort(*_EXAMPLES_IF_PROVED[proof])
         return max(FEWEST_EXAMPLES, min(DEFAULT_EXAMPLES, int(WORK_BUDGET / max(self.domain.work, 1))))
 
     def effort(self, light: int, usual: int, costly: int) -> int:

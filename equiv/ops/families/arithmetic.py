@@ -1,6 +1,8 @@
 """Arithmetic on operands that broadcast."""
 
 import math
+import operator
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
@@ -14,7 +16,13 @@ from equiv.ops.interval import ANYTHING, HALF_PRECISION, NON_NEGATIVE, REALS, ZE
 from equiv.ops.record import COMMON, RARE, Generator, define, each, from_cancelling, from_infinity, never, unchanged
 from equiv.ops.rounding import EXACT, RELATIVE, Magnitude, Rounding, unless_scaling_by_two
 from equiv.ops.site import Site
+from equiv.ops.step import Meaning, Step
 from equiv.ops.tensors import FLOAT, FLOATS, INT64, INTS, NUMBERS, SINGLES, WIDE
+from equiv.terms.needs import need_at_least
+from equiv.terms.polynomial import Size, at_least
+from equiv.terms.sizes import floor_quotient, greatest, least
+from equiv.terms.undecided import require
+from equiv.terms.value import INVERSE, ROOT, Value, common_shape
 from equiv.tolerance import Array, is_float
 
 # A mask is multiplied by at least this before a softmax.
@@ -95,6 +103,68 @@ def _penalty(call: Call, dims: Dims) -> Values | None:
     return Values(Role.PENALTY, reason="turns it into a penalty") if is_huge else None
 
 
+def _beside(step: Step, neutral: float, *slots: int) -> Value | None:
+    """The other operand, where one of these holds only the neutral element, sign included: x + 0.0 loses -0.0."""
+    for slot in slots:
+        fill = step[slot].fill
+        if fill == neutral and (isinstance(fill, int) or math.copysign(1, fill) == math.copysign(1, neutral)):
+            return step.because("it changes nothing", step[1 - slot].expanded(step.elementwise().shape))
+    return None
+
+
+def _ring_meaning(function: Callable[[Any, Any], Any], neutral: float, *slots: int) -> Meaning:
+    # Add and Mul are what definitions are made of.
+    definition = function if function is operator.sub else None
+    return lambda step: step.of_sizes(function) or _beside(step, neutral, *slots) or step.elementwise(definition)
+
+
+def _broadcast(step: Step) -> Value:
+    """For an operator that fails on some values."""
+    return step.shaped(common_shape(step.table, *(value.shape for value in step.all())))
+
+
+def _whole_quotient(step: Step, a: Size, b: Size) -> Size:
+    require(at_least(a) and at_least(b))
+    need_at_least(step.table, b, 1)
+    return floor_quotient(a, b)
+
+
+def _division(step: Step) -> Value:
+    found = step.of_sizes(partial(_whole_quotient, step)) or _beside(step, 1, 1)
+    is_safe = step.x.dtype in REALS or step[1].fill not in (None, 0, -1)
+    return found or (step.elementwise(operator.truediv) if is_safe else _broadcast(step))
+
+
+def _modulo(step: Step) -> Value:
+    step.get("fmod")  # both kinds agree on sizes
+    return step.of_sizes(lambda a, b: a - b * _whole_quotient(step, a, b)) or _broadcast(step)
+
+
+def _power(x: Value, exponent: Value) -> Value | None:
+    power = exponent.fill
+    if power is None or abs(power) not in (0.5, 1, 2, 3, 4):
+        return None
+    raised = x.apply(ROOT) if abs(power) == 0.5 else reduce(operator.mul, [x] * int(abs(power)))
+    return raised if power > 0 else raised.apply(INVERSE)
+
+
+def _of_many(definition: Callable[..., Value | None], on_sizes: Callable[..., Size] | None = None) -> Meaning:
+    def meaning(step: Step) -> Value:
+        require(step.opset >= 8)  # before, they did not broadcast
+        if len(step.operands) == 1:
+            return step.because("it changes nothing", step.x)
+        return (on_sizes and step.of_sizes(on_sizes)) or step.elementwise(definition)
+
+    return meaning
+
+
+def _bounded_by(end: str, *operands: Value) -> Value | None:
+    match sorted(operands, key=lambda value: value.fill is not None):
+        case [x, bound] if bound.fill is not None:
+            return x.clamped(**{end: bound.fill})
+    return None
+
+
 _ADDS = Rounding(Magnitude.OPERANDS)
 broadcasting = partial(define, demand=broadcasts)
 _ring = partial(broadcasting, keeps_whole=True, affine=True)
@@ -102,6 +172,7 @@ _ring(
     "Add",
     Generator("arithmetic", NUMBERS, binary, 14),
     fold=each(np.add),
+    meaning=_ring_meaning(operator.add, -0.0, 0, 1),
     bounds=_sum,
     makes_nan=_infinities_cancel,
     rounding=lambda call: Rounding(Magnitude.UNDERFLOW) if _twice(call) and call.dtype not in HALF_PRECISION else _ADDS,
@@ -111,6 +182,7 @@ _ring(
     "Sub",
     Generator("arithmetic", NUMBERS, binary, COMMON),
     fold=each(np.subtract),
+    meaning=_ring_meaning(operator.sub, 0.0, 1),
     bounds=lambda call: call.rounded(call.range(0) - call.range(1)),
     makes_nan=partial(_infinities_cancel, sign=-1),
     rounding=_ADDS,
@@ -121,6 +193,7 @@ _ring(
     "Mul",
     Generator("arithmetic", NUMBERS, binary, 12),
     fold=each(np.multiply),
+    meaning=_ring_meaning(operator.mul, 1, 0, 1),
     bounds=_product,
     makes_nan=_zero_meets_infinity,
     rounding=unless_scaling_by_two(0, 1),
@@ -128,8 +201,17 @@ _ring(
     inverse=lambda call, slot, y: np.sqrt(y) if _twice(call) else y / other(call, slot, y, 1),
 )
 _totals = partial(broadcasting, makes_nan=from_cancelling, rounding=_ADDS, inverse=unchanged)
-_totals("Sum", Generator("arithmetic", FLOATS, variadic, 2), bounds=_sum)
-_totals("Mean", Generator("arithmetic", SINGLES, variadic, RARE))
+_totals(
+    "Sum",
+    Generator("arithmetic", FLOATS, variadic, 2),
+    bounds=_sum,
+    meaning=_of_many(lambda *terms: reduce(operator.add, terms)),
+)
+_totals(
+    "Mean",
+    Generator("arithmetic", SINGLES, variadic, RARE),
+    meaning=_of_many(lambda *terms: reduce(operator.add, terms) / len(terms)),
+)
 
 
 def _quotient(call: Call) -> Interval:
@@ -169,6 +251,7 @@ _dividing(
     "Div",
     Generator("arithmetic", NUMBERS, division, COMMON, _divides_safely),
     fold=each(_divide),
+    meaning=_division,
     bounds=_quotient,
     makes_nan=lambda call: ZERO.within(call.range(1)) or bool(call.infinities(0) and call.infinities(1)),
     rounding=unless_scaling_by_two(1),
@@ -179,6 +262,7 @@ _dividing(
     "Mod",
     Generator("arithmetic", NUMBERS, division, RARE, _divides_safely),
     fold=lambda call: (np.fmod if call.get("fmod") else np.mod)(call.data(0), call.data(1)),
+    meaning=_modulo,
     bounds=_remainder,
     makes_nan=lambda call: ZERO.within(call.range(1)) or from_infinity(call),
     rounding=RELATIVE,
@@ -212,6 +296,7 @@ broadcasting(
     "Pow",
     Generator("arithmetic", WIDE, power, 6, _has_defined_power),
     fold=each(np.power),
+    meaning=lambda step: step.elementwise(_power, step.x.dtype),
     bounds=lambda call: call.rounded(NON_NEGATIVE) if _is_even(call.range(1)) else ANYTHING,
     makes_nan=lambda call: call.range(0).lo <= 0 and not _is_even(call.range(1)),
     rounding=RELATIVE,
@@ -228,11 +313,12 @@ def _extreme(call: Call) -> Interval:
     return Interval(pick(x.lo for x in call.ranges()), pick(x.hi for x in call.ranges()))
 
 
-for _name, _fold in (("Max", np.maximum), ("Min", np.minimum)):
+for _name, _fold, _end, _on_sizes in (("Max", np.maximum, "low", greatest), ("Min", np.minimum, "high", least)):
     broadcasting(
         _name,
         Generator("extremum", NUMBERS, variadic, 5),
         fold=each(partial(lambda pick, *operands: reduce(pick, operands), _fold)),
+        meaning=_of_many(partial(_bounded_by, _end), _on_sizes),
         bounds=_extreme,
         makes_nan=never,
         drops_nan=True,

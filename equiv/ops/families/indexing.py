@@ -1,5 +1,6 @@
 """Operators that pick or place elements by position."""
 
+import contextlib
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -14,7 +15,14 @@ from equiv.ops.interval import NON_NEGATIVE
 from equiv.ops.record import RARE, Generator, always, define, exact, from_overflow, moves, never, picks, ranks, unary
 from equiv.ops.rounding import COARSE, EXACT
 from equiv.ops.site import Site
+from equiv.ops.step import Step
 from equiv.ops.tensors import ANY, BOOL, FLOAT, INT32, INT64, INTS, Shape
+from equiv.terms.needs import need_at_least
+from equiv.terms.polynomial import Size, at_least
+from equiv.terms.sizes import ENDLESS, floor_quotient, least
+from equiv.terms.table import Sizes
+from equiv.terms.undecided import Undecided, known, require
+from equiv.terms.value import Value, constant
 from equiv.tolerance import Array
 
 _END = 2**63 - 1
@@ -68,11 +76,50 @@ def slice_of(site: Site) -> NodeProto:
     )
 
 
+def _place(index: Size, size: Size) -> Size:
+    """Where a bound of a forward slice lands."""
+    if isinstance(index, int) and abs(index) >= ENDLESS:
+        return size if index > 0 else 0
+    require(at_least(index) or at_least(-1, index))
+    return least(index, size) if at_least(index) else size - least(-index, size)
+
+
+def _sliced(step: Step) -> Value:
+    x, count = step.x, len(step.get("starts")) if step.opset < 10 else step[1].shape[0]
+    require(isinstance(count, int) and count and all(value.shape == (count,) for value in step.operands[1:] if value))
+    chosen, steps = x.axes(step.ints("axes") or range(count)), step.ints("steps") or [1] * count  # type: ignore[arg-type, operator]
+    if (
+        isinstance(x.term.label, Sizes)
+        and (sizes := x.array) is not None
+        and min(steps) < 0
+        and all(value.term.is_constant for value in step.operands[1:] if value)
+    ):
+        call = step.ranged(finite=False)
+        require(_slices_unambiguously(call))
+        step.unread.clear()
+        return constant(step.table, sizes[_slices(call)], x.dtype)
+    spans: dict[int, tuple[Size, Size, int] | None] = dict.fromkeys(chosen)
+    shape: list[Size | None] = [None if axis in spans else size for axis, size in enumerate(x.shape)]
+    with contextlib.suppress(Undecided):
+        for axis, start, end, stride in zip(
+            chosen, known(step.sizes("starts")), known(step.sizes("ends")), steps, strict=True
+        ):
+            size = x.shape[axis]
+            if stride > 0:
+                first, last = _place(start, size), _place(end, size)
+                shape[axis] = extent = floor_quotient(last - least(first, last) + stride - 1, stride)
+                spans[axis] = first, extent, stride
+            elif (start, stride) == (-1, -1) and isinstance(end, int) and end <= -ENDLESS:
+                shape[axis] = size
+    known_spans = {axis: span for axis, span in spans.items() if span}
+    return x.cut(known_spans) if len(known_spans) == len(spans) else step.shaped(shape)
+
+
 def _slice_limits(call: Call) -> list[tuple[int, int, int]]:
-    known = [call.get(name) for name in ("starts", "ends") if name not in call.named or call.named[name].is_constant]
+    fixed = [call.get(name) for name in ("starts", "ends") if name not in call.named or call.named[name].is_constant]
     return [
         (0, axis, abs(bound))
-        for bounds in known
+        for bounds in fixed
         for axis, bound in zip(call.get("axes", range(len(bounds))), bounds, strict=True)
     ]
 
@@ -83,6 +130,7 @@ picks(
     fold=lambda call: call.x.data[_slices(call)],
     accepts={1: usually(-5, 5), 2: usually(-5, 9), 3: axes, 4: usually(1, 3, -9, 9)},
     limits=_slice_limits,
+    meaning=_sliced,
 )
 
 
@@ -122,6 +170,27 @@ def _indexes_tuples(call: Call) -> bool:
     return len(_indexed(call, call.shape)) == shape[-1] and len(shape) > batch and shape[:batch] == call.shape[:batch]
 
 
+def _gathered(step: Step) -> Value:
+    """Constant indices at even steps make a view."""
+    x, axis = step.x, step.x.axis(step.get("axis"))
+    size, shape = x.shape[axis], (*x.shape[:axis], *step[1].shape, *x.shape[axis + 1 :])
+    places = step[1].array if step[1].term.is_constant else None
+    if places is None or not places.size:
+        return step.shaped(shape)
+    if (elements := x.array) is not None and elements.dtype.kind == "O":
+        return constant(step.table, np.asarray(elements.take(places, axis), object), x.dtype)
+    numbers = [place + size if place < 0 and isinstance(size, int) else place for place in places.reshape(-1).tolist()]
+    first, last, stride = numbers[0], numbers[-1], numbers[1] - numbers[0] if numbers[1:] else 1
+    if (
+        stride < 1
+        or numbers != list(range(first, last + 1, stride))
+        or (first < 0 and (last >= 0 or isinstance(size, int)))
+    ):
+        return step.shaped(shape)
+    need_at_least(step.table, size, last + 1 if first >= 0 else -first)
+    return x.cut({axis: (first if first >= 0 else size + first, len(numbers), stride)}).reshaped(shape)
+
+
 def gather(site: Site) -> NodeProto:
     axis, attribute = site.optional_axis(0)
     size = site.shape[axis]
@@ -148,6 +217,7 @@ def gather_tuples(site: Site) -> NodeProto:
 
 _gathers = partial(
     picks,
+    inferred=True,
     demand=_within_the_table,
     accepts={1: lambda call, dims: indices(_indexed(call, dims(0)), table=call.node.input[0])},
     lookups=lambda call: [(0, 1, _indexed(call, range(call.rank)))],
@@ -155,6 +225,7 @@ _gathers = partial(
 _gathers(
     "Gather",
     _indexes("indexing", ANY, gather, 10, _has_known_signs),
+    meaning=_gathered,
     fold=lambda call: np.take(call.x.data, call.data(1), call.get("axis")),
 )
 _gathers("GatherElements", _indexes("indexing", ANY, gather_elements, 2, _indexes_elements))
@@ -213,6 +284,7 @@ _scatters = partial(
     rounding=lambda call: EXACT if _overwrites(call) else COARSE,
     makes_nan=lambda call: not _overwrites(call) and from_overflow(call),
     demand=_within_the_table,
+    inferred=True,
     accepts={1: _places},
     defined=lambda call: not _overwrites(call) or _writes_once(call),
 )
@@ -248,6 +320,7 @@ exact(
     "OneHot",
     _indexes("encoding", (INT64,), one_hot, RARE, _encodes, ranks=ranks(1, 4), locked=True),
     makes_nan=never,
+    inferred=True,
     accepts={1: as_size(1, 6, 1)},
     thresholds=lambda call: [(0, call.get("depth") * np.array([1, -1]))],
 )
@@ -255,6 +328,7 @@ exact(
     "NonZero",
     Generator("encoding", (FLOAT, INT64, INT32, BOOL), unary(), RARE, ranks=ranks(1)),
     bounds=always(NON_NEGATIVE),
+    meaning=lambda step: step.shaped([step.x.rank or None, None], INT64),
     positions=(0,),
 )
 picks("Compress", _indexes("indexing", ANY, compress, RARE, _condition_fits, structural=()))

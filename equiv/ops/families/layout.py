@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from itertools import product
+from itertools import accumulate
 
 import numpy as np
 from onnx import NodeProto
@@ -12,7 +12,13 @@ from equiv.ops.call import Call
 from equiv.ops.demands import MET, Demand, Dims, Role, Values, as_size, axes, equal, usually
 from equiv.ops.record import COMMON, EVERY_SLOT, RARE, Generator, exact, moves, never, picks, ranks
 from equiv.ops.site import Site
+from equiv.ops.step import Step
 from equiv.ops.tensors import ANY, BOOL, DOUBLE, FLOAT, FLOATS, INTS, WIDE
+from equiv.terms.needs import ZeroOnlyWith, need_at_least, need_equal, need_filled
+from equiv.terms.polynomial import at_least, exact_quotient, product
+from equiv.terms.sizes import floor_quotient, is_zero_with, unless_zero
+from equiv.terms.undecided import known, require
+from equiv.terms.value import Value, joined
 
 reshapes = partial(moves, fold=lambda call: call.x.data)
 
@@ -49,6 +55,42 @@ def _keeps_size(call: Call) -> Demand:
     return equal(call.x.size, known, "it must keep its number of elements")
 
 
+def _reshaped(step: Step) -> Value:
+    x, copies, target = step.x, not step.flag("allowzero"), step.shape_in(1, inferring=True)
+    if target is None or x.dims is None:
+        return step.shaped(
+            [size if size != -1 and at_least(size, copies) else None for size in target]
+            if target
+            else step.unknown_sizes(1)
+        )
+    require(target.count(-1) <= 1)
+    shape = list(target)
+    for axis, size in enumerate(target):
+        if copies and size != -1 and not at_least(size, 1):  # a 0 copies the operand's size, computed or not
+            others = target[:axis] + target[axis + 1 :]
+            if size != 0 and all(at_least(other, 1) for other in others) and is_zero_with(size, x.size):
+                step.table.needs += (
+                    []
+                    if axis < x.rank and is_zero_with(size, x.shape[axis])
+                    else [ZeroOnlyWith(size, x.shape[axis : axis + 1])]
+                )
+            elif axis < x.rank:
+                shape[axis] = unless_zero(size, x.shape[axis])
+            else:
+                need_at_least(step.table, size, 1)
+    if -1 in shape:
+        rest = product(size for size in shape if size != -1)
+        need_at_least(step.table, rest, 1)
+        shape[shape.index(-1)] = floor_quotient(x.size, rest)
+    return x.reshaped(shape)
+
+
+def _flattened(step: Step) -> Value:
+    x, axis = step.x, step.get("axis")
+    require(-x.rank <= axis <= x.rank)
+    return x.reshaped([product(x.shape[:axis]), product(x.shape[axis:])])
+
+
 def reshape(site: Site) -> NodeProto:
     target = _same_size_shape(site)
     allow_zero = site.flag(0.15)
@@ -69,10 +111,11 @@ def flatten(site: Site) -> NodeProto:
 reshapes(
     "Reshape",
     Generator("reshaping", ANY, reshape, 12, _keeps_size, (1,)),
+    meaning=_reshaped,
     demand=_keeps_size,
     accepts={1: lambda call, dims: Values(Role.SHAPE, extents=dims(0) or (None,), reason="takes it as a shape")},
 )
-reshapes("Flatten", Generator("reshaping", ANY, flatten, 5, ranks=ranks(1)))
+reshapes("Flatten", Generator("reshaping", ANY, flatten, 5, ranks=ranks(1)), meaning=_flattened)
 
 
 def _removes_ones(call: Call) -> Demand:
@@ -86,6 +129,21 @@ def _names_its_axes(call: Call) -> bool:
 
 def _adds_axes(call: Call) -> bool:
     return call.are_axes(call.get("axes"), call.rank + len(call.get("axes")))
+
+
+def _squeezed(step: Step) -> Value:
+    x, given = step.x, step.ints("axes")
+    require(given != [] and (given or all(isinstance(size, int) or at_least(size, 2) for size in x.shape)))
+    ones = x.axes(given) if given else [axis for axis, size in enumerate(x.shape) if size == 1]
+    for axis in ones:
+        need_equal(step.table, x.shape[axis], 1)
+    return Value(x.term, tuple(size for axis, size in enumerate(x.shape) if axis not in ones))
+
+
+def _unsqueezed(step: Step) -> Value:
+    given, sizes = known(step.ints("axes")), iter(step.x.shape)
+    added = step.x.axes(given, len(given))
+    return step.x.reshaped(1 if axis in added else next(sizes) for axis in range(step.x.rank + len(added)))
 
 
 def squeeze(site: Site) -> NodeProto:
@@ -108,12 +166,14 @@ def unsqueeze(site: Site) -> NodeProto:
 reshapes(
     "Squeeze",
     Generator("reshaping", ANY, squeeze, COMMON, _names_its_axes, (1,)),
+    meaning=_squeezed,
     demand=_removes_ones,
     accepts={1: axes},
 )
 reshapes(
     "Unsqueeze",
     Generator("reshaping", ANY, unsqueeze, COMMON, _adds_axes, (1,)),
+    meaning=_unsqueezed,
     accepts={1: lambda call, dims: axes(call, dims, call.operands[1].size)},
 )
 
@@ -142,6 +202,21 @@ def _moves_whole_blocks(call: Call) -> bool:
     return bool(block > 0 and call.shape[2] % block == call.shape[3] % block == 0)
 
 
+def _blocks_moved(step: Step) -> Value:
+    (batch, channels, height, width), block = step.x.shape, step.get("blocksize")
+    if step.call.node.op_type == "SpaceToDepth":
+        rows, columns = (known(exact_quotient(size, block)) for size in (height, width))
+        moved = step.x.reshaped([batch, channels, rows, block, columns, block]).transposed([0, 3, 5, 1, 2, 4])
+        return moved.reshaped([batch, channels * block * block, rows, columns])
+    depth = known(exact_quotient(channels, block * block))
+    split, order = {
+        "DCR": ([block, block, depth], [0, 3, 4, 1, 5, 2]),
+        "CRD": ([depth, block, block], [0, 1, 4, 2, 5, 3]),
+    }[step.get("mode", "DCR")]
+    moved = step.x.reshaped([batch, *split, height, width]).transposed(order)
+    return moved.reshaped([batch, depth, height * block, width * block])
+
+
 def blocks(site: Site) -> NodeProto:
     fits = site.shape[1] % 4 == 0 if site.op_type == "DepthToSpace" else site.shape[2] % 2 == site.shape[3] % 2 == 0
     mode = site.dice.maybe(("DCR", "CRD")) if site.op_type == "DepthToSpace" else None
@@ -151,16 +226,18 @@ def blocks(site: Site) -> NodeProto:
 moves(
     "Transpose",
     Generator("transposition", ANY, transpose, 12, _permutes),
+    meaning=lambda step: step.x.transposed(step.get("perm") or reversed(range(step.x.rank))),
     fold=lambda call: np.transpose(call.x.data, call.get("perm")),
 )
 moves(
     "DepthToSpace SpaceToDepth",
     Generator("blocks", FLOATS, blocks, 2, _moves_whole_blocks, ranks=ranks(4, 4), takes_empty=False),
+    meaning=_blocks_moved,
 )
 
 
 def _other_axes_agree(call: Call) -> Demand:
-    for fact, axis in product(call.operands[1:], range(call.rank)):
+    for fact, axis in ((fact, axis) for fact in call.operands[1:] for axis in range(call.rank)):
         if axis != call.get("axis") % call.rank and call.shape[axis] != fact.shape[axis]:
             return Demand(False, call.shape[axis] - fact.shape[axis], "its other axes must agree", axis=axis)
     return MET
@@ -184,6 +261,7 @@ moves(
     "Concat",
     Generator("joining", ANY, concat, 10, Call.has_axis, ranks=ranks(1)),
     carries=EVERY_SLOT,
+    meaning=lambda step: joined(step.all(), step.x.axis(step.get("axis"))),
     fold=lambda call: np.concatenate([fact.data for fact in call.operands], call.get("axis")),
     demand=_other_axes_agree,
     states=lambda call: [(0, call.get("axis"))] if not call.operands[-1].is_constant and len(call.operands) > 1 else [],
@@ -203,6 +281,25 @@ def _splits(call: Call) -> bool:
     if "num_outputs" in call.attributes:
         return bool(call.get("num_outputs") == count and math.ceil(size / count) * (count - 1) < size)
     return bool(size % count == 0)
+
+
+def _pieces(step: Step) -> list[Value]:
+    x, count, given = step.x, len(step.call.node.output), step.sizes("split")
+    axis, wanted = x.axis(step.get("axis", 0)), step.get("num_outputs")
+    size = x.shape[axis]
+    if given is None and wanted is not None:  # the last may be shorter, but not empty
+        each = floor_quotient(size + count - 1, count)
+        given = [*[each] * (count - 1), size - each * (count - 1)]
+        require(wanted == count)
+        need_filled(step.table, "Split", given[-1])
+    else:
+        require(wanted is None)
+    sizes = [floor_quotient(size, count)] * count if given is None else given
+    require(len(sizes) == count and all(map(at_least, sizes)))
+    need_equal(step.table, sum(sizes, 0), size)
+    return [
+        x.cut({axis: (start, extent, 1)}) for start, extent in zip(accumulate(sizes, initial=0), sizes, strict=False)
+    ]
 
 
 def split(site: Site) -> NodeProto:
@@ -227,6 +324,7 @@ moves(
     "Split",
     Generator("slicing", ANY, split, 5, _splits, (1,), ranks(1)),
     demand=lambda call: equal(call.shape[call.get("axis")], sum(call.get("split")), "its parts must add up"),
+    meaning=_pieces,
     accepts={1: _parts},
 )
 picks(
@@ -235,8 +333,14 @@ picks(
         "selection", (*WIDE, BOOL), triangle, 2, lambda call: call.are_scalars("k"), (), ranks(2), takes_empty=False
     ),
     bounds=None,
+    inferred=True,
     accepts={1: usually(-4, 4)},
     limits=lambda call: [(0, axis, abs(call.get("k"))) for axis in (-1, -2)],
 )
-exact("EyeLike", Generator("source", (FLOAT, DOUBLE, *INTS), eye_like, RARE, ranks=ranks(2, 2)), makes_nan=never)
+exact(
+    "EyeLike",
+    Generator("source", (FLOAT, DOUBLE, *INTS), eye_like, RARE, ranks=ranks(2, 2)),
+    makes_nan=never,
+    inferred=True,
+)
 picks("CenterCropPad", bounds=None, accepts={1: as_size(1, 12)})

@@ -1,6 +1,7 @@
 """Matrix products."""
 
-from functools import partial
+import operator
+from functools import partial, reduce
 
 import numpy as np
 from onnx import NodeProto
@@ -11,12 +12,17 @@ from equiv.ops.demands import MET, Demand, equal, fit_together
 from equiv.ops.record import COMMON, Generator, always, define, from_overflow, ranks
 from equiv.ops.rounding import SUMS, Terms
 from equiv.ops.site import Site
+from equiv.ops.step import Step
 from equiv.ops.tensors import FLOATS, WIDE
+from equiv.terms.needs import need_filled
+from equiv.terms.polynomial import Size
+from equiv.terms.undecided import require
+from equiv.terms.value import SUM, Value
 
 _SCALES = (1.0, 2.0, 0.5, -1.0, 0.0)
 _INNER = "its inner dimensions must agree"
 product_of = partial(Generator, "matmul", takes_empty=False)
-_sums_products = partial(define, rounding=SUMS, makes_nan=from_overflow)
+_sums_products = partial(define, rounding=SUMS, makes_nan=from_overflow, inferred=True)
 
 
 def matmul(site: Site) -> NodeProto:
@@ -37,9 +43,18 @@ def multiplies(call: Call, right: int = 1) -> Demand:
     return fit_together(a[:-2], b[:-2]) if inner.met else inner
 
 
+def matrix_product(a: Value, b: Value) -> Value:
+    """A vector counts as a row on the left and as a column on the right."""
+    require(a.rank and b.rank)
+    full = (a.reshaped((1, *a.shape)) if a.rank == 1 else a) @ (b.reshaped((*b.shape, 1)) if b.rank == 1 else b)
+    *batch, rows, columns = full.shape
+    return full.reshaped([*batch, *[rows] * (a.rank > 1), *[columns] * (b.rank > 1)])
+
+
 _sums_products(
     "MatMul",
     product_of(WIDE, matmul, 12, ranks=ranks(1), usual_ranks=(2, 2, 3)),
+    meaning=lambda step: step.defined(matrix_product(step[0], step[1])),
     demand=multiplies,
     terms=always(Terms(0, -1)),
 )
@@ -54,6 +69,17 @@ def _multiplies_matrices(call: Call) -> Demand:
     demand = fit_together((rows, columns), bias)
     grows = demand.met and np.broadcast_shapes(bias, (rows, columns)) != (rows, columns)
     return Demand(False, None, "its bias must not be larger than its product") if grows else demand
+
+
+def general_product(step: Step) -> Value:
+    require(step[0].rank == step[1].rank == 2)
+    a, b = (step[slot].swapped() if step.flag(name) else step[slot] for slot, name in enumerate(("transA", "transB")))
+    result, bias, beta = (a @ b) * float(step.get("alpha", 1)), step.optional(2), float(step.get("beta", 1))
+    if bias:
+        require(bias.rank <= 2)
+        for own, size in zip(reversed(bias.shape), reversed(result.shape), strict=False):
+            require(own in (1, size))
+    return result + bias * beta if bias else result
 
 
 def gemm(site: Site) -> NodeProto:
@@ -78,6 +104,7 @@ def gemm(site: Site) -> NodeProto:
 _sums_products(
     "Gemm",
     product_of(FLOATS, gemm, COMMON, ranks=ranks(2, 2)),
+    meaning=lambda step: step.defined(general_product(step)),
     demand=_multiplies_matrices,
     terms=lambda call: Terms(0, 0 if call.get("transA") else -1),
 )
@@ -95,6 +122,20 @@ def _sizes_agree(call: Call, may_broadcast: bool = True) -> Demand:
 
 def _is_plain_einsum(call: Call) -> bool:
     return all(fact.rank for fact in call.operands) and _sizes_agree(call, may_broadcast=False).met
+
+
+def _contracted(step: Step) -> Value:
+    given, arrow, result = step.get("equation").replace(" ", "").partition("->")
+    terms, sizes = given.split(","), dict[str, Size]()
+    require(arrow and all(term.isalpha() and len(set(term)) == len(term) for term in (*terms, result or "a")))
+    letters, factors = list(dict.fromkeys(result + "".join(terms))), []
+    for term, value in zip(terms, step.all(), strict=True):
+        own = dict(zip(term, value.shape, strict=True))
+        require(all(sizes.setdefault(letter, size) == size for letter, size in own.items()))
+        ordered = value.transposed(term.index(letter) for letter in letters if letter in own)
+        factors.append(ordered.reshaped(own.get(letter, 1) for letter in letters))
+    need_filled(step.table, "Einsum", *(sizes[letter] for letter in letters))
+    return step.defined(reduce(operator.mul, factors).reduced(SUM, range(len(result), len(letters)), keep=False))
 
 
 def einsum(site: Site) -> NodeProto:
@@ -115,4 +156,6 @@ def einsum(site: Site) -> NodeProto:
     return site.node(site.x, *others, equation=equation)
 
 
-_sums_products("Einsum", product_of(WIDE, einsum, 5, _is_plain_einsum, ranks=ranks(1, 4)), demand=_sizes_agree)
+_sums_products(
+    "Einsum", product_of(WIDE, einsum, 5, _is_plain_einsum, ranks=ranks(1, 4)), demand=_sizes_agree, meaning=_contracted
+)

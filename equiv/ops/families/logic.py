@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import permutations
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto
+from onnx import NodeProto, TensorProto
 
 from equiv.ops.call import Call
 from equiv.ops.demands import SWITCH, Dims, Values, broadcasts, lengths, usually
@@ -15,19 +16,55 @@ from equiv.ops.interval import ANYTHING, HALF_PRECISION, REALS, Interval, numpy_
 from equiv.ops.record import RARE, Generator, always, define, each, picks, unary, unchanged
 from equiv.ops.rounding import EXACT, ONCE
 from equiv.ops.site import Site
+from equiv.ops.step import Step
 from equiv.ops.tensors import ANY, BOOL, BYTES, FLOAT, FLOATS, INT64, INTS, NUMBERS, UINT8, WIDE
+from equiv.terms.polynomial import Size, as_symbol, at_least
+from equiv.terms.sizes import ENDLESS
+from equiv.terms.table import Kind, Sizes
+from equiv.terms.undecided import known, require
+from equiv.terms.value import Value, common_shape, constant, mapped
 from equiv.tolerance import Array, epsilon, is_float, is_integer, limits
 
-_logic = partial(broadcasting, rounding=EXACT)
-_logic("Not", Generator("logic", (BOOL,), unary(), 5), fold=each(np.logical_not), inverse=lambda call, slot, y: y == 0)
+
+def negated(condition: Value) -> Value | None:
+    """What it is the Not of."""
+    is_negation = condition.term.kind is Kind.MAP and condition.term.label == "Not"
+    return Value(condition.term.operands[0], condition.dims) if is_negation else None
+
+
+def _connective(step: Step, neutral: bool) -> Value:
+    result = step.elementwise()
+    for one, other_one in permutations(step.all()):
+        if one.fill is not None and (one.fill == neutral or step.call.node.op_type != "Xor"):
+            return step.because(
+                "a constant settles it", (other_one if one.fill == neutral else one).expanded(result.shape)
+            )
+    return result
+
+
+_logic = partial(broadcasting, rounding=EXACT, meaning=Step.elementwise)
+_test_of_floats = partial(_logic, meaning=lambda step: step.elementwise(dtype=BOOL))
+_logic(
+    "Not",
+    Generator("logic", (BOOL,), unary(), 5),
+    fold=each(np.logical_not),
+    meaning=lambda step: negated(step.x) or step.elementwise(),
+    inverse=lambda call, slot, y: y == 0,
+)
 for _name, _fold in (("And", np.logical_and), ("Or", np.logical_or), ("Xor", np.logical_xor)):
-    _logic(_name, Generator("logic", (BOOL,), binary, 2), fold=each(_fold), inverse=unchanged)
+    _logic(
+        _name,
+        Generator("logic", (BOOL,), binary, 2),
+        fold=each(_fold),
+        meaning=partial(_connective, neutral=_name == "And"),
+        inverse=unchanged,
+    )
 _logic("BitwiseNot", Generator("bitwise", INTS + BYTES, unary(), RARE))
 _logic(
     "BitwiseAnd BitwiseOr BitwiseXor", Generator("bitwise", INTS + BYTES, binary, RARE), thresholds=against_constants
 )
-_logic("IsNaN", Generator("comparison", FLOATS, unary(), RARE))
-_logic("IsInf", Generator("comparison", FLOATS, unary(detect_negative=(0, 1), detect_positive=(0, 1)), RARE))
+_test_of_floats("IsNaN", Generator("comparison", FLOATS, unary(), RARE))
+_test_of_floats("IsInf", Generator("comparison", FLOATS, unary(detect_negative=(0, 1), detect_positive=(0, 1)), RARE))
 
 
 def _shifts_within_a_byte(call: Call) -> bool:
@@ -80,11 +117,29 @@ def _length(slot: int) -> Callable[[Call, Dims], Values | None]:
     return accepts
 
 
+def _are_equal(a: Size, b: Size) -> bool:
+    require(a == b or at_least(a, b + 1) or at_least(b, a + 1))
+    return a == b
+
+
+def _ordered(step: Step, upward: int, strictly: bool) -> Value:
+    """One term for `a < b` and `b > a`."""
+
+    def holds(*sizes: Size) -> bool:
+        high, low = sizes[::upward]
+        require(at_least(high, low + strictly) or at_least(low + strictly, high + 1))
+        return at_least(high, low + strictly)
+
+    require(step.opset >= 7)
+    return step.of_sizes(holds, BOOL) or mapped((">", strictly), *step.all()[::upward], dtype=BOOL)
+
+
 _compares = partial(_logic, thresholds=against_constants, steps=True)
 _compares(
     "Equal",
     Generator("comparison", ANY, binary, 2),
     fold=each(np.equal),
+    meaning=lambda step: step.of_sizes(_are_equal, BOOL) or step.elementwise(dtype=BOOL),
     accepts={0: lambda call, dims: SWITCH if call.data(1).item() in (0, 1) else None},
     inverse=lambda call, slot, y: other(call, slot, y, 0) if y.any() else other(call, slot, y, 0) + 1,
 )
@@ -98,10 +153,25 @@ for _name, _test, _upward in (
         _name,
         Generator("comparison", NUMBERS, binary, 2),
         fold=each(_test),
+        meaning=partial(_ordered, upward=_upward, strictly="Equal" not in _name),
         bounds=_settled(_test),
         accepts={0: _length(0), 1: _length(1)},
         inverse=_beside(_upward),
     )
+
+
+def _selection(step: Step) -> Value:
+    """ONNX Runtime's kernel drops the sign of a zero on one side, so on floats no rewrite of it is exact."""
+    condition, *sides = step.all()
+    shape, dtype = common_shape(step.table, condition.shape, *(side.shape for side in sides)), sides[0].dtype
+    simpler: Value | None
+    if condition.fill is not None:
+        simpler = sides[not condition.fill].expanded(shape)
+    else:
+        opposite = negated(condition)
+        simpler = mapped("Where", opposite, *sides[::-1], dtype=dtype) if opposite else None
+    picked = step.of_sizes(lambda chosen, a, b: a if chosen else b)
+    return picked or (simpler if simpler and dtype not in REALS else step.elementwise(lambda *_: simpler, dtype))
 
 
 def where(site: Site) -> NodeProto:
@@ -116,6 +186,7 @@ picks(
     Generator("selection", ANY, where, 6, lambda call: call.operands[1].dtype in (*WIDE, UINT8)),
     carries=(1, 2),
     fold=each(np.where),
+    meaning=_selection,
     demand=broadcasts,
     thresholds=always([(0, [True, False])]),
 )
@@ -148,6 +219,32 @@ def _casts_in_range(call: Call) -> bool:
     return target in ANY
 
 
+def _converted(step: Step) -> Value:
+    x, target = step.x, step.get("to") or step[1].dtype
+    require(target and TensorProto.STRING not in (x.dtype, target))  # text may not parse
+    if not {x.dtype, target} <= {*ANY, *REALS}:  # a narrow float may saturate
+        require(not step.optional(1))
+        return step.elementwise(dtype=target)
+    inner = Value(x.term.operands[0], x.dims) if x.term.label == ("Cast", x.dtype) else None
+    if inner and inner.dtype == target and _holds_all(x.dtype, target):
+        return step.because("the type between holds each value", inner)
+    if x.dtype == target:
+        return step.because("it changes nothing", x)
+    is_sizes = isinstance(x.term.label, Sizes) and target in INTS and x.array is not None
+    if is_sizes and all(
+        as_symbol(size) or (isinstance(size, int) and abs(size) < ENDLESS) for size in known(x.array).flat
+    ):
+        return constant(step.table, known(x.array), target)
+    return mapped(("Cast", target), x, dtype=target)
+
+
+def _holds_all(wide: int, narrow: int) -> bool:
+    # NumPy calls int64 to float64 safe.
+    return bool(np.can_cast(numpy_type(narrow), numpy_type(wide))) and numpy_type(narrow).itemsize < numpy_type(
+        wide
+    ).itemsize + (narrow == BOOL)
+
+
 def cast(site: Site) -> NodeProto:
     others = (*WIDE, BOOL) if site.dtype in FLOATS else (FLOAT, FLOAT, *ANY)
     target = site.dice.pick((site.dtype, site.origin().dtype, *others, site.origin().dtype, site.origin().dtype))
@@ -162,6 +259,8 @@ for _name, _weight in (("Cast", 10), ("CastLike", RARE)):
         Generator("cast", ANY, cast, _weight, _casts_in_range),
         carries=(0,),
         fold=lambda call: call.x.data,
+        meaning=_converted,
+        inferred=True,
         bounds=_cast_bounds,
         makes_nan=lambda call: call.x.dtype not in REALS and not call.x.whole,  # text can spell it
         # The runtime may skip a rounding to half precision.

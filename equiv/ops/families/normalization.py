@@ -1,7 +1,9 @@
 """Operators that rescale a tensor by statistics."""
 
+from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
 from onnx import NodeProto
 
 from equiv.ops import tensors
@@ -11,7 +13,11 @@ from equiv.ops.interval import float_limits
 from equiv.ops.record import COMMON, RARE, Generator, define, from_overflow, ranks
 from equiv.ops.rounding import Magnitude, Rounding, Shake
 from equiv.ops.site import Site
-from equiv.ops.tensors import FLOAT, FLOATS, SINGLES
+from equiv.ops.step import Step
+from equiv.ops.tensors import DOUBLE, FLOAT, FLOATS, SINGLES
+from equiv.terms.needs import need_equal, need_filled
+from equiv.terms.undecided import require
+from equiv.terms.value import ROOT, Value
 
 _EPSILONS = (1e-5, 1e-3, 0.1, 1.0, 1e-2)
 _normalizes = partial(Generator, "normalization", takes_empty=False)
@@ -41,6 +47,50 @@ def _uses_running_statistics(call: Call) -> bool:
     return is_inference and _has_channel_parameters(call) and (variance.raw is None or bool((variance.data >= 0).all()))
 
 
+def standardized(x: Value, axes: Sequence[int], epsilon: float, *, centred: bool = True) -> Value:
+    need_filled(x.table, "normalization", *(x.shape[axis] for axis in axes))
+    deviation = x - x.mean(axes) if centred else x
+    return deviation / ((deviation * deviation).mean(axes) + epsilon).apply(ROOT)
+
+
+def layer_normalized(x: Value, axis: int, epsilon: float, scale: Value, bias: Value | None, *, centred: bool) -> Value:
+    axes = range(x.axis(axis), x.rank)
+    for own in filter(None, (scale, bias)):
+        require(own.rank == len(axes))
+        for size, axis in zip(own.shape, axes, strict=True):
+            require(size == x.shape[axis])
+    scaled = standardized(x, axes, epsilon, centred=centred) * scale
+    return scaled + bias if bias else scaled
+
+
+def _layer(step: Step, *, centred: bool) -> Value:
+    # Statistics in a narrower type than the operand's are a loss, and not a rounding.
+    require(step.get("stash_type", FLOAT) in (FLOAT, DOUBLE))
+    axis, epsilon = step.get("axis", -1), step.get("epsilon", float(np.float32(1e-5)))
+    return step.defined(layer_normalized(step.x, axis, epsilon, step[1], step.optional(2), centred=centred))
+
+
+def _channels(step: Step) -> list[Value]:
+    """The operands after the first."""
+    for vector in step.all()[1:]:
+        need_equal(step.table, vector.size, step.x.shape[1])
+    return [vector.along(1, step.x.rank) for vector in step.all()[1:]]
+
+
+def _batch(step: Step) -> Value:
+    require(step.opset >= 7 and len(step.call.node.output) == 1)
+    step.get("momentum")  # only training uses it
+    scale, bias, mean, variance = _channels(step)
+    return step.defined((step.x - mean) * (scale / (variance + step.get("epsilon")).apply(ROOT)) + bias)
+
+
+def _instance(step: Step) -> Value:
+    require(step.x.rank > 2)
+    need_filled(step.table, "InstanceNormalization", step.x.size)
+    scale, bias = _channels(step)
+    return step.defined(standardized(step.x, range(2, step.x.rank), step.get("epsilon")) * scale + bias)
+
+
 def batch_normalization(site: Site) -> NodeProto:
     channels = site.shape[1:2]
     return site.node(
@@ -61,6 +111,8 @@ def instance_normalization(site: Site) -> NodeProto:
 define(
     "BatchNormalization",
     _normalizes(FLOATS, batch_normalization, COMMON, _uses_running_statistics, ranks=ranks(2)),
+    meaning=_batch,
+    like_first=True,
     makes_nan=_batch_makes_nan,
     rounding=Rounding(Magnitude.RESULT, Shake.ALL),
     demand=_per_channel,
@@ -69,6 +121,8 @@ define(
 define(
     "InstanceNormalization",
     _normalizes(SINGLES, instance_normalization, 2, _has_channel_parameters, ranks=ranks(3)),
+    meaning=_instance,
+    like_first=True,
     makes_nan=_divides_by_zero,
     demand=_per_channel,
 )
@@ -107,9 +161,24 @@ _trailing = partial(_normalizes, SINGLES, layer_normalization, rule=_scales_trai
 define(
     "LayerNormalization",
     _trailing(5),
+    meaning=partial(_layer, centred=True),
+    like_first=True,
     demand=broadcasts,
     makes_nan=lambda call: _divides_by_zero(call) or (len(call.node.output) > 1 and call.x.may_be_empty()),
 )
-define("RMSNormalization", _trailing(2), demand=broadcasts, makes_nan=_divides_by_zero)
-define("LpNormalization", _normalizes(FLOATS, lp_normalization, RARE, Call.has_axis, ranks=ranks(1)))
-define("LRN", _normalizes((FLOAT,), local_response_normalization, RARE, _has_positive_constants, ranks=ranks(4, 4)))
+define(
+    "RMSNormalization",
+    _trailing(2),
+    demand=broadcasts,
+    makes_nan=_divides_by_zero,
+    meaning=partial(_layer, centred=False),
+    inferred=True,
+)
+# ONNX Runtime's own name for it, in the standard domain.
+define("SimplifiedLayerNormalization", meaning=partial(_layer, centred=False))
+define("LpNormalization", _normalizes(FLOATS, lp_normalization, RARE, Call.has_axis, ranks=ranks(1)), like_first=True)
+define(
+    "LRN",
+    _normalizes((FLOAT,), local_response_normalization, RARE, _has_positive_constants, ranks=ranks(4, 4)),
+    like_first=True,
+)

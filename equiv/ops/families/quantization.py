@@ -4,21 +4,25 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto
+from onnx import NodeProto, TensorProto
 
 from equiv.ops import tensors
 from equiv.ops.call import Call
 from equiv.ops.demands import usually
 from equiv.ops.families.linear import multiplies, product_of
-from equiv.ops.interval import ZERO, Interval, computed_in, numpy_type
+from equiv.ops.interval import ZERO, Interval, computed_in, float_limits, numpy_type
 from equiv.ops.record import RARE, Generator, always, define, exact, from_infinity, ranks
 from equiv.ops.rounding import ONCE, Magnitude, Rounding, Shake, Terms, unless_scaling_by_two
 from equiv.ops.site import Site
+from equiv.ops.step import Step
 from equiv.ops.tensors import BYTES, FLOAT, INT32, UINT8, Shape
+from equiv.terms.undecided import require
+from equiv.terms.value import Value, mapped
 from equiv.tolerance import Array, limits
 
 _SCALES = (0.5, 0.1, 1.0, 0.02, 0.25)
 _FIRST_OPSET_WITH_AXIS = 13
+_STEP_TYPES = (*BYTES, TensorProto.INT16, TensorProto.UINT16)
 SCALE = usually(0.01, 2, 1e-6, 1e4)
 # They round between integers, by their float scales.
 REQUANTIZES = Rounding(Magnitude.RESULT, Shake.ALL)
@@ -77,6 +81,39 @@ def _dequantized(call: Call) -> Interval:
     return call.rounded((computed_in(steps, INT32) if call.x.dtype == INT32 else steps) * call.range(1))
 
 
+def _grid_of(step: Step, dtype: int) -> tuple[Value, Value]:
+    """The scale and the zero point, each in the operand's shape. A grid in blocks is left unread."""
+    x, scale, axis = step.x, step[1], step.get("axis", 1)
+    zero = step.optional(2) or Value(step.table.constant(np.zeros(1, numpy_type(dtype)), dtype), scale.shape)
+    require(zero.shape == scale.shape and scale.rank <= 1 and dtype in (*_STEP_TYPES, INT32))
+    if scale.size == 1:
+        return scale.reshaped(()).expanded(x.shape), zero.reshaped(()).expanded(x.shape)
+    require(step.opset >= _FIRST_OPSET_WITH_AXIS and scale.shape == (x.shape[x.axis(axis)],))
+    return scale.along(x.axis(axis), x.rank).expanded(x.shape), zero.along(x.axis(axis), x.rank).expanded(x.shape)
+
+
+def _dequantization(step: Step) -> Value:
+    scale, zero = _grid_of(step, step.x.dtype)
+    require(step.x.dtype != INT32 or zero.fill == 0)  # or it may be refused
+    return mapped("dequantize", step.x, scale, zero, dtype=scale.dtype)
+
+
+def _quantization(step: Step) -> Value:
+    x, given = step.x, step.optional(2)
+    dtype = given.dtype if given else step.get("output_dtype") or UINT8
+    (scale, zero), scales = _grid_of(step, dtype), step[1].array if step[1].term.is_constant else None
+    undoes = x.term.label == "dequantize" and x.term.operands[1:] == (scale.term, zero.term)
+    if undoes and x.dtype == FLOAT and scales is not None and survives_a_round_trip(scales):
+        return step.because("it undoes a DequantizeLinear", Value(x.term.operands[0], x.dims))
+    return mapped("quantize", x, scale, zero, dtype=dtype)
+
+
+def survives_a_round_trip(scales: Array) -> bool:
+    """Whether 16-bit integers do, in float32: no scale is flushed to zero, and none overflows."""
+    _, tiny, largest = float_limits(FLOAT)
+    return bool(((scales >= tiny) & (scales <= largest / 2**17)).all())
+
+
 _changes_grid = partial(
     Generator, "quantization", build=change_grid, weight=5, rule=_has_valid_grid, structural=(1,), locked=True
 )
@@ -85,6 +122,8 @@ define(
     _changes_grid((FLOAT,), takes_empty=False),
     rounding=unless_scaling_by_two(1, otherwise=QUANTIZES),
     accepts={1: SCALE},
+    meaning=_quantization,
+    inferred=True,
     thresholds=_boundaries,
     inverse=lambda call, slot, y: (y - float(call.data(2, 0).flat[0])) * float(call.data(1).flat[0]),
     steps=True,
@@ -93,6 +132,8 @@ define(
     "DequantizeLinear",
     _changes_grid((*BYTES, INT32), takes_empty=False),
     rounding=ONCE,
+    meaning=_dequantization,
+    inferred=True,
     bounds=_dequantized,
     makes_nan=from_infinity,
     accepts={1: SCALE},
@@ -130,14 +171,16 @@ define(
     "DynamicQuantizeLinear",
     Generator("quantization", (FLOAT,), dynamic_quantize, RARE, _quantizes_finite_values, takes_empty=False),
     rounding=QUANTIZES,
+    inferred=True,
     steps=True,
 )
 _product = partial(product_of, (UINT8,), weight=RARE, rule=_multiplies_bytes, ranks=ranks(2))
-exact("MatMulInteger", _product(integer_matmul), demand=multiplies, terms=always(Terms(0, -1)))
+exact("MatMulInteger", _product(integer_matmul), demand=multiplies, inferred=True, terms=always(Terms(0, -1)))
 define(
     "QLinearMatMul",
     _product(quantized_matmul, structural=(1, 4, 6), locked=True),
     rounding=REQUANTIZES,
+    inferred=True,
     demand=partial(multiplies, right=3),
     accepts=dict.fromkeys((1, 4, 6), SCALE),
     terms=always(Terms(0, -1)),

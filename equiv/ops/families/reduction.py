@@ -1,6 +1,7 @@
 """Operators that combine or compare the elements along an axis."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -30,7 +31,13 @@ from equiv.ops.record import (
 )
 from equiv.ops.rounding import ABSOLUTE, EXACT, ONCE, RELATIVE, SUMS
 from equiv.ops.site import Site
-from equiv.ops.tensors import FLOATS, INT32, NUMBERS, SINGLES, WIDE
+from equiv.ops.step import Meaning, Step
+from equiv.ops.tensors import FLOATS, INT32, INT64, NUMBERS, SINGLES, WIDE
+from equiv.terms.needs import need_filled
+from equiv.terms.polynomial import product
+from equiv.terms.table import Sizes
+from equiv.terms.undecided import require
+from equiv.terms.value import EXP, LOG, ROOT, SUM, Value, constant
 
 _along_an_axis = partial(Generator, ranks=ranks(1), takes_empty=False)
 
@@ -66,6 +73,35 @@ def reduce(site: Site) -> NodeProto:
     )
 
 
+def _reduces(definition: Callable[[Value, list[int], bool], Value]) -> Meaning:
+    """The definition takes the operand, the axes, and whether to keep them."""
+
+    def meaning(step: Step) -> Value:
+        x, given, keep = step.x, step.ints("axes"), step.flag("keepdims")
+        require(not step.flag("noop_with_empty_axes") or given)
+        chosen = x.axes(given or range(x.rank))
+        need_filled(step.table, step.call.node.op_type, *(x.shape[axis] for axis in chosen))
+        result = definition(x, chosen, keep)
+        return result if result.term.read else step.defined(result)
+
+    return meaning
+
+
+def _of(function: str, before: Callable[[Value], Value] = lambda x: x, after: str | None = None) -> Meaning:
+    def definition(x: Value, axes: list[int], keep: bool) -> Value:
+        result = before(x).reduced(function, axes, keep)
+        return result.apply(after) if after else result
+
+    return _reduces(definition)
+
+
+def _multiplied(x: Value, axes: list[int], keep: bool) -> Value:
+    result, sizes = x.reduced("product", axes, keep), x.array if isinstance(x.term.label, Sizes) else None
+    if sizes is None or result.size != 1 or x.dtype != INT64:
+        return result
+    return constant(x.table, np.full([1] * result.rank, product(sizes.flat), object), INT64)
+
+
 def _reduction(names: str, types: tuple[int, ...], weight: int = RARE, *, takes_empty: bool = False) -> Any:
     rule = lambda call: call.are_axes(call.get("axes", ()))  # noqa: E731
     generator = Generator("reduction", types, reduce, weight, rule, (1,), takes_empty=takes_empty)
@@ -74,25 +110,49 @@ def _reduction(names: str, types: tuple[int, ...], weight: int = RARE, *, takes_
 
 # The folds are right only for a reduction of everything; any other has too few elements for its result.
 _reduction("ReduceSum", WIDE, COMMON, takes_empty=True)(
-    rounding=SUMS, bounds=keeps_sign, makes_nan=from_cancelling, keeps_whole=True, fold=lambda call: call.x.data.sum()
+    rounding=SUMS,
+    bounds=keeps_sign,
+    meaning=_of(SUM),
+    makes_nan=from_cancelling,
+    keeps_whole=True,
+    fold=lambda call: call.x.data.sum(),
 )
 _reduction("ReduceProd", FLOATS)(
-    rounding=ONCE, makes_nan=from_overflow, fold=lambda call: call.x.data.prod(), inverse=None
+    rounding=ONCE,
+    meaning=_reduces(_multiplied),
+    makes_nan=from_overflow,
+    fold=lambda call: call.x.data.prod(),
+    inverse=None,
 )
 _reduction("ReduceMean", FLOATS, 6)(
-    rounding=SUMS, bounds=keeps_sign, makes_nan=lambda call: from_cancelling(call) or _may_reduce_nothing(call)
+    rounding=SUMS,
+    bounds=keeps_sign,
+    meaning=_reduces(Value.mean),
+    makes_nan=lambda call: from_cancelling(call) or _may_reduce_nothing(call),
 )
 _reduction("ReduceMax ReduceMin", NUMBERS, USUAL)(
-    rounding=EXACT, carries=(0,), picks=True, bounds=_extreme, drops_nan=True
+    rounding=EXACT,
+    carries=(0,),
+    picks=True,
+    meaning=lambda step: _of(step.call.node.op_type)(step),
+    bounds=_extreme,
+    drops_nan=True,
 )
-_reduction("ReduceL1", WIDE)(rounding=ONCE, bounds=non_negative)
-_reduction("ReduceL2", FLOATS)(rounding=ONCE, bounds=non_negative)
-_reduction("ReduceSumSquare", WIDE)(rounding=ONCE, bounds=non_negative, inverse=lambda call, slot, y: np.sqrt(y))
+_reduction("ReduceL1", WIDE)(meaning=_of(SUM, lambda x: x.apply("Abs")), rounding=ONCE, bounds=non_negative)
+_reduction("ReduceL2", FLOATS)(meaning=_of(SUM, lambda x: x * x, ROOT), rounding=ONCE, bounds=non_negative)
+_reduction("ReduceSumSquare", WIDE)(
+    meaning=_of(SUM, lambda x: x * x), rounding=ONCE, bounds=non_negative, inverse=lambda call, slot, y: np.sqrt(y)
+)
 _reduction("ReduceLogSumExp", FLOATS)(
-    rounding=ABSOLUTE, makes_nan=lambda call: from_infinity(call) or _may_reduce_nothing(call)
+    meaning=_of(SUM, lambda x: x.apply(EXP), LOG),
+    rounding=ABSOLUTE,
+    makes_nan=lambda call: from_infinity(call) or _may_reduce_nothing(call),
 )
 _reduction("ReduceLogSum", FLOATS)(
-    rounding=ABSOLUTE, makes_nan=lambda call: call.range(0).lo <= 0 or _may_reduce_nothing(call), inverse=None
+    meaning=_of(SUM, after=LOG),
+    rounding=ABSOLUTE,
+    makes_nan=lambda call: call.range(0).lo <= 0 or _may_reduce_nothing(call),
+    inverse=None,
 )
 
 
@@ -105,6 +165,7 @@ exact(
     "ArgMax ArgMin",
     _along_an_axis("search", NUMBERS, position_of_extreme, 4, Call.has_axis),
     bounds=lambda call: Interval(0, call.shape[call.get("axis")] - 1) if call.x.vague is None else NON_NEGATIVE,
+    inferred=True,
     positions=(0,),
     steps=True,
 )
@@ -139,6 +200,7 @@ def cumulative_sum(site: Site) -> NodeProto:
 picks(
     "TopK",
     _along_an_axis("search", WIDE, top_k, 2, _selects_in_order, (1,)),
+    inferred=True,
     positions=(1,),
     steps=True,
     demand=_has_enough,
@@ -150,6 +212,7 @@ define(
     rounding=SUMS,
     bounds=keeps_sign,
     makes_nan=from_cancelling,
+    like_first=True,
     keeps_whole=True,
     accepts={1: axes},
 )
@@ -159,15 +222,42 @@ def softmax(site: Site) -> NodeProto:
     return site.node(site.x, axis=site.optional_axis(-1 if site.opset >= 13 else 1)[1])
 
 
+def _normalized_exponential(step: Step, *, log: bool) -> Value:
+    """As the specification computes it, less the maximum. A form without that overflows, and is not proved."""
+    x, axis = step.x, step.x.axis(step.get("axis"))
+    along = [axis] if step.opset >= 13 else range(axis, x.rank)
+    shifted = x - x.reduced("ReduceMax", along)
+    total = shifted.apply(EXP).reduced(SUM, along)
+    return step.defined(shifted - total.apply(LOG) if log else shifted.apply(EXP) / total)
+
+
 _softmax = partial(_along_an_axis, "softmax", build=softmax, rule=Call.has_axis)
 _weighs = partial(define, makes_nan=from_infinity, attends=True)
-_weighs("Softmax", _softmax(FLOATS, weight=COMMON), rounding=RELATIVE, bounds=approximated(0, 1))
-_weighs("LogSoftmax", _softmax(FLOATS), rounding=ABSOLUTE)
-exact("Hardmax", _softmax(SINGLES, weight=RARE), bounds=always(Interval(0, 1)), makes_nan=never, steps=True)
+_weighs(
+    "Softmax",
+    _softmax(FLOATS, weight=COMMON),
+    rounding=RELATIVE,
+    bounds=approximated(0, 1),
+    meaning=partial(_normalized_exponential, log=False),
+)
+_weighs("LogSoftmax", _softmax(FLOATS), rounding=ABSOLUTE, meaning=partial(_normalized_exponential, log=True))
+exact(
+    "Hardmax",
+    _softmax(SINGLES, weight=RARE),
+    bounds=always(Interval(0, 1)),
+    makes_nan=never,
+    like_first=True,
+    steps=True,
+)
 
 define(
     "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss",
     accepts={1: lambda call, dims: replace(indices(dims(0)[1:2], signed=False), firm=call.get("ignore_index") is None)},
     thresholds=lambda call: [(1, int(call.get("ignore_index")))],
 )
-define("LSTM GRU RNN", rounding=ABSOLUTE, accepts={4: lambda call, dims: lengths(dims(0)[call.get("layout", 0)])})
+define(
+    "LSTM GRU RNN",
+    rounding=ABSOLUTE,
+    inferred=True,
+    accepts={4: lambda call, dims: lengths(dims(0)[call.get("layout", 0)])},
+)

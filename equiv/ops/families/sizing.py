@@ -1,5 +1,6 @@
 """Operators that measure a tensor, or make one of a size that they are told."""
 
+import contextlib
 import math
 from functools import partial
 
@@ -30,7 +31,13 @@ from equiv.ops.record import (
 )
 from equiv.ops.rounding import ONCE, Magnitude, Rounding, Shake
 from equiv.ops.site import Site
+from equiv.ops.step import Step
 from equiv.ops.tensors import ANY, BOOL, FLOAT, INT32, INT64, INTS, NUMBERS, SINGLES, UINT8, WIDE
+from equiv.terms.layout import strides_of
+from equiv.terms.polynomial import Size, at_least
+from equiv.terms.sizes import ENDLESS, floor_quotient, natural
+from equiv.terms.undecided import Undecided, known, require
+from equiv.terms.value import Value, common_shape, constant
 
 _measures = partial(exact, measures=True, bounds=always(NON_NEGATIVE))
 _sized = partial(Generator, locked=True)
@@ -41,12 +48,44 @@ def shape_of(site: Site) -> NodeProto:
     return site.node(site.x, start=start, end=site.dice.maybe((-1, 1, 2, site.rank, 9), 0.25))
 
 
-_measures("Size", Generator("measure", (FLOAT, *INTS, BOOL), unary(), 2), fold=lambda call: call.x.size)
+def _measured(step: Step, sizes: object) -> Value:
+    return constant(step.table, np.array(sizes, object), INT64)
+
+
+_measures(
+    "Size",
+    Generator("measure", (FLOAT, *INTS, BOOL), unary(), 2),
+    fold=lambda call: call.x.size,
+    meaning=lambda step: _measured(step, step.x.size),
+)
 _measures(
     "Shape",
     Generator("measure", ANY, shape_of, COMMON),
+    meaning=lambda step: _measured(step, step.x.shape[step.get("start", 0) : step.get("end")]),
     fold=lambda call: call.shape[call.get("start", 0) : call.get("end")],
 )
+
+
+def _expanded(step: Step) -> Value:
+    if (sizes := step.shape_in(1)) is None:
+        return step.shaped([None] * max(step.x.rank, len(step.unknown_sizes(1))))
+    return step.x.expanded(common_shape(step.table, step.x.shape, tuple(sizes)))
+
+
+def _tiled(step: Step) -> Value:
+    x, repeats = step.x, step.shape_in(1)
+    if repeats is None:
+        return step.shaped([None] * x.rank)
+    spans = list(zip(repeats, x.shape, strides_of(x.shape), strict=True))
+    tiles = x.viewed([axis for count, size, stride in spans for axis in ((count, 0), (size, stride))])
+    return tiles.reshaped(count * size for count, size, _ in spans)
+
+
+def _filled(step: Step) -> Value:
+    tensor, sizes = step.get("value", _ZERO), step.shape_in(0)
+    if sizes is None:
+        return step.shaped(step.unknown_sizes(0), tensor.data_type)
+    return Value(step.table.constant(numpy_helper.to_array(tensor).reshape(1), tensor.data_type), tuple(sizes))
 
 
 def expand(site: Site) -> NodeProto:
@@ -80,12 +119,14 @@ moves(
     _sized("repetition", ANY, expand, 6, lambda call: min(call.get("shape"), default=0) >= 0, (1,)),
     fold=lambda call: np.broadcast_to(call.x.data, np.broadcast_shapes(call.shape, call.get("shape"))),
     demand=lambda call: fit_together(call.shape, call.data(1).reshape(-1).tolist()),
+    meaning=_expanded,
     accepts={1: as_size(1, 4)},
 )
 moves(
     "Tile",
     _sized("repetition", ANY, tile, USUAL, _repeats_each_axis, (1,), ranks(1)),
     fold=each(np.tile),
+    meaning=_tiled,
     accepts={1: as_size(1, 3)},
 )
 
@@ -95,6 +136,7 @@ exact(
     "ConstantOfShape",
     _sized("source", ANY, constant_of_shape, USUAL, lambda call: call.rank == 1, (0,)),
     defaults={"value": _ZERO},
+    meaning=_filled,
     bounds=lambda call: fact_of_array(numpy_helper.to_array(call.get("value", _ZERO))).interval,
     makes_nan=never,
     fold=lambda call: np.full(call.x.data, numpy_helper.to_array(call.get("value", _ZERO)).item()),
@@ -109,6 +151,15 @@ def _counts_exactly(call: Call) -> bool:
     return is_exact and numbers[2] != 0 and call.x.dtype != tensors.HALF
 
 
+def _counted(step: Step) -> Value:
+    with contextlib.suppress(Undecided):
+        require(all(value.dims in ((), (1,)) for value in step.all()))
+        (start,), (limit,), (delta,) = (known(step.sizes(slot)) for slot in range(3))
+        require(isinstance(delta, int) and 0 < delta < ENDLESS)
+        return step.shaped([floor_quotient(natural(limit - start) + delta - 1, delta)], runs=True)
+    return step.shaped([None])
+
+
 def range_of(site: Site) -> NodeProto:
     start, delta = site.dice.pick((0, 1, -2)), site.dice.pick((1, 2, -1))
     dtype = FLOAT if site.dtype == tensors.HALF else site.dtype
@@ -121,6 +172,7 @@ define(
     "Range",
     _sized("source", WIDE, range_of, RARE, _counts_exactly, (0, 1, 2)),
     fold=each(lambda start, limit, delta: np.arange(start.item(), limit.item(), delta.item())),
+    meaning=_counted,
     keeps_whole=True,
     makes_nan=from_overflow,
     rounding=ONCE,
@@ -149,6 +201,22 @@ def _pads_within_reach(call: Call) -> bool:
     return True
 
 
+def _padded(step: Step) -> Value:
+    x = step.x
+    chosen = x.axes(step.ints("axes") or range(x.rank))
+    if step.opset >= 11 and step[1].array is None:
+        return step.shaped([None] * x.rank)
+    pads = known(step.sizes("pads"))
+    before, after = (dict(zip(chosen, half, strict=True)) for half in (pads[: len(chosen)], pads[len(chosen) :]))
+    amounts = [[side.get(axis, 0) for axis in range(x.rank)] for side in (before, after)]
+    fill = step.optional("constant_value") or x.number(step.get("value", 0))
+    is_plain = all(isinstance(amount, int) and amount >= 0 for amount in pads) and fill.dims in ((), (1,)) and x.rank
+    if is_plain and (step.get("mode") == "constant" or (not any(pads) and at_least(x.size, 1))):
+        return x.padded(*amounts, fill.reshaped(()))  # type: ignore[call-arg, arg-type]
+    sizes = (size + a + b for size, a, b in zip(x.shape, *amounts, strict=True))
+    return step.shaped(list(map(natural, sizes)))
+
+
 def pad(site: Site) -> NodeProto:
     mode = site.dice.maybe(("constant", "constant", "reflect", "edge", "wrap")[: 5 if site.opset >= 19 else 4], 0.45)
     axes = site.axes() if site.takes("axes") and site.dice.chance(0.2) else None
@@ -167,6 +235,7 @@ picks(
     "Pad",
     Generator("padding", NUMBERS, pad, 10, _pads_within_reach, (1, 3), ranks(1), takes_empty=False),
     bounds=lambda call: call.range(0) | pad_fill(call) if call.get("mode") == "constant" else call.range(0),
+    meaning=_padded,
     accepts={1: as_size(0, 3, -math.inf), 3: axes},
 )
 
@@ -186,6 +255,20 @@ def _resizes_spatial_axes(call: Call) -> bool:
     is_supported = call.get("mode", "nearest") == "nearest" or (call.rank in (2, 4) and call.x.dtype in SINGLES)
     is_known = call.opset > 10 or call.get("mode") != "cubic"
     return is_spatial and is_supported and is_known and all(0 < factor <= 4 for factor in factors)
+
+
+def _resized(step: Step) -> Value:
+    """Only its shape, and only where no rounding decides that."""
+    x, scales, sizes = step.x, step.optional("scales"), step.optional("sizes")
+    chosen, found = x.axes(step.get("axes") or range(x.rank)), list[Size | None]()
+    if sizes and sizes.size != 0 and step.get("keep_aspect_ratio_policy", "stretch") == "stretch":
+        found += step.shape_in(3) or ()
+    elif scales and scales.term.is_constant and scales.array is not None and scales.size != 0:
+        require(step.get("coordinate_transformation_mode") != "tf_crop_and_resize")
+        factors = zip(chosen, scales.array.tolist(), strict=True)
+        found += (x.shape[axis] * int(factor) if factor in range(1, 65) else None for axis, factor in factors)
+    resized = dict(zip(chosen, found or [None] * len(chosen), strict=True))
+    return step.shaped([resized.get(axis, size) for axis, size in enumerate(x.shape)])
 
 
 def resize(site: Site) -> NodeProto:
@@ -224,6 +307,7 @@ _interpolates(
         ranks(2, 4),
         takes_empty=False,
     ),
+    meaning=_resized,
     makes_nan=lambda call: call.get("mode") != "nearest" and from_overflow(call),
     accepts={1: lambda call, dims: _SCALES if call.opset < 11 else None, 2: _SCALES, 3: as_size(1, 6)},
 )

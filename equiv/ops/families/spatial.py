@@ -1,9 +1,11 @@
 """Operators that slide a window over the axes after batch and channel."""
 
-from collections.abc import Sequence
+import contextlib
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import NodeProto
@@ -31,7 +33,14 @@ from equiv.ops.record import (
 )
 from equiv.ops.rounding import ABSOLUTE, EXACT, SUMS, Terms
 from equiv.ops.site import Site
-from equiv.ops.tensors import FLOATS, HALF, SINGLES, UINT8
+from equiv.ops.step import Meaning, Step
+from equiv.ops.tensors import FLOATS, HALF, INT32, INT64, SINGLES, UINT8
+from equiv.terms.layout import strides_of
+from equiv.terms.needs import need_equal, need_filled
+from equiv.terms.polynomial import Size, at_least, exact_quotient
+from equiv.terms.sizes import floor_quotient, unknown
+from equiv.terms.undecided import Undecided, known, require
+from equiv.terms.value import SUM, Value
 
 _spatial = partial(Generator, ranks=ranks(3, 5), usual_ranks=(4,), takes_empty=False)
 
@@ -93,6 +102,68 @@ def _is_plain_convolution(call: Call) -> bool:
     return bool(has_bias and filters % call.get("group") == 0 and _is_plain_window(call, kernel))
 
 
+class _Windows(NamedTuple):
+    kernel: Sequence[int]
+    before: Sequence[int]
+    after: Sequence[int]
+    strides: Sequence[int]
+    dilations: Sequence[int]
+    counts: Sequence[Size]  # along each axis
+    may_overhang: bool  # a pool then still runs, on the part of a window that fits
+
+    def over(self, x: Value, fill: float) -> Value:
+        """In the shape (batch, channel, *counts, *kernel)."""
+        padded = x.padded([0, 0, *self.before], [0, 0, *self.after], x.number(fill))
+        places = strides_of(padded.shape)
+        axes = list(zip(padded.shape[:2], places, strict=False))
+        for extents, steps in ((self.counts, self.strides), (self.kernel, self.dilations)):
+            axes += ((n, step * place) for n, step, place in zip(extents, steps, places[2:], strict=True))
+        return padded.viewed(axes)
+
+
+def _windows(step: Step, kernel: Sequence[Size]) -> _Windows:
+    """As many as fit. Runtimes and ONNX's inference each have their own way with one that overhangs."""
+    sizes, count, auto_pad = step.x.shape[2:], len(kernel), step.get("auto_pad", "NOTSET")
+    require(
+        all(isinstance(extent, int) for extent in kernel) and list(step.get("kernel_shape", kernel)) == list(kernel)
+    )
+    strides, dilations = step.get("strides") or [1] * count, step.get("dilations") or [1] * count
+    pads = list(step.get("pads") or [0] * 2 * count)
+    require(count == len(sizes) > 0 and len(pads) == 2 * count and (auto_pad == "NOTSET" or not any(pads)))
+    counts: list[Size] = []
+    may_overhang = False
+    for axis, (size, extent, stride, dilation) in enumerate(zip(sizes, kernel, strides, dilations, strict=True)):
+        if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
+            total = (floor_quotient(size + stride - 1, stride) - 1) * stride + extent - size
+            require(isinstance(total, int) and total >= 0 and dilation == 1)
+            pads[axis] = (total + (auto_pad == "SAME_LOWER")) // 2
+            pads[count + axis] = total - pads[axis]
+        slack = size + pads[axis] + pads[count + axis] - (extent - 1) * dilation - 1
+        need_filled(step.table, "windows", size, slack + 1)
+        require(not step.flag("ceil_mode") or exact_quotient(slack, stride) is not None)
+        if at_least(slack) or (stride == 1 and at_least(slack, -1)):
+            counts.append(floor_quotient(slack, stride) + 1)
+        else:  # below 0, the runtime rounds the quotient up
+            counts.append(unknown(("windows", slack, stride)))
+            may_overhang |= stride > 1
+    return _Windows(kernel, pads[:count], pads[count:], strides, dilations, counts, may_overhang)  # type: ignore[arg-type]
+
+
+def convolved(step: Step) -> Value:
+    x, weight, groups = step.x, step[1], step.get("group", 1)
+    (batch, channels, *_), (filters, depth, *kernel) = x.shape, weight.shape
+    need_equal(step.table, channels, depth * groups)
+    need_filled(step.table, "windows", weight.size)
+    windows, share, rank = _windows(step, kernel), known(exact_quotient(filters, groups)), len(kernel)
+    patches = Value(windows.over(x, 0).term, (batch, groups, 1, depth, *windows.counts, *kernel))
+    patches = patches.transposed([0, 1, 2, *range(4, 4 + rank), 3, *range(4 + rank, 4 + 2 * rank)])
+    terms = patches * weight.reshaped([groups, share, *[1] * rank, depth, *kernel])
+    result = terms.reduced(SUM, range(3 + rank, terms.rank), keep=False).reshaped([batch, filters, *windows.counts])
+    bias = step.optional(2)
+    require(bias is None or bias.shape == (filters,))
+    return result + bias.along(1, result.rank) if bias else result
+
+
 def _group(site: Site) -> int | None:
     return site.dice.maybe([group for group in (1, 2, 3, 4) if site.shape[1] % group == 0], 0.35)
 
@@ -122,18 +193,29 @@ def integer_convolution(site: Site) -> NodeProto:
     return site.node(site.x, site.weight(shape), *zero_points, **attributes)
 
 
+def _filtered(step: Step, weight: Value, dtype: int) -> Value:
+    return step.shaped([step.x.shape[0], weight.shape[0], *_windows(step, weight.shape[2:]).counts], dtype)
+
+
 _filter = {"demand": _convolves, "terms": always(Terms(1, 0, across=True))}
 define(
     "Conv",
     _spatial("convolution", SINGLES, convolution, 12, _is_plain_convolution),
     rounding=SUMS,
     makes_nan=from_overflow,
+    meaning=lambda step: step.defined(convolved(step)),
     **_filter,
 )
-exact("ConvInteger", _spatial("convolution", (UINT8,), integer_convolution, RARE, _convolves_bytes), **_filter)
+exact(
+    "ConvInteger",
+    _spatial("convolution", (UINT8,), integer_convolution, RARE, _convolves_bytes),
+    meaning=lambda step: _filtered(step, step[1], INT32),
+    **_filter,
+)
 define(
     "QLinearConv",
     rounding=REQUANTIZES,
+    meaning=lambda step: _filtered(step, step[3], step[7].dtype),
     demand=partial(_convolves, weight=3),
     accepts=dict.fromkeys((1, 4, 6), SCALE),
     terms=always(Terms(3, 0, across=True)),
@@ -158,6 +240,23 @@ def _spreads(call: Call) -> Demand:
     return equal(call.shape[1], channels, f"its weight takes {channels} channels")
 
 
+def _spread(step: Step) -> Value:
+    """Only its shape."""
+    (batch, _, *sizes), (_, filters, *kernel) = step.x.shape, step[1].shape
+    count, found = len(sizes), list[Size | None]()
+    pads, is_plain = (
+        step.get("pads") or [0] * 2 * count,
+        step.get("auto_pad") == "NOTSET" and not step.get("output_shape"),
+    )
+    traits = (
+        step.get(name) or [usual] * count for name, usual in (("strides", 1), ("dilations", 1), ("output_padding", 0))
+    )
+    for axis, (size, extent, stride, dilation, extra) in enumerate(zip(sizes, kernel, *traits, strict=True)):
+        spread = (size - 1) * stride + (extent - 1) * dilation + 1 + extra - pads[axis] - pads[count + axis]
+        found.append(spread if is_plain and at_least(spread) else None)
+    return step.shaped([batch, filters * step.get("group"), *found])
+
+
 def transposed_convolution(site: Site) -> NodeProto:
     kernel, attributes = _window(site)
     group, filters = _group(site), tensors.small_size(site.dice) % 3 + 1
@@ -173,6 +272,7 @@ define(
     _spatial("convolution", SINGLES, transposed_convolution, USUAL, _convolves_backwards),
     rounding=SUMS,
     makes_nan=from_overflow,
+    meaning=_spread,
     demand=_spreads,
     terms=always(Terms(1, 1, across=True)),
 )
@@ -200,6 +300,61 @@ def _greatest(call: Call) -> Interval:
 def _pools(call: Call) -> bool:
     is_ambiguous = call.get("ceil_mode") and "auto_pad" in call.attributes
     return not is_ambiguous and _is_plain_window(call, call.get("kernel_shape")) and _windows_hold_data(call)
+
+
+def _pooled(definition: Callable[[Step, _Windows], Value | None]) -> Meaning:
+    def meaning(step: Step) -> Sequence[Value]:
+        x, kernel = step.x, step.get("kernel_shape")
+        shape: list[Size | None] = [*x.shape[:2], *[None] * len(kernel)]
+        with contextlib.suppress(Undecided):
+            windows = _windows(step, kernel)
+            shape[2:] = windows.counts
+            need_filled(step.table, "windows", x.shape[1])
+            require(len(step.call.node.output) == 1 and _windows_hold_data(step.call) and not windows.may_overhang)
+            return [step.defined(known(definition(step, windows)))]
+        return step.opaque((x.dtype, shape), (INT64, shape))
+
+    return meaning
+
+
+def _largest(step: Step, windows: _Windows) -> Value:
+    """A Pad before it counts as its own padding, where each window holds an element that is at least the fill."""
+    x, within = step.x, range(step.x.rank, step.x.rank + len(windows.kernel))
+    step.get("storage_order")  # of the indices
+    if found := x.unpadded():
+        inner, padding, fill = found
+        values, filling = step.ranged(inner, fill, finite=True).ranges()
+        before, after = (
+            np.add(own, side[2:]).tolist()
+            for own, side in ((windows.before, padding.before), (windows.after, padding.after))
+        )
+        holds_data = all(pad < extent for pad, extent in zip(before + after, [*windows.kernel] * 2, strict=True))
+        holds_data &= set(windows.dilations) == {1} and all(at_least(size, 1) for size in inner.shape[2:])
+        if (
+            holds_data
+            and inner.shape[:2] == x.shape[:2]
+            and values.lo >= filling.hi
+            and not (values.nan or filling.nan)
+        ):
+            x, windows = (
+                step.because("by its operand's range the fill never wins", inner),
+                windows._replace(before=before, after=after),
+            )
+    return windows.over(x, -math.inf).reduced("ReduceMax", within, keep=False)
+
+
+def _average(step: Step, windows: _Windows) -> Value | None:
+    is_plain = step.flag("count_include_pad") or not any((*windows.before, *windows.after))
+    return windows.over(step.x, 0).mean(range(step.x.rank, 2 * step.x.rank - 2), keep=False) if is_plain else None
+
+
+def _globally(definition: Callable[[Value, range], Value]) -> Meaning:
+    def meaning(step: Step) -> Value:
+        require(step.x.rank > 2)
+        need_filled(step.table, "windows", *step.x.shape[1:])
+        return step.defined(definition(step.x, range(2, step.x.rank)))
+
+    return meaning
 
 
 def pool(site: Site) -> NodeProto:
@@ -233,6 +388,7 @@ _pool(
     _spatial("pool", FLOATS, pool, 6, _pools),
     rounding=EXACT,
     bounds=lambda call: _greatest(call) if _windows_hold_data(call) else ANYTHING,
+    meaning=_pooled(_largest),
     makes_nan=lambda call: not _windows_hold_data(call),
     drops_nan=True,
     positions=(1,),
@@ -242,12 +398,33 @@ _pool(
     _spatial("pool", SINGLES, pool, 6, _pools),
     rounding=SUMS,
     bounds=keeps_sign,
+    meaning=_pooled(_average),
     makes_nan=lambda call: from_cancelling(call) or not _windows_hold_data(call),
 )
-_pool("LpPool", _spatial("pool", SINGLES, pool, RARE, _pools), bounds=non_negative, makes_nan=never)
+_pool(
+    "LpPool",
+    _spatial("pool", SINGLES, pool, RARE, _pools),
+    meaning=_pooled(always(None)),
+    bounds=non_negative,
+    makes_nan=never,
+)
 _everything = _spatial("pool", SINGLES, unary(), 2)
-define("GlobalAveragePool", _everything, rounding=SUMS, bounds=keeps_sign, makes_nan=from_cancelling, inverse=unchanged)
-picks("GlobalMaxPool", _everything, bounds=_greatest, drops_nan=True)
+define(
+    "GlobalAveragePool",
+    _everything,
+    meaning=_globally(Value.mean),
+    rounding=SUMS,
+    bounds=keeps_sign,
+    makes_nan=from_cancelling,
+    inverse=unchanged,
+)
+picks(
+    "GlobalMaxPool",
+    _everything,
+    meaning=_globally(lambda x, axes: x.reduced("ReduceMax", axes)),
+    bounds=_greatest,
+    drops_nan=True,
+)
 define("GlobalLpPool", bounds=non_negative, makes_nan=never)
 exact("MaxUnpool", accepts={1: usually(0, 3, 0, distinct=-1), 2: _unpooled_shape})
 exact(
@@ -255,6 +432,7 @@ exact(
     accepts={2: usually(1, 9), 3: usually(0, 1, 0, 1)},
     thresholds=lambda call: [(1, call.data(4))],
     positions=(0,),
+    inferred=True,
     selective=True,
     steps=True,
 )

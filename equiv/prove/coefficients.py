@@ -1,0 +1,255 @@
+"""Constants in exact arithmetic, each with how far folding it in its own type could have rounded it."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from equiv.ops.interval import REALS, float_limits, numpy_type
+from equiv.prove.effort import MAX_ELEMENTS, Effort
+from equiv.terms.layout import Layout, composed, layout, strided, strides_of
+from equiv.terms.polynomial import Size, exact_quotient
+from equiv.terms.table import Kind, Term
+from equiv.terms.undecided import known, require
+from equiv.tolerance import Array
+
+# Cancellation magnifies earlier roundings. However much, a constant may be off by no more than this many epsilons of
+# its largest element.
+_MOST_EPSILONS = 16
+_OWN_ROUNDING = 2.0**-50  # of this module's float64, with room
+_SPREAD = 2**20  # elements to which constants may broadcast each other
+
+
+class Folds(NamedTuple):
+    """What went into a constant."""
+
+    combinations: int = 0
+    functions: int = 0  # inverses and roots
+    roundings: int = 0  # numbers that were rounded before they got here
+
+    def then(self, *others: Folds) -> Folds:
+        return Folds(*map(sum, zip(self, *others, strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficient:
+    source: Hashable  # the same for the same elements
+    elements: Array
+    view: Layout | None = None  # None for one number
+    radius: Array | None = None  # None for no rounding
+    folds: Folds = Folds()  # noqa: RUF009 (a tuple)
+
+    @property
+    def key(self) -> Hashable:
+        return self.source, self.view
+
+    @property
+    def number(self) -> float | None:
+        """If it is exactly one number."""
+        return float(self.elements[0]) if self.view is None and self.radius is None else None
+
+    @property
+    def peak(self) -> float:
+        return float(abs(self.elements).max())
+
+    @property
+    def is_zero(self) -> bool:
+        return self.radius is None and not self.elements[0] and not self.elements.any()
+
+    def viewed(self, view: Layout) -> Coefficient:
+        if self.view is None:
+            return self
+        direct = known(composed(view, self.view))
+        strided(self.elements, direct)  # which must be possible
+        return replace(self, view=direct)
+
+
+ONE = Coefficient(1, np.ones(1))
+
+
+def of_term(term: Term) -> Coefficient:
+    elements = known(term.read)()
+    view = None if term.kind is Kind.FILL else layout([(elements.size, 1)])
+    if not term.rounded:
+        return Coefficient(term, elements, view)
+    # A number of a definition is held in float64. Any other is a kernel's result, which may be a whole ULP off.
+    share = 1 if elements.dtype == numpy_type(term.dtype) else 0.5
+    radius = abs(elements.astype(np.float64)) * float_limits(term.dtype)[0] * share
+    return Coefficient(term, elements, view, radius, Folds(roundings=1))
+
+
+class Arithmetic:
+    """Folds in float64, and bounds what folding in `dtype` would give."""
+
+    def __init__(self, dtype: int, effort: Effort) -> None:
+        self._dtype, self._effort = dtype, effort
+        self._eps, self._tiny = (limits := float_limits(dtype))[0], limits[0] * limits[1]
+
+    def times(self, a: Coefficient, b: Coefficient) -> Coefficient:
+        if a.number == 1 or b.number == 1:
+            return b if a.number == 1 else a
+        extents, (x, r), (y, s) = self._lined_up(a, b)
+        product = x * y
+        radius = 0 if r is None else r * abs(y)
+        radius = radius if s is None else radius + s * (abs(x) if r is None else abs(x) + r)
+        is_negation = -1 in (a.number, b.number)
+        if not is_negation and not self._is_exact(operator.mul, a, b, product):
+            radius = radius + (abs(product) * (self._eps / 2) + self._tiny * ((x != 0) & (y != 0)))
+        return _made(("*", a.key, b.key), extents, product, radius, a.folds.then(b.folds, Folds(not is_negation)))
+
+    def plus(self, a: Coefficient, b: Coefficient) -> Coefficient:
+        extents, (x, r), (y, s) = self._lined_up(a, b)
+        total, radius = x + y, (0 if r is None else r) + (0 if s is None else s)
+        if not self._is_exact(operator.add, a, b, total) and (total.any() or r is not None or s is not None):
+            # By the terms and not by their sum, since a fold may multiply each before it adds them.
+            radius = radius + (abs(x) + abs(y)) * self._eps
+        return _made(("+", a.key, b.key), extents, total, radius, a.folds.then(b.folds, Folds(1)))
+
+    def inverse(self, a: Coefficient) -> Coefficient:
+        extents, (x, r), _ = self._lined_up(a, ONE)
+        require((abs(x) > 2 * (0 if r is None else r)).all())
+        radius = 0 if r is None else r / (abs(x) * (abs(x) - r))
+        if not self._is_exact(operator.truediv, ONE, a, 1 / x):
+            radius = radius + abs(1 / x) * (self._eps / 2) + self._tiny
+        return _made(("/", a.key), extents, 1 / x, radius, a.folds.then(Folds(functions=a.number != 1)))
+
+    def root(self, a: Coefficient) -> Coefficient:
+        extents, (x, r), _ = self._lined_up(a, ONE)
+        require((x > 2 * (0 if r is None else r)).all())
+        root = np.sqrt(x)
+        radius = root * (self._eps / 2) + (0 if r is None else root - np.sqrt(x - r))
+        return _made(("root", a.key), extents, root, radius, a.folds.then(Folds(functions=1)))
+
+    def count(self, number: int) -> Coefficient:
+        return Coefficient(number, np.array([float(number)]))
+
+    def same_in_each_row(self, a: Coefficient, rows: Size, length: Size) -> Coefficient | None:
+        """One element for each row, if the rows do not vary."""
+        if a.view is None:
+            return a
+        extents, x, r = _in_rows(a, rows, length)
+        first = x[..., :1]
+        if (x[(0,) * len(extents)] != first.flat[0]).any() or (x != first).any():  # the first row mostly settles it
+            return None
+        radius = 0 if r is None else r[..., 0]
+        return _made(("first", a.key, length), extents, first[..., 0].astype(np.float64), radius, a.folds)
+
+    def row_sums(self, a: Coefficient, rows: Size, length: int) -> Coefficient:
+        extents, x, r = _in_rows(a, rows, length)
+        self._effort.spend(elements=4 * x.size)
+        repeats, x = length // x.shape[-1], x.astype(np.float64)
+        spread = abs(x) * (self._eps * (1 + math.log2(length))) + (0 if r is None else r)
+        return _made(
+            ("sum", a.key, length), extents, x.sum(-1) * repeats, spread.sum(-1) * repeats, a.folds.then(Folds(1))
+        )
+
+    def scaled_within(self, weight: Coefficient, scale: Coefficient) -> bool:
+        """Whether `scale` varies only where `weight` does."""
+        extents = _refined([c.view.extents for c in (weight, scale) if c.view])
+        own, other = (_over(c.elements, c.view, extents) for c in (weight, scale))
+        return np.broadcast_shapes(own.shape, other.shape) == own.shape
+
+    def deviation(self, old: Coefficient, new: Coefficient) -> float | None:
+        """In ULPs, if `new` is `old` or a rounding of it. A constant that was not folded must not have moved."""
+        if old.key == new.key:
+            return 0
+        _, (x, r), (y, s) = self._lined_up(old, new)
+        gap, radius = abs(x - y), (0 if r is None else r) + (0 if s is None else s)
+        peak = max(float(abs(y).max()), float(abs(x).max()))
+        noise = radius * (_OWN_ROUNDING / self._eps)
+        if np.max(noise) > _MOST_EPSILONS * self._eps * peak:  # so much cancelled that float64 cannot tell
+            return None
+        was_folded = old.folds != new.folds and old.folds.combinations >= new.folds.combinations
+        allowed = np.minimum(radius, _MOST_EPSILONS * self._eps * peak) if was_folded else np.minimum(noise, radius)
+        if not (gap <= allowed).all():
+            return None
+        at = np.unravel_index(np.argmax(gap), gap.shape)
+        return float(gap[at] / (self._eps * peak)) if gap[at] and was_folded else 0
+
+    def _lined_up(self, a: Coefficient, b: Coefficient) -> tuple[list[Size], Any, Any]:
+        """Extents that both can be laid over, and the elements and the radius of each, ready to broadcast."""
+        extents = _refined([c.view.extents for c in (a, b) if c.view])
+        x, y = (_over(c.elements, c.view, extents) for c in (a, b))
+        count = math.prod(np.broadcast_shapes(x.shape, y.shape))
+        require(count <= min(MAX_ELEMENTS, max(x.size, y.size, _SPREAD)))
+        self._effort.spend(1, 4 * count)
+        radii = (None if c.radius is None else _over(c.radius, c.view, extents) for c in (a, b))
+        return extents, *zip((x.astype(np.float64, copy=False), y.astype(np.float64, copy=False)), radii, strict=True)  # type: ignore[return-value]
+
+    def _is_exact(self, function: Callable[[Any, Any], Any], a: Coefficient, b: Coefficient, result: Array) -> bool:
+        if a.number is None or b.number is None:
+            return False
+        held = float(result.astype(numpy_type(self._dtype)).item())
+        return math.isfinite(held) and bool(function(Fraction(a.number), Fraction(b.number)) == Fraction(held))
+
+
+def same_bits(a: Coefficient, b: Coefficient, effort: Effort) -> bool:
+    if a.key == b.key:
+        return True
+    extents = _refined([c.view.extents for c in (a, b) if c.view])
+    x, y = (_over(c.elements, c.view, extents) for c in (a, b))
+    count = math.prod(np.broadcast_shapes(x.shape, y.shape))
+    require(count <= max(x.size, y.size, _SPREAD))
+    effort.spend(1, count)
+    bits = np.dtype(f"u{x.itemsize}" if x.itemsize <= 8 else f"V{x.itemsize}")
+    return x.dtype == y.dtype and bool((x.view(bits) == y.view(bits)).all())
+
+
+def is_real(term: Term, coefficient: Coefficient, effort: Effort) -> bool:
+    effort.spend(elements=coefficient.elements.size)
+    return term.dtype in REALS and bool(np.isfinite(coefficient.elements).all())
+
+
+def _made(source: Hashable, extents: Sequence[Size], elements: Any, radius: Any, folds: Folds) -> Coefficient:
+    elements = np.asarray(elements)
+    flat = elements.reshape(-1)
+    require(math.isfinite(flat.sum()))
+    error = np.broadcast_to(radius, elements.shape).reshape(-1) if isinstance(radius, np.ndarray | float) else None
+    if flat.size == 1:
+        return Coefficient((flat.item(), None if error is None else error.item(), folds), flat, None, error, folds)
+    axes = zip(extents, elements.shape, strides_of(elements.shape), strict=True)
+    return Coefficient(source, flat, layout((n, stride * (size > 1)) for n, size, stride in axes), error, folds)
+
+
+def _in_rows(a: Coefficient, rows: Size, length: Size) -> tuple[list[Size], Array, Array | None]:
+    """The extents that count the rows, and over them the elements and the radius, with each row on one last axis."""
+    view = known(a.view)
+    extents = _refined([view.extents, [size for size in (rows, length) if size != 1]])
+    outer = [rows * length, *strides_of(extents)].index(length)
+    x, r = (None if flat is None else _over(flat, view, extents) for flat in (a.elements, a.radius))
+    shape = (*known(x).shape[:outer], -1)
+    return extents[:outer], known(x).reshape(shape), None if r is None else r.reshape(shape)
+
+
+def _refined(layouts: Sequence[Sequence[Size]]) -> list[Size]:
+    """Extents of which those of each layout are products."""
+    if len(layouts) < 2:
+        return list(layouts[0]) if layouts else []
+    found, (xs, ys) = [], map(list, layouts)
+    while xs and ys:
+        x, y = xs.pop(), ys.pop()
+        if (rest := exact_quotient(x, y)) is None:
+            x, y, xs, ys = y, x, ys, xs
+            rest = known(exact_quotient(x, y))
+        found.append(y)
+        xs += [rest] * (rest != 1)
+    require(not xs and not ys)
+    return found[::-1]
+
+
+def _over(flat: Array, view: Layout | None, extents: Sequence[Size]) -> Array:
+    """With one axis for each of these extents, of size 1 where it repeats."""
+    if view is None:
+        return flat.reshape([1] * len(extents))
+    axes, rest = [], list(extents)
+    for extent, stride in reversed(view.axes):
+        while extent != 1:
+            axes.append((rest[-1], stride))
+            extent, stride = known(exact_quotient(extent, rest[-1])), stride * rest.pop()
+    return strided(flat, Layout(tuple(reversed(axes)), view.offset))

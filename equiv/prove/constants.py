@@ -1,0 +1,102 @@
+"""Reads constants, and folds the nodes that have no other operands with the runtime's own kernels."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+from equiv.graph.cut import declared
+from equiv.graph.hashes import tensor_digest
+from equiv.graph.model import Model, is_external, location
+from equiv.ops import record_of
+from equiv.ops.call import Call, domain_of
+from equiv.ops.interval import REALS, numpy_type
+from equiv.ops.rounding import SUMS, Rounding, Shake
+from equiv.ops.step import Step
+from equiv.prove.effort import MAX_ELEMENTS, Effort
+from equiv.runtime.providers import Runtime
+from equiv.runtime.session import RuntimeFailure, Session
+from equiv.terms.table import SMALL, Kind, Table, elements_of
+from equiv.terms.undecided import Undecided, require
+from equiv.terms.value import Value, constant
+from equiv.tolerance import Array
+
+FOLDING = "constants for a proof"  # what a worker that dies is said to have been running
+_IR_VERSION = 10
+
+
+def stored(table: Table, tensor: TensorProto, folder: Path) -> Value:
+    """A weight is mapped and not read: its file is named by its hash."""
+    dtype, shape = tensor.data_type, tuple(tensor.dims)
+    if dtype == TensorProto.STRING:  # its objects would pass for sizes
+        return Value(table.term(Kind.GIVEN, tensor_digest(tensor), (), dtype, math.prod(shape)), shape)
+    if not is_external(tensor):
+        return constant(table, numpy_helper.to_array(tensor), dtype)
+    file = folder / location(tensor)
+    if file.stat().st_size != math.prod(shape) * numpy_type(dtype).itemsize:  # several elements to a byte
+        elements = numpy_helper.to_array(TensorProto(data_type=dtype, dims=shape, raw_data=file.read_bytes()))
+    else:
+        elements = np.memmap(file, np.uint8, "r").view(np.ndarray).view(numpy_type(dtype))
+    return Value(table.constant(elements, dtype, digest=file.name), shape)
+
+
+def count_of(value: Value) -> int | None:
+    """The number of elements, if each dimension is a number."""
+    is_static = value.dims is not None and all(isinstance(dim, int) for dim in value.dims)
+    return value.size if is_static else None  # type: ignore[return-value]
+
+
+def folded(step: Step, results: Sequence[Value], effort: Effort) -> list[Value]:
+    """`results` as constants. Raises Undecided unless the operands are constants and the runtime takes them."""
+    operands = [value for value in step.operands if value]
+    counts = [count_of(value) if value.term.is_constant else None for value in operands]
+    require(operands and None not in counts)
+    run = cache(lambda: _run(step.call, step.operands, effort))
+    rounding = record_of(step.call.node).rounding
+    # Two kernels for such an operator may differ in the last bit.
+    is_approximate = isinstance(rounding, Rounding) and (rounding is SUMS or rounding.shake is not Shake.NONE)
+    rounded = is_approximate or any(value.term.rounded for value in operands)
+    if max(count or 0 for count in (*counts, *map(count_of, results))) <= SMALL:
+        types = [helper.np_dtype_to_tensor_dtype(array.dtype) for array in run()]
+        step.table.needs.clear()  # it has run
+        return [constant(step.table, a, t, rounded=rounded and t in REALS) for a, t in zip(run(), types, strict=True)]
+
+    def deferred(at: int, value: Value) -> Value:
+        def read() -> Array:
+            effort.spend(elements=count or 0)
+            require((count or 0) <= MAX_ELEMENTS and (run()[at].shape, run()[at].dtype) == (value.dims, dtype))
+            return run()[at].reshape(-1)
+
+        require((count := count_of(value)) and value.dtype not in (0, TensorProto.STRING))
+        dtype, inexact = numpy_type(value.dtype), rounded and value.dtype in REALS
+        term = step.table.term(Kind.CONSTANT, value.term, (), value.dtype, count, read=read, rounded=inexact)
+        return Value(term, value.dims)
+
+    return [deferred(at, value) for at, value in enumerate(results)]
+
+
+def _run(call: Call, operands: Sequence[Value | None], effort: Effort) -> list[Array]:
+    feeds = {}
+    for slot, value in enumerate(operands):
+        if value:
+            count = count_of(value) or 0
+            effort.spend(20, count)  # a session takes a millisecond
+            require(count <= MAX_ELEMENTS)
+            feeds[f"x{slot}"] = np.array(elements_of(value.term, count)).reshape(value.shape)  # type: ignore[arg-type]
+    inputs = [f"x{slot}" if value else "" for slot, value in enumerate(operands)]
+    outputs, domain = [f"y{at}" for at in range(len(call.node.output))], domain_of(call.node.domain)
+    graph = GraphProto(name="fold", input=[declared(*feed) for feed in feeds.items()])
+    graph.output.extend(ValueInfoProto(name=name) for name in outputs)
+    graph.node.add(
+        op_type=call.node.op_type, domain=domain, input=inputs, output=outputs, attribute=call.node.attribute
+    )
+    proto = ModelProto(ir_version=_IR_VERSION, graph=graph, opset_import=[helper.make_opsetid(domain, call.opset)])
+    try:
+        arrays = list(Session(Model(proto, Path()), Runtime(), FOLDING, lean=True).run(feeds).values())
+    except RuntimeFailure:
+        raise Undecided from None
+    require(all(isinstance(array, np.ndarray) and array.dtype.kind != "O" for array in arrays))
+    return arrays

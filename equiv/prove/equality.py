@@ -1,0 +1,141 @@
+"""Shows two terms equal, by rewriting only what lies above the terms that they share."""
+
+import contextlib
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from equiv.ops.interval import REALS
+from equiv.prove.coefficients import is_real, of_term
+from equiv.prove.effort import Effort
+from equiv.prove.forms import Atom, Form, Forms
+from equiv.prove.matching import Matching
+from equiv.terms.layout import Layout
+from equiv.terms.table import Kind, Rows, Term
+from equiv.terms.undecided import Undecided, known
+from equiv.terms.value import ADD, INVERSE, LOG, MULTIPLY, ROOT, SUM, Padding, Value
+from equiv.verdict import Claim
+
+# Terms that are rewritten for one comparison: a whole attention layer takes half as many. Any cut is sound.
+_MAX_TERMS = 400
+# Shared terms that a second attempt opens, since a rewrite may reach into what it keeps for another reader.
+_SHARED_TERMS = 6
+_OLD, _NEW, _BOTH = 1, 2, 3
+
+
+class Equality(NamedTuple):
+    claim: Claim
+    ulps: float = 0
+    calls: Sequence[tuple[Term, Term]] = ()  # of unknown functions, which run alike since their operands are equal
+
+
+def equality(old: Value, new: Value, effort: Effort) -> Equality | None:
+    if (old.dims, old.dtype) != (new.dims, new.dtype):
+        return None
+    if old.term is new.term:
+        return Equality(Claim.EXACT)
+    for claim in Claim:
+        for cut in _cuts(old.term, new.term, claim):
+            for multiply_out in (False, True):
+                forms = Forms(effort, multiply_out=multiply_out)
+                with contextlib.suppress(Undecided, RecursionError), np.errstate(all="ignore"):
+                    if found := _Rewriting(forms, claim, cut).compare(old.term, new.term):
+                        return found
+                if not forms.has_groups:
+                    break
+    return None
+
+
+class _Cut(NamedTuple):
+    opened: list[Term]  # the last made first
+    leaves: dict[Term, int]  # each with the sides that reach it
+
+
+def _cuts(old: Term, new: Term, claim: Claim) -> Iterator[_Cut]:
+    first = _cut(old, new, claim, 0)
+    yield first
+    if (second := _cut(old, new, claim, _SHARED_TERMS)).opened != first.opened:
+        yield second
+
+
+def _cut(old: Term, new: Term, claim: Claim, shared: int) -> _Cut:
+    sides, heap, cut = {old: _OLD, new: _NEW}, sorted([(-old.serial, old), (-new.serial, new)]), _Cut([], {})
+    while heap:
+        _, term = heapq.heappop(heap)
+        is_free = term.kind is Kind.VIEW or term.is_constant  # opening it costs nothing, and may line two views up
+        is_shared = sides[term] == _BOTH and not is_free
+        if not (_parts(term, claim) or is_free) or (is_shared and not shared) or len(cut.opened) > _MAX_TERMS:
+            cut.leaves[term] = sides[term]
+            continue
+        shared -= is_shared
+        cut.opened.append(term)
+        for part in _parts(term, claim):
+            if part not in sides:
+                heapq.heappush(heap, (-part.serial, part))
+            sides[part] = sides.get(part, 0) | sides[term]
+    return cut
+
+
+def _parts(term: Term, claim: Claim) -> Sequence[Term]:
+    return [term.definition] if term.definition and claim is Claim.REAL else term.operands
+
+
+class _Rewriting:
+    def __init__(self, forms: Forms, claim: Claim, cut: _Cut) -> None:
+        self._forms, self._claim = forms, claim
+        self._calls: dict[Atom, list[Term]] = defaultdict(list)
+        self._normal = {
+            term: forms.atom(
+                Kind.FILL if term.kind is Kind.FILL else Kind.GIVEN,
+                term,
+                (),
+                term.dtype,
+                is_total=sides == _BOTH or (term.kind is Kind.GIVEN and isinstance(term.label, str)),
+            )
+            for term, sides in cut.leaves.items()
+        }
+        for term in reversed(cut.opened):
+            self._normal[term] = self._rewritten(term)
+
+    def compare(self, old: Term, new: Term) -> Equality | None:
+        matching = Matching(self._forms)
+        if not matching.same(self._normal[old], self._normal[new]):
+            return None
+        atoms = [*matching.nodes, *((atom, atom) for atom in self._calls)]
+        calls = [(a, b) for one, other in atoms for a in self._calls[one] for b in self._calls[other] if a is not b]
+        return Equality(self._claim, matching.ulps, calls)
+
+    def _rewritten(self, term: Term) -> Form:
+        forms, dtype = self._forms, term.dtype
+        parts = [self._normal[part] for part in _parts(term, self._claim)]
+        is_algebra = self._claim is Claim.REAL and dtype in REALS
+        if term.definition and self._claim is Claim.REAL:
+            return parts[0]
+        if term.read:
+            coefficient = of_term(term)
+            if is_algebra and coefficient.elements.size and is_real(term, coefficient, forms.effort):
+                return forms.of(dtype, [((), coefficient)])
+            return forms.atom(Kind.CONSTANT, coefficient, (), dtype)
+        if isinstance(term.label, Layout):
+            return forms.view(parts[0], term.label)
+        if is_algebra and term.kind is Kind.MAP:
+            rules: dict[Hashable, Callable[..., Form]] = {
+                ADD: forms.plus,
+                MULTIPLY: forms.times,
+                INVERSE: forms.inverse,
+                ROOT: forms.root,
+                LOG: forms.log,
+            }
+            if term.label in rules:
+                return rules[term.label](*parts)
+        if is_algebra and isinstance(term.label, Rows) and term.label.function == SUM:
+            return forms.summed(parts[0], known(term.size), term.label.length)
+        if is_algebra and isinstance(term.label, Padding) and not parts[1].terms:
+            return forms.padded(term.label, parts[0])
+        form = forms.atom(term.kind, term.label, parts, dtype)
+        if term.kind is Kind.NODE:
+            self._calls[next(iter(form.terms))[0]].append(term)
+        return form

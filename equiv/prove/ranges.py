@@ -1,0 +1,80 @@
+"""The ranges of symbolic tensors, worked out only where a rule asks."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from onnx import helper
+
+from equiv.graph.transfer import bounded
+from equiv.ops.call import Call
+from equiv.ops.fact import UNKNOWN, Fact, fact_of_array, fact_of_type
+from equiv.ops.interval import REALS, Interval
+from equiv.terms.table import Kind, Sizes
+from equiv.terms.value import Value
+
+_MAX_READ = 2**22  # elements of a weight that are read to see that it is finite, as a convolution's are
+
+
+class _Origin(NamedTuple):
+    call: Call
+    operands: Sequence[Value | None]
+    result: int
+
+
+class Ranges:
+    def __init__(self) -> None:
+        self._origins: dict[Value, _Origin | None] = {}
+        self._facts: dict[bool, dict[Value, Fact]] = {False: {}, True: {}}  # by whether inputs are finite
+
+    def add_input(self, value: Value, span: tuple[float, float] | None) -> None:
+        """`span` is the user's range for it."""
+        self._origins[value] = None
+        for finite, facts in self._facts.items():
+            fact = _typed(value)
+            if span:
+                interval = Interval(max(span[0], fact.interval.lo), min(span[1], fact.interval.hi))
+                facts[value] = fact._replace(interval=interval)
+            else:
+                facts[value] = fact if finite else fact.unbounded()
+
+    def add(self, call: Call, operands: Sequence[Value | None], results: Sequence[Value]) -> None:
+        for operand in filter(None, operands):  # so that no origin leads back to itself
+            self._origins.setdefault(operand, None)
+        for at, value in enumerate(results):
+            self._origins.setdefault(value, _Origin(call, operands, at))
+
+    def call(self, call: Call, operands: Sequence[Value | None], dtype: int, *, finite: bool) -> Call:
+        facts = self._facts[finite]
+        pending = [value for value in operands if value]
+        while pending:  # without recursion, since a graph may be thousands of nodes deep
+            value = pending.pop()
+            origin = (
+                None
+                if value in facts
+                or (value.term.kind in (Kind.CONSTANT, Kind.GIVEN) and not isinstance(value.term.label, Sizes))
+                else self._origins.get(value)
+            )
+            if waiting := [
+                operand for operand in (origin.operands if origin else ()) if operand and operand not in facts
+            ]:
+                pending += [value, *waiting]
+            elif value not in facts:
+                facts[value] = self._fact(value, origin, finite)
+        return Call(call.node, [facts[value] if value else None for value in operands], call.opset, dtype)
+
+    def _fact(self, value: Value, origin: _Origin | None, finite: bool) -> Fact:
+        if value.term.is_constant and (array := value.array) is not None:
+            return fact_of_array(array)
+        fact, term = _typed(value), value.term
+        if finite and term.is_constant and term.read and isinstance(term.size, int) and term.size <= _MAX_READ:
+            return fact if term.dtype in REALS and np.isfinite(term.read()).all() else fact.unbounded()
+        if origin is None or not value.dtype:
+            return fact.unbounded()
+        call = self.call(origin.call, origin.operands, value.dtype, finite=finite)
+        return bounded(call, origin.result, fact, overflows=not finite)
+
+
+def _typed(value: Value) -> Fact:
+    dims = None if value.dims is None else [size if isinstance(size, int) else None for size in value.dims]
+    return fact_of_type(helper.make_tensor_type_proto(value.dtype, dims)) if value.dtype else UNKNOWN

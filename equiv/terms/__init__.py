@@ -1,0 +1,1 @@
+"""Tensors as symbolic terms, in which operators state their meaning."""
