@@ -23,7 +23,7 @@ import onnx
 from adversary import TOOLS, Adversary
 
 GRAPHS_PER_PROCESS = 200  # an optimizer or the runtime may kill one, which then costs a single graph
-HANG_SECONDS = 30
+HANG_SECONDS = 10
 
 
 def hunt(seed, deadline, pipe):

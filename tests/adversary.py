@@ -55,7 +55,6 @@ SAFE_TOOLS = (
 )
 TOOLS = (*SAFE_TOOLS, Stage("onnxoptimizer", "default"), Stage("onnxslim", "default"), Stage("onnxsim", "default"))
 _NUDGES = (1 + 2e-7, 1 - 2e-7, 1 + 2e-6, 1 + 1e-4, -1)
-_FATAL_WHEN_EMPTY = {"Einsum", "InstanceNormalization"}
 
 
 def proof_of(original, optimized, **settings):
@@ -73,7 +72,7 @@ def inputs_for(proto, rng, kinds):
     """(sizes, feeds), whether or not the model accepts them."""
     domain = infer_domain(Model(proto, Path()), Settings())
     usual = plan(Recipe(), domain).point
-    least = int(any(node.op_type in _FATAL_WHEN_EMPTY for node in all_nodes(proto.graph.node)))
+    least = int(any(_is_fatal_when_empty(node, domain) for node in all_nodes(proto.graph.node)))
     sizes = [usual, *({**usual, **point} for point in points(list(domain.sizes), rng, least))]
     for at in range(max(len(sizes), len(kinds))):
         recipe = Recipe(kinds[at % len(kinds)], feed_defaults=bool(at % 2), seed=rng.randrange(2**30))
@@ -81,6 +80,12 @@ def inputs_for(proto, rng, kinds):
         example.point.update(sizes[at % len(sizes)])
         with contextlib.suppress(ValueError, ZeroDivisionError):  # no values fit these sizes
             yield example.point, expand(example, domain, {})
+
+
+def _is_fatal_when_empty(node, domain):
+    """ONNX Runtime crashes on the first two, and may never return from a convolution with an empty weight."""
+    is_fed = "Conv" in node.op_type and node.input[1] in domain.values
+    return node.op_type in ("Einsum", "InstanceNormalization") or is_fed
 
 
 def loosened(proto, rng):
@@ -95,13 +100,15 @@ def loosened(proto, rng):
     return proto
 
 
-def rule_violations(proto, rng, counts, reference=False):
+def rule_violations(proto, rng, counts, reference=False, is_defined=False):
     """Where a run contradicts what the rules say of this graph. `counts` learns which operators were checked."""
     symbolic = Symbolic(proto)
+    if is_defined and not symbolic.evaluation.values["y"].term.definition:
+        yield "its rule declined"
     probe = symbolic.graph.extract(symbolic.graph.position)
     forget_shapes(probe.proto)
     try:
-        session = Session(probe, Runtime(REFERENCE) if reference else Runtime(), "probe")
+        sessions = [Session(probe, runtime, "probe") for runtime in (Runtime(), Runtime(REFERENCE))[: 1 + reference]]
     except RuntimeFailure:
         return
     natural = {name: int(name[1:-1]) for name in symbolic.dims if name[0] == "D" and name[1:-1].isdigit()}
@@ -113,7 +120,7 @@ def rule_violations(proto, rng, counts, reference=False):
             point.update(natural)
             feeds = expand(example, domain, {})
         try:
-            tensors = feeds | session.run(feeds)
+            tensors = feeds | [session.run(feeds) for session in sessions][-1]  # the reference alone refuses little
         except RuntimeFailure as failure:
             concrete = Concrete(symbolic, point, {})
             is_excused = any(
@@ -128,7 +135,7 @@ def rule_violations(proto, rng, counts, reference=False):
         with np.errstate(all="ignore"):
             found = list(Concrete(symbolic, point, tensors).violations(bitwise=not reference))
         counts.update(node.op_type for node in proto.graph.node)
-        yield from (f"at {point}: {text}" for text in found if text and not (reference and " ran, " in text))
+        yield from (f"at {point}: {text}" for text in found if text)
 
 
 def refutation(original, optimized, claim, rng):
@@ -202,7 +209,7 @@ class Adversary:
         damaged = chain(*(mutants(proto, self.rng, 6) for proto in (original, *rewritten)))
         for kind, others in (("rewritten", rewritten), ("mutated", chain(variants, damaged))):
             for other in others:
-                if other == original or not _is_valid(original, other):
+                if other == original or not is_valid(original, other):
                     continue
                 claim = proof_of(original, other).claim
                 self.counts["pairs"] += 1
@@ -234,7 +241,7 @@ class Adversary:
                     yield model.whole()
 
 
-def _is_valid(original, optimized):
+def is_valid(original, optimized):
     try:
         require_valid(
             Model(original, Path()), Side(Model(optimized, Path()), Runtime(), "optimized", ()), use_checker=True

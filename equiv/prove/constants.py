@@ -19,6 +19,7 @@ from equiv.ops.step import Step
 from equiv.prove.effort import MAX_ELEMENTS, Effort
 from equiv.runtime.providers import Runtime
 from equiv.runtime.session import RuntimeFailure, Session
+from equiv.terms.needs import Runs
 from equiv.terms.table import SMALL, Kind, Table, elements_of
 from equiv.terms.undecided import Undecided, require
 from equiv.terms.value import Value, constant
@@ -61,7 +62,7 @@ def folded(step: Step, results: Sequence[Value], effort: Effort) -> list[Value]:
     rounded = is_approximate or any(value.term.rounded for value in operands)
     if max(count or 0 for count in (*counts, *map(count_of, results))) <= SMALL:
         types = [helper.np_dtype_to_tensor_dtype(array.dtype) for array in run()]
-        step.table.needs.clear()  # it has run
+        step.table.needs = []  # it has run
         return [constant(step.table, a, t, rounded=rounded and t in REALS) for a, t in zip(run(), types, strict=True)]
 
     def deferred(at: int, value: Value) -> Value:
@@ -75,7 +76,9 @@ def folded(step: Step, results: Sequence[Value], effort: Effort) -> list[Value]:
         term = step.table.term(Kind.CONSTANT, value.term, (), value.dtype, count, read=read, rounded=inexact)
         return Value(term, value.dims)
 
-    return [deferred(at, value) for at, value in enumerate(results)]
+    constants = [deferred(at, value) for at, value in enumerate(results)]
+    step.table.needs = [Runs(constants[0].term)]
+    return constants
 
 
 def _run(call: Call, operands: Sequence[Value | None], effort: Effort) -> list[Array]:

@@ -1,12 +1,13 @@
 """What must hold for a node to run. The optimized graph may need only what the original needs too."""
 
+import contextlib
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from equiv.terms.polynomial import Size, alone, at_least
 from equiv.terms.sizes import factors
 from equiv.terms.table import Table, Term
-from equiv.terms.undecided import require
+from equiv.terms.undecided import Undecided, require
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,7 @@ class Facts:
                 holds = any(self._with(key, self._within.get(key, ())).imply(inner, alike) for key in keys)
             case Runs(call):
                 holds = any(Runs(term) in self.certain for term in (call, *alike.get(call, ())))  # type: ignore[arg-type]
+                holds = holds or _is_computed(call)
             case _:
                 holds = need in self.certain or follows(need, self._of_sizes)
         return holds or (self._outer is not None and self._outer.imply(need, alike))
@@ -145,6 +147,13 @@ class Facts:
         if key not in self._inner:
             self._inner[key] = Facts(needs, self)
         return self._inner[key]
+
+
+def _is_computed(term: Term) -> bool:
+    """A node on constants is seen to run by running it."""
+    with contextlib.suppress(Undecided):
+        return term.read is not None and term.read() is not None
+    return False
 
 
 def follows(need: Hashable, facts: Collection[Hashable]) -> bool:

@@ -157,5 +157,9 @@ def einsum(site: Site) -> NodeProto:
 
 
 _sums_products(
-    "Einsum", product_of(WIDE, einsum, 5, _is_plain_einsum, ranks=ranks(1, 4)), demand=_sizes_agree, meaning=_contracted
+    "Einsum",
+    product_of(WIDE, einsum, 5, _is_plain_einsum, ranks=ranks(1, 4)),
+    demand=_sizes_agree,
+    meaning=_contracted,
+    inferred=False,
 )
