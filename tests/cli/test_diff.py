@@ -23,11 +23,12 @@ def test_changes_with_one_pattern_make_one_group():
     done, document = diff(original, layers("b.onnx", "t{next} = Gemm(t{at}, w{at}, b{at})"))
     assert done.returncode == 1
     assert done.stdout.splitlines() == [
-        "12 \N{MULTIPLICATION SIGN} MatMul, Add → Gemm",
+        "12 \N{MULTIPLICATION SIGN} MatMul, Add → Gemm  [proved real: Gemm by its definition]",
         "    at t1, t2, t3, ...",
-        "12 changes: 12 open; `equiv compare` tests the open ones",
+        "12 changes: 12 proved",
+        "proved real: equal in exact arithmetic on finite inputs; overflow and lost precision can only be sampled",
     ]
-    assert (document["changes"], document["proof"]) == ({"proved": 0, "tested": 0, "open": 12, "different": 0}, None)
+    assert (document["changes"], document["proof"]) == ({"proved": 12, "tested": 0, "open": 0, "different": 0}, "real")
     [group] = document["groups"]
     assert (group["pattern"], group["count"], len(group["tensors"])) == ("MatMul, Add → Gemm", 12, 12)
 
@@ -47,7 +48,7 @@ def test_each_changed_weight_is_named_with_how_far_it_moved():
 def test_a_proved_change_is_still_a_change():
     done, document = diff(saved("a.onnx", RELU.replace("Relu", "Identity")), saved("b.onnx", NO_RELU))
     assert (done.returncode, document["changes"]["proved"], document["proof"]) == (1, 1, "exact")
-    assert "Identity → nothing  [proved: " in done.stdout
+    assert "Identity → nothing  [proved exact: the same value]" in done.stdout
 
 
 def test_other_names_are_no_change_unless_they_are_the_interface():

@@ -52,13 +52,13 @@ def test_each_operator_can_be_generated_alone(operator):
         assert fault(model) is None, onnx.printer.to_text(model)
 
 
-@pytest.mark.parametrize("pair", ["Pad Conv", "Conv BatchNormalization", "MatMul Add", "Shape Gather", "Cast Cast"])
-def test_usual_pairs_arise_from_nothing(models, pair):
-    def pairs(model):
-        producers = {name: node.op_type for node in model.graph.node for name in node.output}
-        return {f"{producers.get(name)} {node.op_type}" for node in model.graph.node for name in node.input}
-
-    assert any(pair in pairs(model) for model in models)
+def test_usual_pairs_arise_from_nothing():
+    rng, missing = random.Random(0), {"Pad Conv", "Conv BatchNormalization", "MatMul Add", "Shape Gather", "Cast Cast"}
+    for _ in range(2000):  # the rarest is in about one graph of 350
+        nodes = generate(rng).graph.node if missing else ()
+        producers = {name: node.op_type for node in nodes for name in node.output}
+        missing -= {f"{producers.get(name)} {node.op_type}" for node in nodes for name in node.input}
+    assert missing == set()
 
 
 @pytest.mark.parametrize("max_nodes", [1, 3])

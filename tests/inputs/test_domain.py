@@ -76,7 +76,7 @@ def test_where_analysis_ends_it_learns_from_rejections():
     text = """<ir_version: 8, opset_import: ["" : 17, "com.microsoft" : 1]>
       g (float[N,K] x) => (float[N,3] y) { y = com.microsoft.FusedMatMul(x, w) }"""
     proto = model(text, w=normal(6, 3))
-    result = compared(proto, proto)
+    result = compared(proto, proto, examples=100)
     assert (result.verdict, result.examples) == ("equivalent", 100)
     assert result.rejected < 25
 
@@ -120,7 +120,7 @@ def test_every_sort_of_input(signature, right, wrong):
 
 def test_an_input_that_kills_the_runtime_costs_only_itself():
     text = 'g (float[N,K] x) => (float[N,N] y) { y = Einsum<equation = "ik,jk->ij">(x, x) }'
-    assert compared(text, text).examples == 100
+    assert compared(text, text, examples=100).examples == 100
 
 
 class TestTheUserKnowsBest:

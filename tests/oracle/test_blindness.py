@@ -35,9 +35,10 @@ def test_a_changed_branch_that_no_input_reaches_is_reported():
     text = """g (float[4] x) => (float[4] y) <float never = {-1}, float k = {%s}> {
       a = Abs(x)  m = ReduceMax<keepdims = 0>(a)  c = Less(m, never)
       y = If(c) <then_branch = t () => (float[4] p) { p = Mul(x, k) }, else_branch = e () => (float[4] q) { q = Neg(x) }> }"""
-    result = compared(text % 2, text % 3)
+    result = compared(text % 2, text % 3, proofs=False)
     assert result.verdict == "inconclusive"
     assert "then side of If" in result.message
+    assert compared(text % 2, text % 3).proof == "real"  # the ranges show that no finite input gets there
 
 
 NESTED = """g (float[4] x) => (float[4] y) <float limit = {%s}, float zero = {0}, float k = {%s}> {
@@ -52,10 +53,10 @@ LOOP = """g (float[4] x) => (float[4] y) <float limit = {%s}, int64 twice = {2},
 
 @pytest.mark.parametrize(("text", "place"), [(NESTED, "then side of If"), (LOOP, "body of Loop")])
 def test_a_change_in_a_nested_branch_or_a_loop_is_cleared_only_if_an_input_got_there(text, place):
-    unreached = compared(text % (-1, 2, "Mul(x, k)"), text % (-1, 3, "Mul(x, k)"))
+    unreached = compared(text % (-1, 2, "Mul(x, k)"), text % (-1, 3, "Mul(x, k)"), proofs=False)
     assert unreached.verdict == "inconclusive"
     assert place in unreached.message
-    assert compared(text % (5, 2, "Mul(x, k)"), text % (5, 2, "Add(x, x)")).verdict == "equivalent"
+    assert compared(text % (5, 2, "Mul(x, k)"), text % (5, 2, "Add(x, x)"), proofs=False).verdict == "equivalent"
 
 
 def test_a_changed_branch_is_not_lost_among_many():
@@ -111,5 +112,5 @@ def test_a_model_with_a_constant_output_is_never_cleared_against_a_wrong_twin():
 def test_a_tensor_that_keeps_its_name_and_changes_its_shape_is_no_place_to_cut():
     text = """g (float[2,6] x) => (float[12] y) <int64[2] inner = {%s}, int64[1] flat = {12}, float k = {%s}> {
       r = Reshape(x, inner)  s = Sin(r)  f = Reshape(s, flat)  m = Mul(f, k)  y = Sub(m, m) }"""
-    result = compared(text % ("3, 4", 2), text % ("4, 3", 2))
+    result = compared(text % ("3, 4", 2), text % ("4, 3", 2), proofs=False)
     assert (result.verdict, result.region_runs > 0) == ("equivalent", True)

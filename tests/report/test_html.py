@@ -194,7 +194,8 @@ def test_a_hundred_models_make_a_small_page_that_is_mostly_folded(checked, clear
 
 def test_each_group_of_changes_is_drawn_side_by_side(cleared, tmp_path):
     _, section = parts(render(cleared, tmp_path))
-    assert "1 change: 1 tested" in section
+    assert "1 change: 1 proved" in section
+    assert "algebra, with constants right to 1 ULP" in section
     assert "<b>1 \N{MULTIPLICATION SIGN} Div → Mul</b>" in section
     assert texts(section, "title") == ["Div", "x", "y", "Mul", "x", "y"]
     assert texts(section, "marked") == ["c = 3.0", "c = 0.33333334"]
@@ -205,7 +206,7 @@ def test_changes_are_listed_once_for_all_providers_and_the_worst_first(checked, 
     [fault], [idle] = (only(checked, name).results for name in ("fuse_pad_into_pool", "eliminate_nop_dropout"))
     elsewhere = replace(cleared.results[0], model=fault.model, pass_=fault.pass_, provider="reference")
     _, section = parts(render(Report([*cleared.results, elsewhere, fault, idle]), tmp_path))
-    assert re.findall(r'<span class="badge (\w+)">', section) == ["different", "tested"]
+    assert re.findall(r'<span class="badge (\w+)">', section) == ["different", "proved"]
     assert parts(render(Report([idle]), tmp_path))[1] == ""
 
 
