@@ -15,6 +15,7 @@ from equiv.graph.model import Model
 from equiv.isolation.pool import Pool
 from equiv.isolation.worker import WorkerFailed
 from equiv.oracle.side import Side
+from equiv.prove.constants import FOLDING
 from equiv.prove.prover import prove, unproved
 from equiv.runtime.providers import Runtime
 from equiv.search.pair import Refused, require_valid
@@ -26,19 +27,23 @@ def diff(pool: Pool, original: ModelSource, optimized: ModelSource, settings: Se
     with pool.folder() as folder:
         pair = loaded_pair(pool, one_source(original), one_source(optimized), folder, settings)
         settings = NameCheck().narrowed(replace(settings, outputs=()), pair[0])
-        try:
-            with pool.worker() as worker:
-                return worker.call(_changes, *pair, settings, timeout=settings.timeout)
-        except WorkerFailed as failure:
-            raise EquivError(f"one of the graphs is malformed; reading them, equiv {failure}") from None
+        obstacle = None
+        while True:
+            try:
+                with pool.worker() as worker:
+                    return worker.call(_changes, *pair, settings, obstacle, timeout=settings.timeout)
+            except WorkerFailed as failure:
+                if obstacle or not (failure.step or "").endswith(FOLDING):
+                    raise EquivError(f"one of the graphs is malformed; reading them, equiv {failure}") from None
+                obstacle = f"folding a constant, the runtime {failure}"  # which may lie in a branch that never runs
 
 
-def _changes(original: Model, optimized: Model, settings: Settings) -> Evidence:
+def _changes(original: Model, optimized: Model, settings: Settings, obstacle: str | None) -> Evidence:
     found = Diff(Graph(transparent(original)), Graph(transparent(optimized)))
     runtime = Runtime(custom_ops=settings.custom_ops)
     try:
         require_valid(original, Side(optimized, runtime, "optimized", ()), use_checker=True)
-        proof = prove(found, settings)
+        proof = unproved(found, obstacle) if obstacle else prove(found, settings)
     except Refused as refused:
         proof = unproved(found, refused.evidence.worst.message)
     accounts = {

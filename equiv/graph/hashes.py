@@ -1,7 +1,7 @@
 """Value numbering: two tensors with one number are computed in the same way from the same inputs."""
 
 import hashlib
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Callable, MutableMapping
 
 import onnx
@@ -98,10 +98,16 @@ class Numbering:
 
     def _subgraph(self, node: NodeProto, entry: AttributeProto, scope: _Scope, depth: int) -> str:
         fed = {value.name: f"{depth}/{index}" for index, value in enumerate(entry.g.input)}
-        number = self.subgraphs["".join(node.output[:1]), entry.name] = digest(
-            self._visit(entry.g, fed, scope, depth + 1)
-        )
+        number = digest(self._visit(entry.g, fed, scope, depth + 1), shared_buffers(entry.g))
+        self.subgraphs["".join(node.output[:1]), entry.name] = number
         return number
+
+
+def shared_buffers(graph: GraphProto) -> dict[int, tuple[bool, int]]:
+    """The results that are an input or another result too. ONNX Runtime overwrites such a one, or never writes it."""
+    fed, results = {value.name for value in graph.input}, [value.name for value in graph.output]
+    shared = fed.union(name for name, count in Counter(results).items() if count > 1)
+    return {at: (name in fed, results.index(name)) for at, name in enumerate(results) if name in shared}
 
 
 def attribute_digests(call: Call) -> dict[str, str]:

@@ -10,8 +10,8 @@ from onnx import NodeProto, TensorProto, helper
 from equiv.ops.call import Call, op
 from equiv.ops.interval import REALS
 from equiv.terms.needs import Runs, Within
-from equiv.terms.polynomial import Size, at_least, product, terms_of
-from equiv.terms.sizes import ENDLESS, Shape, unknown
+from equiv.terms.polynomial import Size, at_least, product
+from equiv.terms.sizes import Shape, fits_int64, unknown
 from equiv.terms.table import Kind, Sizes, Table, Term
 from equiv.terms.undecided import Undecided, known, require
 from equiv.terms.value import Value, constant, mapped
@@ -29,6 +29,7 @@ class Context(Protocol):
     def ranged(self, call: Call, operands: Sequence[Value | None], *, finite: bool) -> Call: ...
     def standard(self, node: NodeProto, operands: Sequence[Value | None]) -> Sequence[Value]: ...
     def enter(self, step: "Step", attribute: str, inputs: Sequence[Value]) -> tuple[list[Value], list[Hashable]]: ...
+    def stacked(self, name: str, value: Value) -> Value: ...
 
 
 class Step:
@@ -125,8 +126,7 @@ class Step:
             require(all(value.dtype in (TensorProto.INT64, TensorProto.BOOL) for value in operands))
             arrays = (known(value.array).astype(object) for value in operands)
             result = np.asarray(np.frompyfunc(function, len(operands), 1)(*arrays), object)
-            # Larger numbers could wrap around.
-            require(all(abs(number) < ENDLESS for size in result.flat for number in terms_of(size).values()))
+            require(all(map(fits_int64, result.flat)))
             return constant(self.table, result, dtype)
         return None
 

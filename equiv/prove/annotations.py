@@ -1,19 +1,17 @@
 """Checks the shapes that the optimized graph declares. A runtime's optimizer and its memory planner believe them."""
 
-import contextlib
 from collections.abc import Collection, Hashable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from onnx import shape_inference
-
 from equiv.graph.cut import forget_shapes
 from equiv.graph.index import Graph
 from equiv.graph.signature import port
-from equiv.graph.walk import all_graphs
 from equiv.prove.evaluate import Evaluation
+from equiv.prove.inferred import InferredShapes, inferred_shapes
 from equiv.terms.needs import Broadcast, Equal, follows
-from equiv.terms.polynomial import Size, terms_of
+from equiv.terms.polynomial import Size
+from equiv.terms.sizes import are_one_together
 from equiv.terms.value import Value
 
 
@@ -30,28 +28,39 @@ class _Declared(NamedTuple):
             return [((self.value, at), said) for at, said in enumerate((len(self.shape), *self.shape))]
         return list(zip(dims, self.shape, strict=True))
 
+    def as_in(self, inferred: InferredShapes, at: int) -> int | str | None:
+        """What ONNX's inference says in place of that claim."""
+        match list(inferred[self.name]):
+            case [tuple(shape)] if len(shape) == len(self.shape):
+                return (len(shape), *shape)[at - len(self.claims)]
+        return None
+
 
 def false_annotation(old: Evaluation, new: Evaluation, graph: Graph, facts: Collection[Hashable]) -> str | None:
     """The first new declaration that cannot be confirmed. `graph` is the optimized one."""
     inherited = {claim for entry in _declared(old) for claim in entry.claims}
-    named: dict[str, Size] = {}
     inferred = cache(lambda: _inferred_without_annotations(graph))
-    for entry in _declared(new):
-        for at, (size, said) in enumerate(entry.claims):
-            if isinstance(size, tuple):  # the rank is not known, or is another
-                holds = isinstance(said, str)
-            elif isinstance(said, int):
-                holds = size == said or follows(Equal(frozenset((size, said))), facts)  # type: ignore[arg-type]
-            else:
-                other = named.setdefault(said, size) if _is_plain(size) else size  # type: ignore[arg-type]
-                holds = size == other or follows(Broadcast(frozenset((size, other))), facts)  # type: ignore[arg-type]
-            if not holds and (size, said) not in inherited:
-                # The runtime works that much out for itself, in the original too.
-                theirs = inferred().get(entry.name)
-                at -= isinstance(size, tuple)
-                if theirs is None or len(theirs) != len(entry.shape) or (at >= 0 and theirs[at] != said):
-                    return f"it declares {entry.name!r} as {list(entry.shape)}, which cannot be confirmed"
+    # By a dimension's name, the first that bears it; one that the original names so too, if there is any.
+    bearers: dict[int | str, tuple[Hashable, _Declared, int]] = {}
+    claims = [(size, said, entry, at) for entry in _declared(new) for at, (size, said) in enumerate(entry.claims)]
+    for size, said, entry, at in sorted(claims, key=lambda claim: claim[:2] not in inherited):
+        if isinstance(said, int):
+            holds = _are_equal(size, said, facts) or (size, said) in inherited or entry.as_in(inferred(), at) == said
+        else:
+            other, first, place = bearers.setdefault(said, (size, entry, at))
+            holds = (size, said) in inherited or _are_equal(size, other, facts)
+            # The runtime works that much out for itself, in the original too.
+            holds = holds or None is not entry.as_in(inferred(), at) == first.as_in(inferred(), place)
+        if not holds:
+            return f"it declares {entry.name!r} as {list(entry.shape)}, which cannot be confirmed"
     return None
+
+
+def _are_equal(a: Hashable, b: Hashable, facts: Collection[Hashable]) -> bool:
+    if a == b or not (isinstance(a, Size) and isinstance(b, Size)):
+        return a == b
+    both = frozenset((a, b))
+    return follows(Equal(both), facts) or (are_one_together(a, b) and follows(Broadcast(both), facts))
 
 
 def _declared(evaluation: Evaluation) -> Iterator[_Declared]:
@@ -62,16 +71,7 @@ def _declared(evaluation: Evaluation) -> Iterator[_Declared]:
                 yield _Declared(info.name, scope[info.name], declared.shape)
 
 
-def _is_plain(size: Size) -> bool:
-    """Whether it is in the inputs' sizes alone, so that another such polynomial really is another size."""
-    return all(not symbol.function and symbol.name != "?" for monomial in terms_of(size) for symbol in monomial)
-
-
-def _inferred_without_annotations(graph: Graph) -> dict[str, tuple[int | str, ...] | None]:
+def _inferred_without_annotations(graph: Graph) -> InferredShapes:
     proto = graph.model.copy().proto
     forget_shapes(proto)
-    with contextlib.suppress(shape_inference.InferenceError, RuntimeError, ValueError):
-        proto = shape_inference.infer_shapes(proto, data_prop=True)
-    return {
-        info.name: port(info).shape for inner in all_graphs(proto.graph) for info in (*inner.value_info, *inner.output)
-    }
+    return inferred_shapes(proto, data_prop=True)

@@ -19,9 +19,10 @@ from equiv.terms.table import Kind, Term
 from equiv.terms.undecided import known, require
 from equiv.tolerance import Array
 
-# Cancellation magnifies earlier roundings. However much, a constant may be off by no more than this many epsilons of
-# its largest element.
+# Cancellation magnifies earlier roundings. However much, an element of a factor may be off by no more than this many
+# epsilons of itself, and one of a bias by as many of the largest.
 _MOST_EPSILONS = 16
+_MAX_CANCELLED = 2**9  # from here on, adding a number and taking it away rounds float16 to halves
 _OWN_ROUNDING = 2.0**-50  # of this module's float64, with room
 _SPREAD = 2**20  # elements to which constants may broadcast each other
 
@@ -53,10 +54,6 @@ class Coefficient:
     def number(self) -> float | None:
         """If it is exactly one number."""
         return float(self.elements[0]) if self.view is None and self.radius is None else None
-
-    @property
-    def peak(self) -> float:
-        return float(abs(self.elements).max())
 
     @property
     def is_zero(self) -> bool:
@@ -106,6 +103,8 @@ class Arithmetic:
     def plus(self, a: Coefficient, b: Coefficient) -> Coefficient:
         extents, (x, r), (y, s) = self._lined_up(a, b)
         total, radius = x + y, (0 if r is None else r) + (0 if s is None else s)
+        # (x + 12582912) - 12582912 is written for its rounding.
+        require((abs(x) <= _MAX_CANCELLED * np.maximum(abs(total), 1)).all())
         if not self._is_exact(operator.add, a, b, total) and (total.any() or r is not None or s is not None):
             # By the terms and not by their sum, since a fold may multiply each before it adds them.
             radius = radius + (abs(x) + abs(y)) * self._eps
@@ -155,10 +154,8 @@ class Arithmetic:
         own, other = (_over(c.elements, c.view, extents) for c in (weight, scale))
         return np.broadcast_shapes(own.shape, other.shape) == own.shape
 
-    def deviation(self, old: Coefficient, new: Coefficient) -> float | None:
+    def deviation(self, old: Coefficient, new: Coefficient, is_bias: bool) -> float | None:
         """In ULPs, if `new` is `old` or a rounding of it. A constant that was not folded must not have moved."""
-        if old.key == new.key:
-            return 0
         _, (x, r), (y, s) = self._lined_up(old, new)
         gap, radius = abs(x - y), (0 if r is None else r) + (0 if s is None else s)
         peak = max(float(abs(y).max()), float(abs(x).max()))
@@ -166,7 +163,8 @@ class Arithmetic:
         if np.max(noise) > _MOST_EPSILONS * self._eps * peak:  # so much cancelled that float64 cannot tell
             return None
         was_folded = old.folds != new.folds and old.folds.combinations >= new.folds.combinations
-        allowed = np.minimum(radius, _MOST_EPSILONS * self._eps * peak) if was_folded else np.minimum(noise, radius)
+        most = _MOST_EPSILONS * (self._eps * (peak if is_bias else abs(x)) + self._tiny)
+        allowed = np.minimum(radius, most if was_folded else noise)
         if not (gap <= allowed).all():
             return None
         at = np.unravel_index(np.argmax(gap), gap.shape)

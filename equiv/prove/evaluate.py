@@ -4,11 +4,12 @@ import contextlib
 from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from onnx import AttributeProto, GraphProto, NodeProto, checker, helper, numpy_helper, shape_inference
 
-from equiv.graph.hashes import attribute_digests, digest
+from equiv.graph.hashes import attribute_digests, digest, shared_buffers
 from equiv.graph.index import Graph
 from equiv.graph.transfer import type_from_schema
 from equiv.graph.walk import ancestors, constant_tensor, subgraphs
@@ -18,6 +19,7 @@ from equiv.ops.fact import UNKNOWN, fact_of
 from equiv.ops.step import Step
 from equiv.prove.constants import count_of, folded, stored
 from equiv.prove.effort import Effort
+from equiv.prove.inferred import InferredShapes, inferred_shapes
 from equiv.prove.ranges import Ranges
 from equiv.terms.needs import Idle
 from equiv.terms.polynomial import Size
@@ -77,15 +79,32 @@ class Evaluation:
 
     def enter(self, step: Step, attribute: str, inputs: Sequence[Value]) -> tuple[list[Value], list[Hashable]]:
         graph, outer, needs = step.get(attribute), self._scope, self.table.needs
-        require(len(inputs) == len(graph.input))
-        self._scope = ChainMap(dict(zip((value.name for value in graph.input), inputs, strict=True)), outer)
+        names, results = [value.name for value in graph.input], [value.name for value in graph.output]
+        weights = {tensor.name for tensor in (*graph.initializer, *(s.values for s in graph.sparse_initializer))}
+        # Before IR 4, weights follow among the inputs. Of two tensors with one name, ONNX Runtime may take either.
+        require([name for name in names if name not in weights] == names[: len(inputs)] and len(names) >= len(inputs))
+        require(not any(name in outer for name in weights))
+        self._scope = ChainMap(dict(zip(names, inputs, strict=False)), outer)
         repeats = not record_of(step.call.node).branch_taken
         self.depth += repeats
         try:
-            inner = self._run(graph)
-            return [self._scope[value.name] for value in graph.output], [need for need, _ in inner]
+            inner, values = self._run(graph), [self._scope[name] for name in results]
         finally:
             self._scope, self.table.needs, self.depth = outer, needs, self.depth - repeats
+        for at, sharing in shared_buffers(graph).items():
+            values[at] = _marked(values[at], ("shared buffer", sharing))
+        return values, [need for need, _ in inner]
+
+    def stacked(self, name: str, value: Value) -> Value:
+        """After no turn at all, a loop's stack of this result has the shape that the runtime inferred for it."""
+        shapes = {
+            shape and tuple(size if isinstance(size, int) else 0 for size in shape) for shape in self._shapes[name]
+        }
+        return _marked(value, ("inferred", shapes.pop() if len(shapes) == 1 else object()))
+
+    @cached_property
+    def _shapes(self) -> InferredShapes:
+        return inferred_shapes(self._graph.proto)
 
     def _run(self, graph: GraphProto) -> list[tuple[Hashable, NodeProto]]:
         """Returns what the nodes need."""
@@ -93,6 +112,7 @@ class Evaluation:
         for tensor in (tensor for tensor in graph.initializer if tensor.name not in fed):
             scope[tensor.name] = stored(self.table, tensor, self._graph.model.folder)
         for sparse in graph.sparse_initializer:
+            require(sparse.values.name not in fed)
             term = self.table.term(
                 Kind.GIVEN, digest(sparse.SerializeToString(), self._graph.model.folder), (), 0, None
             )
@@ -176,7 +196,8 @@ class Evaluation:
                 types = (value.type.tensor_type.elem_type for value in entry.g.input)
                 variables = [step.variable(slot, dtype, None) for slot, dtype in enumerate(types)]
                 results, needs[entry.name] = step.enter(entry.name, variables)
-                inner.append((entry.name, results))
+                stacks = zip(entry.g.output, results, strict=True)
+                inner.append((entry.name, [self.stacked(output.name, value) for output, value in stacks]))
         require(all(results for _, results in inner))
         values = step.opaque(*self._inferred(step), inner=[v for _, results in sorted(inner) for v in results])
         for name, some in needs.items():
@@ -205,6 +226,11 @@ class Evaluation:
         if value.term.kind is Kind.VIEW and (array := value.array) is not None:
             return constant(self.table, array, value.dtype, rounded=value.term.operands[0].rounded)
         return value
+
+
+def _marked(value: Value, mark: Hashable) -> Value:
+    """Equal only to an equal value with the same mark."""
+    return Value(value.table.term(Kind.NODE, mark, [value.term], value.dtype, value.term.size), value.dims)
 
 
 def _is_sizes(value: Value) -> bool:

@@ -6,17 +6,17 @@ import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from equiv.ops.interval import REALS
 from equiv.prove.coefficients import ONE, Arithmetic, Coefficient
 from equiv.prove.effort import Effort
 from equiv.terms.layout import Layout, composed, layout
-from equiv.terms.polynomial import Size
-from equiv.terms.table import Kind, Rows, Seam, cut_at_seams
+from equiv.terms.polynomial import Size, at_least
+from equiv.terms.table import EXP, Kind, Rows, Seam, Term, cut_at_seams
 from equiv.terms.undecided import Undecided, require
-from equiv.terms.value import CLAMP, COMMUTATIVE, EXP, INVERSE, LOG, ROOT, SUM
+from equiv.terms.value import CLAMP, COMMUTATIVE, INVERSE, LOG, ROOT, SUM
 
 GROUP = "()"  # a sum that is a factor, and was not multiplied out
 _MAX_MONOMIALS, _MAX_DEGREE = 96, 16  # a normalization of a sum of three, multiplied out, takes half of that
-_MAX_CANCELLED = 2**9  # from here on, adding a number and taking it away rounds float16 to halves
 _serials = itertools.count().__next__
 
 
@@ -27,6 +27,7 @@ class Atom:
     parts: tuple[Form, ...]
     dtype: int
     is_total: bool  # it is a finite number wherever the original's result is
+    is_infinite: bool  # by design, as a mask of -Inf is, so that it neither cancels nor distributes
     serial: int = field(default_factory=_serials)
 
     @property
@@ -51,6 +52,10 @@ class Form:
     def is_total(self) -> bool:
         return all(atom.is_total for monomial in self.terms for atom in monomial)
 
+    @property
+    def is_infinite(self) -> bool:
+        return any(atom.is_infinite for monomial in self.terms for atom in monomial)
+
 
 class Forms:
     """Makes each form once. Nothing is rounded here: only `matching` allows for the folding of constants."""
@@ -70,9 +75,8 @@ class Forms:
         for atoms, coefficient in terms:
             monomial = tuple(sorted(atoms, key=lambda atom: atom.serial))
             earlier = collected.get(monomial)
+            require(not (earlier and any(atom.is_infinite for atom in monomial)))
             collected[monomial] = self.arithmetic(dtype).plus(earlier, coefficient) if earlier else coefficient
-            # (x + 12582912) - 12582912 is written for its rounding.
-            require(not earlier or earlier.peak <= _MAX_CANCELLED * max(collected[monomial].peak, 1))
         self.effort.spend(len(collected))
         require(len(collected) <= _MAX_MONOMIALS and max(map(len, collected), default=0) <= _MAX_DEGREE)
         for monomial in [monomial for monomial, coefficient in collected.items() if coefficient.is_zero]:
@@ -86,7 +90,9 @@ class Forms:
             parts = sorted(parts, key=lambda part: part.serial)
         key = kind, label.key if isinstance(label, Coefficient) else label, tuple(parts), dtype
         if key not in self._atoms:
-            atom = self._atoms[key] = Atom(kind, label, key[2], dtype, is_total)
+            is_infinite = label.is_infinite if isinstance(label, Term) else kind is Kind.CONSTANT and dtype in REALS
+            is_infinite |= label != EXP and dtype in REALS and any(part.is_infinite for part in parts)
+            atom = self._atoms[key] = Atom(kind, label, key[2], dtype, is_total and not is_infinite, is_infinite)
             keeps_finite = kind in (Kind.VIEW, Kind.JOIN) or atom.function in (GROUP, SUM, EXP, CLAMP)
             atom.is_total |= keeps_finite and all(part.is_total for part in parts)
         return self.of(dtype, [((self._atoms[key],), ONE)])
@@ -97,10 +103,8 @@ class Forms:
     def times(self, a: Form, b: Form) -> Form:
         if not a.terms or not b.terms:
             require(a.is_total and b.is_total)
-        # An infinite constant does not distribute over a sum.
-        is_infinite = any(atom.kind is Kind.CONSTANT for form in (a, b) for monomial in form.terms for atom in monomial)
-        if is_infinite or not (self._multiply_out or a.is_constant or b.is_constant):
-            a, b = self._grouped(a), self._grouped(b)
+        distributes = self._multiply_out or a.is_constant or b.is_constant
+        a, b = (x if distributes and not y.is_infinite else self._grouped(x) for x, y in ((a, b), (b, a)))
         require(len(a.terms) * len(b.terms) <= 4 * _MAX_MONOMIALS)
         pairs, times = itertools.product(a.terms.items(), b.terms.items()), self.arithmetic(a.dtype).times
         return self.of(a.dtype, ((m + n, times(c, d)) for (m, c), (n, d) in pairs))
@@ -163,6 +167,8 @@ class Forms:
         return self.of(form.dtype, terms)
 
     def _same_in_each_row(self, atom: Atom, rows: Size, length: Size) -> Monomial | None:
+        if atom.is_infinite or not at_least(length, 1):  # an empty sum is 0, even of what is not finite
+            return None
         own = self.of(atom.dtype, [((atom,), ONE)])
         once = own if length == 1 else self.view(own, layout([(rows, length)]))
         is_same = length == 1 or self.view(once, layout([(rows, 1), (length, 0)])) is own

@@ -38,7 +38,8 @@ class Matching:
         for prepared in (lambda product: product, self._absorbed):
             with contextlib.suppress(Undecided):
                 (atoms, scale), (others, other_scale) = prepared(old), prepared(new)
-                ulps = 0 if scale is other_scale else self._forms.arithmetic(dtype).deviation(scale, other_scale)
+                is_same = scale.key == other_scale.key  # as between integers, which have no arithmetic here
+                ulps = 0 if is_same else self._forms.arithmetic(dtype).deviation(scale, other_scale, is_bias=not atoms)
                 if ulps is not None and _paired(atoms, others, self._same_atom):
                     self.ulps = max(self.ulps, ulps)
                     return True

@@ -6,6 +6,7 @@ from typing import Any
 from equiv.terms.polynomial import (
     Size,
     Symbol,
+    alone,
     as_symbol,
     at_least,
     divided,
@@ -24,6 +25,22 @@ ENDLESS = 2**31 - 1
 def unknown(key: Hashable, name: str = "?", low: int = 0, high: int | None = None) -> Size:
     """The same for the same arguments."""
     return low if low == high else interned((key, low, high), Symbol(name, low, () if high is None else (high,)))
+
+
+def fits_int32(size: Size) -> bool:
+    """Whether it is no longer than some axis. No function in this module exceeds all of its arguments."""
+    if (symbol := as_symbol(size)) is None:
+        return isinstance(size, int) and abs(size) < ENDLESS
+    return any(map(fits_int32, symbol.ceilings)) or all(map(fits_int32, symbol.arguments))
+
+
+def fits_int64(size: Size) -> bool:
+    """A product of different axes is taken to count the elements of some tensor. A higher power may wrap around."""
+    return all(
+        abs(coefficient) < ENDLESS
+        and (len(set(monomial)) == len(monomial) or (len(monomial) == 2 and fits_int32(alone(monomial[0]))))
+        for monomial, coefficient in terms_of(size).items()
+    )
 
 
 def _applied(function: Callable[..., Size], arguments: tuple[Size, ...] | frozenset[Size], **traits: Any) -> Size:
@@ -89,6 +106,17 @@ def broadcast(*sizes: Size) -> Size:
 def _is_one_with(cause: Size, size: Size) -> bool:
     symbol = as_symbol(cause)
     return symbol is not None and substituted(size, {symbol: 1}) == 1
+
+
+def are_one_together(a: Size, b: Size) -> bool:
+    """True only if each is 1 whenever the other is, so that they are equal if they broadcast."""
+
+    def decider(size: Size) -> Size:
+        symbol = as_symbol(size)
+        small = [c for c in symbol.ceilings if not at_least(c, 2)] if symbol and symbol.is_minimum else []
+        return small[0] if len(small) == 1 else size
+
+    return decider(a) == decider(b)
 
 
 def unless_one(size: Size) -> Size:

@@ -20,6 +20,7 @@ from equiv.tolerance import Array
 
 SMALL = 2**12  # elements; a constant of this size is computed as soon as it is met, and a larger one only if it matters
 _PROBE = 64  # elements, which tell almost any weight from a fill
+EXP = "Exp"
 
 
 class Kind(Enum):
@@ -56,6 +57,7 @@ class Term:
     read: Callable[[], Array] | None = None  # a constant's flat elements
     rounded: bool = False  # the constant stands for a number that its type may not hold
     definition: Term | None = None  # equal to it in exact arithmetic
+    is_infinite: bool = False  # an infinite constant reaches it, as a mask's does the scores, short of an exponential
     serial: int = field(default_factory=itertools.count().__next__)  # above those of its operands and its definition
 
     @property
@@ -94,7 +96,9 @@ class Table:
     ) -> Term:
         key = kind, label, tuple(operands), dtype, size, rounded
         if key not in self._terms:
-            self._terms[key] = Term(self, *key[:5], read, rounded, definition)
+            sources = [definition] if definition else [label] if isinstance(label, Term) else operands
+            is_infinite = label != EXP and dtype != TensorProto.BOOL and any(term.is_infinite for term in sources)
+            self._terms[key] = Term(self, *key[:5], read, rounded, definition, is_infinite)
         return self._terms[key]
 
     def empty(self, dtype: int) -> Term:
@@ -110,9 +114,13 @@ class Table:
         bits = flat.view(np.uint8).reshape(flat.size, -1)
         if (bits[:_PROBE] == bits[0]).all() and (bits == bits[0]).all():
             one = flat[:1].copy()
-            return self.term(Kind.FILL, one.tobytes(), (), dtype, None, read=lambda: one, rounded=rounded)
-        digest = digest or hashlib.sha256(bits.data).hexdigest()[:32]
-        return self.term(Kind.CONSTANT, digest, (), dtype, flat.size, read=lambda: flat, rounded=rounded)
+            term = self.term(Kind.FILL, one.tobytes(), (), dtype, None, read=lambda: one, rounded=rounded)
+        else:
+            digest = digest or hashlib.sha256(bits.data).hexdigest()[:32]
+            term = self.term(Kind.CONSTANT, digest, (), dtype, flat.size, read=lambda: flat, rounded=rounded)
+        # A large mask shows it in its first rows, and a weight is not read further.
+        term.is_infinite = flat.dtype.kind == "f" and bool(np.isinf(flat[:SMALL]).any())
+        return term
 
     def _sizes(self, sizes: list[Size], dtype: int) -> Term:
         if all(isinstance(size, int) for size in sizes):

@@ -19,7 +19,7 @@ from equiv.terms.undecided import Undecided, known, require
 from equiv.tolerance import Array
 
 # The functions whose algebra the prover knows.
-ADD, MULTIPLY, INVERSE, ROOT, EXP, LOG, CLAMP, SUM = "Add", "Mul", "1/", "Sqrt", "Exp", "Log", "clamp", "sum"
+ADD, MULTIPLY, INVERSE, ROOT, LOG, CLAMP, SUM = "Add", "Mul", "1/", "Sqrt", "Log", "clamp", "sum"
 COMMUTATIVE = frozenset({ADD, MULTIPLY, "And", "Or", "Xor", "Equal"})
 Operand: TypeAlias = "Value | float"
 

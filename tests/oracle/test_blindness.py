@@ -33,12 +33,13 @@ def test_a_graph_that_is_constant_by_design_is_decided():
 
 def test_a_changed_branch_that_no_input_reaches_is_reported():
     text = """g (float[4] x) => (float[4] y) <float never = {-1}, float k = {%s}> {
-      a = Abs(x)  m = ReduceMax<keepdims = 0>(a)  c = Less(m, never)
+      m = ReduceMax<keepdims = 0>(x)  a = Abs(m)  gap = Sub(a, m)  c = Less(gap, never)
       y = If(c) <then_branch = t () => (float[4] p) { p = Mul(x, k) }, else_branch = e () => (float[4] q) { q = Neg(x) }> }"""
-    result = compared(text % 2, text % 3, proofs=False)
+    result = compared(text % 2, text % 3)
     assert result.verdict == "inconclusive"
     assert "then side of If" in result.message
-    assert compared(text % 2, text % 3).proof == "real"  # the ranges show that no finite input gets there
+    plainly = text.replace("Less(gap", "Less(a")  # here the ranges show that no input gets there
+    assert compared(plainly % 2, plainly % 3).verdict == "equivalent"
 
 
 NESTED = """g (float[4] x) => (float[4] y) <float limit = {%s}, float zero = {0}, float k = {%s}> {
@@ -47,7 +48,7 @@ NESTED = """g (float[4] x) => (float[4] y) <float limit = {%s}, float zero = {0}
     d = Less(m, limit)
     p = If(d) <then_branch = u () => (float[4] r) { r = %s }, else_branch = v () => (float[4] s) { s = Abs(x) }> }> }"""
 LOOP = """g (float[4] x) => (float[4] y) <float limit = {%s}, int64 twice = {2}, float k = {%s}> {
-  a = Abs(x)  m = ReduceMax<keepdims = 0>(a)  c = Less(m, limit)
+  m = ReduceMax<keepdims = 0>(x)  a = Abs(m)  gap = Sub(a, m)  c = Less(gap, limit)
   y = Loop(twice, c, x) <body = b (int64 i, bool go, float[4] h) => (bool on, float[4] r) { on = Identity(go)  r = %s }> }"""
 
 

@@ -199,3 +199,10 @@ def test_every_firing_of_our_own_passes_is_proved():
     fired = [result for result in results if result.verdict not in ("unchanged", "skipped")]
     assert [(result.model, result.pass_) for result in fired if not result.proof] == []
     assert len({result.pass_ for result in fired}) == 7
+
+
+def test_integers_that_differ_do_not_stop_the_other_proofs():
+    ports = {"inputs": "int64[N] x", "output": "int64[N] y"}
+    before, after = "a = Abs(x)  s = Sign(a)  m = Mul(s, x)  y = Neg(m)", "s = Sign(x)  m = Mul(x, s)  y = Neg(m)"
+    proof = proof_of(graph(before, **ports), graph(after, **ports))
+    assert (proof.claim, "cannot follow" in proof.obstacle) == (None, False)

@@ -102,3 +102,14 @@ def test_diff_says_why_and_what_it_assumed():
     document = json.loads(Path("d.json").read_text())
     assert (done.returncode, document["proof"], document["assumptions"]) == (1, "exact", ["x lies in 0..1"])
     assert "assuming that x lies in 0..1" in done.stdout
+
+
+def test_a_constant_that_kills_the_runtime_in_a_branch_that_never_runs_only_costs_the_proof():
+    text = """g (int64[1] x, bool never) => (int64[1] y)
+      <int64[1] least = {-9223372036854775808}, int64[1] minus = {-1}> { a = %s(x)  b = Abs(a)
+      y = If(never) <then_branch = t () => (int64[1] p) { p = Div(least, minus) },
+                     else_branch = e () => (int64[1] q) { q = Neg(b) }> }"""
+    pair = (saved(f"{name}.onnx", text % name) for name in ("Identity", "Abs"))
+    done = run("diff", *pair)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert "folding a constant, the runtime" in done.stdout

@@ -28,7 +28,7 @@ def test_no_proof_is_refuted(seed, graphs):
 @pytest.mark.parametrize(
     ("owner", "name", "wrong"),
     [
-        (coefficients.Arithmetic, "deviation", lambda *_: 0),
+        (coefficients.Arithmetic, "deviation", lambda *_, **__: 0),
         (prover, "equality", lambda old, new, effort: prover.Equality("exact") if old.dims == new.dims else None),
     ],
 )

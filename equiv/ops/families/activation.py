@@ -32,8 +32,9 @@ from equiv.ops.site import Site
 from equiv.ops.step import Meaning, Step
 from equiv.ops.tensors import DOUBLE, FLOAT, FLOATS, INT8, INT32, NUMBERS, SINGLES, WIDE
 from equiv.terms.polynomial import at_least
+from equiv.terms.table import EXP
 from equiv.terms.undecided import known, require
-from equiv.terms.value import EXP, INVERSE, LOG, Value, mapped
+from equiv.terms.value import INVERSE, LOG, Value, mapped
 from equiv.tolerance import Array
 
 _SLOPES = (0.1, 0.0, 1.0, 0.01, 0.5, 2.0, -0.5)

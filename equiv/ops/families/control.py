@@ -76,8 +76,10 @@ def _finished(
         )
         for value, variable in zip(initial, variables, strict=True)
     ]
-    stacked = [(value.dtype, None) for value in results[len(results) - len(step.call.node.output) + len(carried) :]]
-    values = step.opaque(*carried, *stacked, inner=results)
+    first = len(results) - len(step.call.node.output) + len(carried)
+    ends = zip(step.get("body").output[first:], results[first:], strict=True)
+    stacked = [step.context.stacked(output.name, value) for output, value in ends]
+    values = step.opaque(*carried, *((value.dtype, None) for value in stacked), inner=[*results[:first], *stacked])
     step.need_within(values[0].term.operands[0], "body", needs)
     return values
 

@@ -18,8 +18,8 @@ from equiv.ops.rounding import EXACT, ONCE
 from equiv.ops.site import Site
 from equiv.ops.step import Step
 from equiv.ops.tensors import ANY, BOOL, BYTES, FLOAT, FLOATS, INT64, INTS, NUMBERS, UINT8, WIDE
-from equiv.terms.polynomial import Size, as_symbol, at_least
-from equiv.terms.sizes import ENDLESS
+from equiv.terms.polynomial import Size, at_least
+from equiv.terms.sizes import fits_int32
 from equiv.terms.table import Kind, Sizes
 from equiv.terms.undecided import known, require
 from equiv.terms.value import Value, common_shape, constant, mapped
@@ -231,9 +231,7 @@ def _converted(step: Step) -> Value:
     if x.dtype == target:
         return step.because("it changes nothing", x)
     is_sizes = isinstance(x.term.label, Sizes) and target in INTS and x.array is not None
-    if is_sizes and all(
-        as_symbol(size) or (isinstance(size, int) and abs(size) < ENDLESS) for size in known(x.array).flat
-    ):
+    if is_sizes and all(map(fits_int32, known(x.array).flat)):
         return constant(step.table, known(x.array), target)
     return mapped(("Cast", target), x, dtype=target)
 

@@ -35,9 +35,9 @@ from equiv.ops.step import Meaning, Step
 from equiv.ops.tensors import FLOATS, INT32, INT64, NUMBERS, SINGLES, WIDE
 from equiv.terms.needs import need_filled
 from equiv.terms.polynomial import product
-from equiv.terms.table import Sizes
+from equiv.terms.table import EXP, Sizes
 from equiv.terms.undecided import require
-from equiv.terms.value import EXP, LOG, ROOT, SUM, Value, constant
+from equiv.terms.value import LOG, ROOT, SUM, Value, constant
 
 _along_an_axis = partial(Generator, ranks=ranks(1), takes_empty=False)
 

@@ -257,6 +257,12 @@ def _resizes_spatial_axes(call: Call) -> bool:
     return is_spatial and is_supported and is_known and all(0 < factor <= 4 for factor in factors)
 
 
+def _scaled(size: Size, factor: float) -> Size | None:
+    """ONNX Runtime multiplies in float32."""
+    is_exact = factor == 1 or (factor in range(1, 65) and at_least(2**24, size * int(factor)))
+    return size * int(factor) if is_exact else None
+
+
 def _resized(step: Step) -> Value:
     """Only its shape, and only where no rounding decides that."""
     x, scales, sizes = step.x, step.optional("scales"), step.optional("sizes")
@@ -266,7 +272,7 @@ def _resized(step: Step) -> Value:
     elif scales and scales.term.is_constant and scales.array is not None and scales.size != 0:
         require(step.get("coordinate_transformation_mode") != "tf_crop_and_resize")
         factors = zip(chosen, scales.array.tolist(), strict=True)
-        found += (x.shape[axis] * int(factor) if factor in range(1, 65) else None for axis, factor in factors)
+        found += (_scaled(x.shape[axis], factor) for axis, factor in factors)
     resized = dict(zip(chosen, found or [None] * len(chosen), strict=True))
     return step.shaped([resized.get(axis, size) for axis, size in enumerate(x.shape)])
 

@@ -1,0 +1,124 @@
+"""Pairs that a careless rule would prove."""
+
+import pytest
+from adversary import is_valid, proof_of
+from onnx import TensorProto, helper
+from support import model
+
+OLD = '<ir_version: 3, opset_import: ["" : 8]> '
+BRANCHES = "If(c) <then_branch = t () => (%s) %s, else_branch = e () => (%s) %s>"
+
+
+def variants(text, before, after):
+    return model(text % before), model(text % after)
+
+
+def bodies(header, before, after):
+    return variants(header + " { %s }", before, after)
+
+
+def weight_listed_as_an_input_of_its_branch():
+    text = OLD + "g (bool c, float[2] x) => (float[2] y) { y = %s }"
+    pair = [
+        model(text % (BRANCHES % ("float[2] p", "{ p = Mul(x, k) }", "float[2] q", "{ q = Neg(x) }"))) for _ in "ab"
+    ]
+    for proto, factor in zip(pair, (2, 3), strict=True):
+        branch = proto.graph.node[0].attribute[0].g
+        branch.initializer.append(helper.make_tensor("k", TensorProto.FLOAT, [1], [factor]))
+        branch.input.append(helper.make_tensor_value_info("k", TensorProto.FLOAT, [1]))
+    return pair
+
+
+def sparse_default_dropped():
+    pair = bodies("g (float[2] x, float[2] k) => (float[2] y)", "y = Mul(x, k)", "y = Mul(k, x)")
+    values, indices = helper.make_tensor("k", 1, [1], [2]), helper.make_tensor("i", 7, [1], [0])
+    pair[0].graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [2]))
+    return pair
+
+
+MASKED = "g (float[2] x, float[2] s, float[2] t) => (float[2] y) <float[2] m = {0, -inf}>"
+SIZED = "g (float[N] x) => (int64[1] y) <int64[1] two = {2}>"
+TRAPS = {
+    "a branch's weight that is listed as its input": weight_listed_as_an_input_of_its_branch(),
+    "a sparse default dropped": sparse_default_dropped(),
+    "a loop's counter returned without a copy": variants(
+        "g (int64 n, bool go) => (int64[?] y) { y = Loop(n, go) <body = b (int64 i, bool c) => (bool d, int64 %s) "
+        "{ d = Identity(c)  %s }> }",
+        ("j", "j = Identity(i)"),
+        ("i", ""),
+    ),
+    "one result returned twice": variants(
+        "g (bool c, float[2] x) => (float[2] y, float[2] z) { y, z = "
+        + BRANCHES
+        % ("float[2] p, float[2] %s", "{ p = Sin(x)  %s }", "float[2] q, float[2] u", "{ q = Neg(x)  u = Abs(x) }")
+        + " }",
+        ("r", "r = Identity(p)"),
+        ("p", ""),
+    ),
+    "a branch's weight that hides an outer name": variants(
+        "g (bool c, float[2] x) => (float[2] y) { k = Neg(x)  y = "
+        + BRANCHES % ("float[2] p", "<float[2] %s = {5, 6}> { p = Mul(x, %s) }", "float[2] q", "{ q = Abs(k) }")
+        + " }",
+        ("w", "w"),
+        ("k", "k"),
+    ),
+    "a slice declared as long as its source": variants(
+        "g (float[N] x) => (float[?] y) <int64[1] s = {0}, int64[1] e = {2}%s> { a = Slice(x, s, e)  y = Neg(a) }",
+        "",
+        ", float[N] a",
+    ),
+    "two inputs that broadcast declared alike": variants(
+        "g (float[N] x, float[M] w) => (float[?] y) <float[%s] a> { a = Neg(w)  y = Add(x, a) }", "M", "N"
+    ),
+    "the shape of a stack of no turns": variants(
+        "g (int64 n, bool go, float[2,3] x) => (float[?,?,?] y) { y = Loop(n, go) <body = b (int64 i, bool c) => "
+        "(bool d, float[?,?] r) { d = Identity(c)  %s }> }",
+        "s = Shape(x)  a = Abs(s)  r = Reshape(x, a)",
+        "r = Identity(x)",
+    ),
+    "a large element beside one that cancels": bodies(
+        "g (float[2] x) => (float[2] y) <float[2] a = {1e6, 1e6}, float[2] b = {-1e6, 0}, float[2] c = {0.2, 1e6}>",
+        "p = Mul(x, a)  q = Mul(x, b)  y = Add(p, q)",
+        "y = Mul(x, c)",
+    ),
+    "a large element beside one that rounds": bodies(
+        "g (float[2] x) => (float[2] y) <float[2] a = {12582912, 1e7}, float[2] b = {12582912, 0}, float[2] c = {0, 1e7}>",
+        "p = Add(x, a)  y = Sub(p, b)",
+        "y = Add(x, c)",
+    ),
+    "a factor taken out of an empty sum": bodies(
+        "g (float[N] x) => (float[1] y)",
+        "n = Size(x)  f = Cast<to = 1>(n)  d = Div(x, f)  y = ReduceSum(d)",
+        "n = Size(x)  f = Cast<to = 1>(n)  d = ReduceSum(x)  y = Div(d, f)",
+    ),
+    "an infinite mask taken away": bodies(MASKED, "y = Add(x, m)", "a = Add(x, m)  b = Add(a, m)  y = Sub(b, m)"),
+    "an infinite mask distributed": bodies(
+        MASKED, "d = Sub(s, t)  y = Mul(m, d)", "a = Mul(m, s)  b = Mul(m, t)  y = Sub(a, b)"
+    ),
+    "a size that does not fit 32 bits": bodies(
+        SIZED,
+        "n = Shape(x)  m = Mul(n, n)  y = Div(m, two)",
+        "n = Shape(x)  m = Mul(n, n)  h = Div(m, two)  c = Cast<to = 6>(h)  y = Cast<to = 7>(c)",
+    ),
+    "a size that does not fit 64 bits": bodies(
+        SIZED,
+        "s = Shape(x)  n = Add(s, two)  y = Mul(n, n)",
+        "s = Shape(x)  n = Add(s, two)  m = Mul(n, n)  f = Mul(m, m)  y = Div(f, m)",
+    ),
+    "a size that does not fit float32": bodies(
+        "g (float[N] x) => (int64[1] y) <float[1] k = {3}, int64[1] three = {3}>",
+        "r = Resize(x, , k)  y = Shape(r)",
+        "n = Shape(x)  y = Mul(n, three)",
+    ),
+}
+
+
+@pytest.mark.parametrize("pair", TRAPS.values(), ids=TRAPS)
+def test_a_trap_is_not_proved(pair):
+    assert is_valid(*pair)
+    assert proof_of(*pair).claim is None
+
+
+@pytest.mark.parametrize("name", ["a loop's counter returned without a copy", "one result returned twice"])
+def test_a_copy_that_the_runtime_needs_is_not_proved_idle(name):
+    assert [found.claim for change, found in proof_of(*TRAPS[name]).changes.items() if change.results] == [None]
