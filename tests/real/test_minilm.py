@@ -122,3 +122,17 @@ def test_a_wrong_pass_behind_a_sound_one_is_named_and_reduced(minilm):
     assert (result["culprit"], operators(f"{result['reproducer']}/original.onnx")) == ("mine.py:erf_to_tanh", ["Erf"])
     assert run("replay", result["reproducer"]).returncode == 1
     assert run_script(result["reproducer"]).stdout.endswith("DIFFERENT\n")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("raw_mask", "label"), [(True, "drift (edge)"), (False, "different (values)")])
+def test_the_bert_fusions_are_accounted_for(minilm, raw_mask, label):
+    """Without the raw mask, attention takes it as a length. With it, only a negative token id is refused."""
+    from onnxruntime.transformers.fusion_options import FusionOptions
+    from onnxruntime.transformers.optimizer import optimize_by_fusion
+
+    options = FusionOptions("bert")
+    options.use_raw_attention_mask(raw_mask)
+    fused = optimize_by_fusion(edited(minilm, lambda graph: None), "bert", 12, 384, options).model
+    result = compared(minilm, fused)
+    assert (result.label, result.changes["open"], result.changes["proved"]) == (label, 0, 17)
