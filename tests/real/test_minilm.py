@@ -133,6 +133,7 @@ def test_the_bert_fusions_are_accounted_for(minilm, raw_mask, label):
 
     options = FusionOptions("bert")
     options.use_raw_attention_mask(raw_mask)
-    fused = optimize_by_fusion(edited(minilm, lambda graph: None), "bert", 12, 384, options).model
-    result = compared(minilm, fused)
+    fused = optimize_by_fusion(edited(minilm, lambda graph: None), "bert", 12, 384, options)
+    fused.topological_sort()
+    result = compared(minilm, fused.model)
     assert (result.label, result.changes["open"], result.changes["proved"]) == (label, 0, 17)
