@@ -129,11 +129,10 @@ def test_a_wrong_pass_behind_a_sound_one_is_named_and_reduced(minilm):
 def test_the_bert_fusions_are_accounted_for(minilm, raw_mask, label):
     """Without the raw mask, attention takes it as a length. With it, only a negative token id is refused."""
     from onnxruntime.transformers.fusion_options import FusionOptions
-    from onnxruntime.transformers.optimizer import optimize_by_fusion
+    from onnxruntime.transformers.optimizer import optimize_model
 
     options = FusionOptions("bert")
     options.use_raw_attention_mask(raw_mask)
-    fused = optimize_by_fusion(edited(minilm, lambda graph: None), "bert", 12, 384, options)
-    fused.topological_sort()
-    result = compared(minilm, fused.model)
-    assert (result.label, result.changes["open"], result.changes["proved"]) == (label, 0, 17)
+    optimize_model(edited(minilm, lambda graph: None), "bert", 12, 384, options, 0).save_model_to_file("fused.onnx")
+    result = compared(minilm, "fused.onnx")
+    assert (result.label, result.changes["open"], result.changes["proved"]) == (label, 0, 17), result.message
