@@ -145,7 +145,7 @@ def refutation(original, optimized, claim, rng):
         Side(Model(proto, Path()), Runtime(), role, names)
         for proto, role in ((original, "original"), (optimized, "optimized"))
     ]
-    oracle = Oracle(*sides, Settings())
+    oracle, graph = Oracle(*sides, Settings()), sides[0].graph
     for point, feeds in inputs_for(original, rng, ORDINARY + HOSTILE * (claim == "exact")):
         try:
             before = sides[0].run(feeds)
@@ -156,6 +156,9 @@ def refutation(original, optimized, claim, rng):
         except RuntimeFailure as failure:
             return f"at {point} only the optimized graph fails: {failure}"
         if not structural_difference(before, after) and all(identical(before[name], after[name]) for name in before):
+            continue
+        # ONNX Runtime takes an empty operand that does not fit a Concat, and leaves part of the result unwritten.
+        if 0 in point.values() and (conflict := graph.trace_at(point).conflict) and conflict.node.op_type == "Concat":
             continue
         oracle.may_be_empty = {(name, axis) for name in feeds for axis in range(8)}
         finding = oracle.compare(feeds, before).finding

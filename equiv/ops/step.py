@@ -138,7 +138,10 @@ class Step:
         require(self.opset >= 7)  # before, operands were lined up in another way
         self.unread.difference_update(self._attributes)
         name, operands = op(self.call.node), self.all()
-        function = (name, *self._attributes.items()) if self._attributes else name
+        schema, traits = known(self.call.formal).schema, [*self._attributes.items()]
+        # Where it lacks a kernel, a runtime runs this version's function body, which may lose the sign of a zero.
+        has_body = schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
+        function = (name, *traits, schema.since_version * has_body) if traits or has_body else name
         meant = None
         with contextlib.suppress(Undecided):
             meant = definition(*operands) if definition and (dtype or operands[0].dtype) in REALS else None
