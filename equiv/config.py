@@ -32,7 +32,11 @@ class Config:
                 settings = with_options(settings, table)
         settings = with_options(settings, self.flags)
         if settings.require_proof and not settings.proves:
-            raise EquivError("--require-proof cannot be met with --no-proofs or --no-shortcuts")
+            off = "shortcuts" if settings.proofs else "proofs"
+            raise EquivError(
+                f"--require-proof cannot be met with {off} off (--no-{off}, or `{off} = false` in the configuration); "
+                f"add --{off}"
+            )
         return settings
 
     def _matches(self, model: Path, pattern: str) -> bool:

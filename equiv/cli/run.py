@@ -61,7 +61,9 @@ def run(
 
 def require_writable(files: Sequence[Path], reads: Sequence[str | Path]) -> None:
     """Checked first, so that a long run does not end with nowhere to put its report."""
-    for file in files:
+    for at, file in enumerate(files):
+        if file.resolve() in map(Path.resolve, files[:at]):
+            raise EquivError(f"{file} is named for two reports; give each a file of its own")
         is_input = file.exists() and any(Path(path).exists() and file.samefile(path) for path in reads)
         if is_input or file.suffix.lower() in _MODEL_SUFFIXES:
             raise EquivError(f"{file} is a model's name, and a report would overwrite it")

@@ -225,10 +225,12 @@ class Diff:
         for side, graph in enumerate(self.graphs):
             nodes = list(all_nodes(node for change in regions for node in (change.before, change.after)[side]))
             within = {*producers(nodes), *(name for node in nodes for name in node.input)}
+            results = {end[side] for change in regions for end in change.results}
             stored = [(name, "initializer") for name in graph.constants if name not in graph.makers]
             stored += [(name, "input") for name in graph.ports if self.is_shared(side, name)]
             for name, kind in [*stored, *((max(node.output, default=""), op(node)) for node in graph.all_nodes)]:
-                if name and (name not in within or self.is_shared(side, name)):
+                is_stand_in = kind == "Identity" and name in results  # for the nodes that a region lost
+                if name and (name not in within or self.is_shared(side, name)) and not is_stand_in:
                     first = (
                         min(self.numbers[side][n] for n in graph.makers[name].output if n)
                         if name in graph.makers

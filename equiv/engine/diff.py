@@ -6,11 +6,12 @@ from equiv.diff.changes import Diff
 from equiv.diff.groups import Account, grouped
 from equiv.engine.compare import loaded_pair
 from equiv.engine.request import NameCheck, one_source
+from equiv.engine.subject import load_problem, prepared
 from equiv.errors import EquivError
 from equiv.evidence import Evidence
 from equiv.graph.cut import transparent
 from equiv.graph.index import Graph
-from equiv.graph.load import ModelSource
+from equiv.graph.load import ModelSource, name_of
 from equiv.graph.model import Model
 from equiv.isolation.pool import Pool
 from equiv.isolation.worker import WorkerFailed
@@ -27,7 +28,10 @@ def diff(pool: Pool, original: ModelSource, optimized: ModelSource, settings: Se
     with pool.folder() as folder:
         pair = loaded_pair(pool, one_source(original), one_source(optimized), folder, settings)
         settings = NameCheck().narrowed(replace(settings, outputs=()), pair[0])
-        obstacle = None
+        with pool.worker() as worker:
+            if settings.ranges:  # one that holds no value would prove anything
+                prepared(worker, name_of(original), pair[0], settings)
+            obstacle = load_problem(worker, pair[0], Runtime(custom_ops=settings.custom_ops), settings.timeout)
         while True:
             try:
                 with pool.worker() as worker:
@@ -42,7 +46,8 @@ def _changes(original: Model, optimized: Model, settings: Settings, obstacle: st
     found = Diff(Graph(transparent(original)), Graph(transparent(optimized)))
     runtime = Runtime(custom_ops=settings.custom_ops)
     try:
-        require_valid(original, Side(optimized, runtime, "optimized", ()), use_checker=True)
+        if not obstacle:
+            require_valid(original, Side(optimized, runtime, "optimized", ()), use_checker=True)
         proof = unproved(found, obstacle) if obstacle else prove(found, settings)
     except Refused as refused:
         proof = unproved(found, refused.evidence.worst.message)

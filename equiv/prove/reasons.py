@@ -44,7 +44,7 @@ def why_not(diff: Diff, change: Change, old: Value, new: Value) -> str:
         return "its results are not shown to have one type and shape"
     if before == after and any(entry.stayed for entry in moved(diff, change)):
         return "a constant or an attribute moved"
-    return "no rule makes its two versions one"
+    return "the prover's rules do not turn one version into the other"
 
 
 def _listed(names: list[str]) -> str:

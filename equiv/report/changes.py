@@ -25,11 +25,10 @@ def proof_lines(claim: Claim | None, assumptions: Sequence[str]) -> list[str]:
     return [f"proved {claim}: {_CLAIMS[claim]}", *(f"assuming that {text}" for text in assumptions)] if claim else []
 
 
-def heading(group: Group) -> str:
-    standing = f"proved {group.proof}" if group.proof else "not proved"
-    return f"{group.count:,} \N{MULTIPLICATION SIGN} {group.pattern}" + f"  [{standing}: {group.reason}]" * bool(
-        group.reason
-    )
+def heading(group: Group, unsettled: str = State.OPEN) -> str:
+    standing = f"proved {group.proof}" if group.proof else unsettled if group.state is State.OPEN else group.state
+    account = ": ".join(filter(None, [standing, group.reason]))
+    return f"{group.count:,} \N{MULTIPLICATION SIGN} {group.pattern}  [{account}]"
 
 
 def group_lines(group: Group) -> list[str]:
@@ -43,7 +42,7 @@ def group_lines(group: Group) -> list[str]:
 def diff_lines(evidence: Evidence) -> Iterator[str]:
     groups = evidence.groups or ()
     for group in groups:
-        yield heading(group)
+        yield heading(group, "not proved")
         yield from (f"    {line}" for line in group_lines(group))
     counts = tally(groups)
     yield counts_text(counts) + "; `equiv compare` tests the open ones" * bool(counts[State.OPEN])

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from equiv.report.changes import counts_text, heading, proof_lines
 from equiv.text import counted
-from equiv.verdict import Measurement, Report, Result, Verdict, grouped_by
+from equiv.verdict import Measurement, Report, Result, State, Verdict, grouped_by
 
-_MAX_INPUTS_SHOWN, _MAX_PROOFS_SHOWN = 6, 3
+_MAX_INPUTS_SHOWN, _MAX_GROUPS_SHOWN = 6, 3
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ def details(result: Result, seed: int) -> Iterator[str]:
         yield f"input {shown}; seed {seed}; {counted(result.examples, 'example')} run"
     if result.changes and result.graphs is None:
         yield counts_text(result.changes)
+        yield from _rewrites(result, (State.DIFFERENT, State.OPEN)) if sum(result.changes.values()) > 1 else ()
     yield from proof_lines(result.proof, result.assumptions)
     if result.graphs is not None:
         yield f"{counted(result.graphs, 'graph')} tried; the pass fired on {result.fired:,}"
@@ -72,9 +73,15 @@ def cleared_lines(result: Result) -> list[str]:
     if measurement := result.measurement:
         figures += ["no gap"] * (measurement.gap == 0) + [gap_and_noise(measurement)]
     advice = _tolerance(measurement) if measurement else ""
-    rewrites = [heading(group) for group in result.groups if group.proof and group.tensors][:_MAX_PROOFS_SHOWN]
-    proof = [*proof_lines(result.proof, result.assumptions), *rewrites]
+    proof = [*proof_lines(result.proof, result.assumptions), *_rewrites(result, (State.TESTED, State.PROVED))]
     return list(filter(None, [", ".join(filter(None, figures)), *proof, advice, *result.notes]))
+
+
+def _rewrites(result: Result, states: Sequence[State]) -> list[str]:
+    """The first groups of changes in these states."""
+    groups = [group for state in states for group in result.groups if group.state is state and group.tensors]
+    rest = sum(group.count for group in groups[_MAX_GROUPS_SHOWN:])
+    return [*map(heading, groups[:_MAX_GROUPS_SHOWN]), *[f"... and {rest:,} more; --json lists them all"] * bool(rest)]
 
 
 def gap_and_noise(measurement: Measurement) -> str:

@@ -37,6 +37,10 @@ def print_optimization(report: Report, written: Written | None) -> None:
         return
     (nodes_before, nodes), (size_before, size) = written.nodes, written.size
     say(
-        f"wrote {written.path}: {nodes_before:,} -> {nodes:,} nodes ({nodes_before - nodes:,} saved), "
-        f"{size_before:,} -> {size:,} bytes ({size_before - size:,} saved)"
+        f"wrote {written.path}: {nodes_before:,} -> {nodes:,} nodes ({_saved(nodes_before - nodes)}), "
+        f"{size_before:,} -> {size:,} bytes ({_saved(size_before - size)})"
     )
+
+
+def _saved(count: int) -> str:
+    return f"{abs(count):,} {'more' if count < 0 else 'saved'}"

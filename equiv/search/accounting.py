@@ -27,7 +27,9 @@ from equiv.verdict import Claim, Kind, State
 
 _MADE_UP_FOR = 30  # how much smaller a gap must become
 _MOST_AIMED_AT = 8  # changes; the verdict is long settled by then
-_SUPPLY = "supply a sample that reaches it with --inputs, or rule it out with --range or --dim"
+# (factor, offset, the other dimensions). A limit on a product of sizes is met only with the others at their least.
+_NEAR_A_LIMIT = ((1, 0, 2), (1, 0, 1), (1, -1, 1), (1.5, 0, 2))
+_SUPPLY = "supply a sample that reaches it with --inputs, or see whether a narrower --range or --dim rules it out"
 _SUPPLY_LARGE = "supply a sample of that size with --inputs, raise --max-input-mb, or rule it out with --dim"
 
 
@@ -210,14 +212,17 @@ class Accounting:
 
     def _run_limits(self, goals: Goals) -> list[Feeds]:
         """Runs the whole graphs just past each limit, at it, and well past it. Returns some of those inputs."""
-        near = (
-            {name: moved(size) for name, size in sizes.items()}
+        examples = (
+            example
             for options in goals.sizes
-            for moved in (int, lambda size: size - 1, lambda size: size + size // 2)
+            for factor, offset, rest in _NEAR_A_LIMIT
             for sizes in options
+            for example in at_sizes(
+                self._pair, [{name: int(size * factor) + offset for name, size in sizes.items()}], WORK_BUDGET, rest
+            )
         )
         ran: list[Feeds | None] = []
-        for example in takewhile(lambda _: not self.failed, at_sizes(self._pair, near, WORK_BUDGET)):
+        for example in takewhile(lambda _: not self.failed, examples):
             if (key := tuple(example.point.items())) not in self._limit_inputs:
                 self._limit_inputs[key] = self._sampler.run(example)
             ran.append(self._limit_inputs[key])

@@ -33,11 +33,12 @@ _MAX_AIMS, _MAX_STEERED, _MAX_SIZES = 16, 4, 8
 _SIZES_NEAR = (1, 0, 2)  # a limit is tried just past it, at it, and (2) at twice its size
 
 
-def at_sizes(pair: Pair, sizes: Iterable[Mapping[str, int]], work: float) -> Iterator[Example]:
-    """An example for each of these sizes that costs no more than `work`, with the other dimensions at 2 if they can."""
+def at_sizes(pair: Pair, sizes: Iterable[Mapping[str, int]], work: float, rest: int = 2) -> Iterator[Example]:
+    """An example for each of these sizes that costs no more than `work`, with the `rest` at that size if they can."""
     graph, domain = pair.oracle.original.graph, pair.domain
     for index, wanted in enumerate(sizes):
-        points = (point_with(domain, wanted, others) for others in (2, 1))
+        points = [point_with(domain, wanted, others) for others in range(rest, 0, -1)]
+        points = [point for point in points if not graph.trace_at(point).conflict] or points
         point = next((point for point in points if is_affordable(graph, domain, point, work)), None)
         if point is not None:
             example = plan(Recipe(seed=(pair.task.settings.seed << 32) + index), domain)

@@ -79,3 +79,16 @@ def test_bad_input_is_exit_2(arguments, cause):
     done = run("diff", "a.onnx", *arguments)
     assert (done.returncode, done.stdout) == (2, "")
     assert cause in done.stderr
+
+
+def test_diff_blames_a_broken_original_and_refuses_an_empty_range():
+    text = "g (int32[N] x) => (int32[N] y) { y = %s }"
+    good, bad = saved("a.onnx", text % "Neg(x)"), saved("b.onnx", text % "Abs(q)")
+    assert "the original does not load" in run("diff", bad, good).stdout
+    assert "holds no value" in run("diff", good, good, "--range", "x=0.2..0.8").stderr
+
+
+def test_two_reports_cannot_share_a_file():
+    model = saved("a.onnx", "g (float[N] x) => (float[N] y) { y = Neg(x) }")
+    done = run("compare", model, model, "--json", "out", "--html", "./out")
+    assert (done.returncode, "two reports" in done.stderr) == (2, True)

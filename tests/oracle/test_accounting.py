@@ -97,3 +97,16 @@ def test_rows_that_no_index_reaches_may_go():
     text = "g (int64[N] x) => (float[N,2] y) <int64 m = {100}> { i = Mod(x, m)  y = Gather(t, i) }"
     original, *trimmed = (model(text, t=normal(200, 2)[:rows]) for rows in (200, 100, 99))
     assert [compared(original, other).verdict for other in trimmed] == ["equivalent", "different"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [(("Greater", 1000), ("Greater", 1024)), (("Greater", 4096), ("GreaterOrEqual", 4096))]
+)
+def test_a_limit_on_a_product_of_sizes_is_met(before, after):
+    text = "g (float[N,M] x) => (bool y) { n = Size(x)  k = Constant<value_int = %d>()  y = %s(n, k) }"
+    assert compared(text % before[::-1], text % after[::-1]).verdict == "different"
+
+
+def test_a_node_replaced_by_a_copy_is_one_change():
+    text = "g (float[N] x) => (float[N] y) { y = %s(x) }"
+    assert compared(text % "Relu", text % "Identity").changes == {"proved": 0, "tested": 0, "open": 0, "different": 1}

@@ -97,7 +97,7 @@ def test_optimize_keeps_only_what_is_proved():
 
 def test_diff_says_why_and_what_it_assumed():
     pair = saved("a.onnx", RELU), saved("b.onnx", NO_RELU)
-    assert "[not proved: no rule makes its two versions one]" in run("diff", *pair).stdout
+    assert "[not proved: the prover's rules do not turn one version into the other]" in run("diff", *pair).stdout
     done = run("diff", *pair, "--range", "x=0..1", "--json", "d.json")
     document = json.loads(Path("d.json").read_text())
     assert (done.returncode, document["proof"], document["assumptions"]) == (1, "exact", ["x lies in 0..1"])
