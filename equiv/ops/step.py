@@ -44,6 +44,7 @@ class Step:
         self.context, self.table, self.call, self.opset = context, context.table, call, call.opset
         self.operands, self._attributes = operands, attributes
         self.unread: set[int | str] = {*attributes, *(at for at, value in enumerate(operands) if value)}
+        self.is_malformed = False
         self.reason: str | None = None  # for the report, where the rule has one of its own
 
     @property
@@ -75,8 +76,9 @@ class Step:
         return self.call.settings.get(name, default)
 
     def flag(self, name: str) -> bool:
-        """Some kernels take 2 for true, and some for false."""
-        require(self.get(name, 0) in (0, 1))
+        """Some kernels take 2 for true, some for false, and Cast's then leaves its result unwritten."""
+        self.is_malformed |= self.get(name, 0) not in (0, 1)
+        require(not self.is_malformed)
         return bool(self.get(name, 0))
 
     def sizes(self, name: str | int) -> list[Size] | None:

@@ -95,6 +95,19 @@ TRAPS = {
     "an infinite mask distributed": bodies(
         MASKED, "d = Sub(s, t)  y = Mul(m, d)", "a = Mul(m, s)  b = Mul(m, t)  y = Sub(a, b)"
     ),
+    "a clip that tames a division by zero": bodies(
+        "g (float[2] x) => (float[2] y) <float zero = {0}, float low = {-1}, float high = {1}>",
+        "d = Div(x, zero)  r = Round(d)  c = Clip(r, low, high)  y = Mul(c, zero)",
+        "d = Div(x, zero)  r = Round(d)  y = Mul(r, zero)",
+    ),
+    "a fused kernel that refuses a scalar": bodies(
+        '<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]> g (float x) => (float y)',
+        'y = Gelu<approximate = "tanh">(x)',
+        "y = com.microsoft.FastGelu(x)",
+    ),
+    "a cast that the runtime leaves unwritten": bodies(
+        "g () => (float y) <float16 c = {0}>", "y = Cast<to = 1>(c)", "y = Cast<to = 1, saturate = 2>(c)"
+    ),
     "a size that does not fit 32 bits": bodies(
         SIZED,
         "n = Shape(x)  m = Mul(n, n)  y = Div(m, two)",

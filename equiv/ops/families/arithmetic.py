@@ -132,7 +132,10 @@ def _whole_quotient(step: Step, a: Size, b: Size) -> Size:
 def _division(step: Step) -> Value:
     found = step.of_sizes(partial(_whole_quotient, step)) or _beside(step, 1, 1)
     is_safe = step.x.dtype in REALS or step[1].fill not in (None, 0, -1)
-    return found or (step.elementwise(operator.truediv) if is_safe else _broadcast(step))
+    result = found or (step.elementwise(operator.truediv) if is_safe else _broadcast(step))
+    if step[1].term.is_constant and (divisor := step[1].array if step[1].fill is None else step[1].fill) is not None:
+        result.term.is_infinite |= not np.all(divisor)
+    return result
 
 
 def _modulo(step: Step) -> Value:

@@ -42,7 +42,7 @@ def _microsoft(names: str, **traits: Any) -> None:
 
 def _biased(step: Step, x: Value, slot: int) -> Value:
     bias = step.optional(slot)
-    require(bias is None or (x.rank and bias.shape == x.shape[-1:]))
+    require(x.rank and (bias is None or bias.shape == x.shape[-1:]))
     return x + bias if bias else x
 
 

@@ -220,6 +220,7 @@ def _casts_in_range(call: Call) -> bool:
 
 
 def _converted(step: Step) -> Value:
+    step.flag("saturate")
     x, target = step.x, step.get("to") or step[1].dtype
     require(target and TensorProto.STRING not in (x.dtype, target))  # text may not parse
     if not {x.dtype, target} <= {*ANY, *REALS}:  # a narrow float may saturate
