@@ -39,6 +39,7 @@ def decide(evidence: Evidence, settings: Settings) -> Outcome:
         examples=evidence.examples,
         rejected=evidence.rejected,
         region_runs=evidence.region_runs,
+        sizes=evidence.sizes,
         nodes_on_provider=evidence.nodes_on_provider,
         nodes=evidence.nodes,
         changes=_counts(evidence, verdict),

@@ -56,6 +56,7 @@ class Evidence:
     examples: int = 0
     rejected: int = 0
     region_runs: int = 0
+    sizes: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     nodes_on_provider: int | None = None
     nodes: int | None = None
 

@@ -132,6 +132,7 @@ class Result:
     proof: Claim | None = None
     assumptions: tuple[str, ...] = ()  # of the proofs
     groups: tuple[Group, ...] = ()
+    sizes: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # the least and greatest of each dimension
 
     def __getattr__(self, name: str) -> Any:
         if name == "pass":

@@ -34,6 +34,7 @@ class Change:
     label: str = ""  # for a change that has no region
     proof: str | None = None  # why such a change is equal for all inputs
     is_interface: bool = False
+    is_opset: bool = False
 
     @property
     def all_operands(self) -> list[str]:
@@ -217,7 +218,7 @@ class Diff:
         for domain in sorted(old.opsets.keys() & new.opsets.keys()):
             if old.opsets[domain] != new.opsets[domain]:
                 label = f"opset {domain} {old.opsets[domain]} → {new.opsets[domain]}".replace("  ", " ")
-                yield Change(label=label, proof="any operator that it affects is listed apart")
+                yield Change(label=label, proof="any operator that it affects is listed apart", is_opset=True)
 
     def _leftovers(self, regions: Sequence[Change]) -> Iterator[Change]:
         """Nodes and constants outside every region: copies, twins, other spellings, and what nothing reads."""

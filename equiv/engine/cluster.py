@@ -42,7 +42,7 @@ class Cluster:
 
     def check(self, subject: Subject, pipelines: Sequence[Pipeline]) -> Iterator[Event]:
         """Sends one model off, and yields the results of earlier ones, in order, once enough are in flight."""
-        weights = {file.name: file.read_bytes() for file in subject.model.weight_files()}
+        weights = {name: place.mapped().tobytes() for name, place in subject.model.weights().items()}
         self._submit(subject.name, subject.settings, remote_check, subject, weights, _portable(pipelines))
         yield from self.results(keep=_IN_FLIGHT_PER_THREAD * self._threads)
 

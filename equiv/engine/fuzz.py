@@ -49,5 +49,5 @@ def _merged(results: Sequence[Result]) -> Result:
 def _seeds(pool: Pool, source: ModelSource, seed: int) -> list[ModelProto]:
     with pool.folder() as folder:
         model = load(source, folder)
-        whole = is_small(model.proto) and not model.weight_files()
+        whole = is_small(model.proto) and not model.weight_bytes
         return [model.proto] if whole else list(windows(model.proto, random.Random(seed)))

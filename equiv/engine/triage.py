@@ -80,10 +80,10 @@ class Triage:
 
     def _restored(self, sketch: bytes) -> Model | None:
         proto, folder = ModelProto.FromString(sketch), self._subject.model.folder
-        files = {_TAG + file.name.encode(): file for file in self._subject.model.weight_files()}
+        weights = {_TAG + name.encode(): (name, 0, at.length) for name, at in self._subject.model.weights().items()}
         for tensor in all_tensors(proto):
-            if file := files.get(tensor.raw_data):
-                make_external(tensor, file.name, 0, file.stat().st_size)
+            if weight := weights.get(tensor.raw_data):
+                make_external(tensor, *weight)
             elif _TAG in tensor.raw_data:  # the pass made something of a weight
                 return None
         return externalized(proto, folder)

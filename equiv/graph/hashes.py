@@ -112,7 +112,7 @@ def shared_buffers(graph: GraphProto) -> dict[int, tuple[bool, int]]:
 
 def attribute_digests(call: Call) -> dict[str, str]:
     """Of those that are neither graphs nor at their defaults. By their bits, since 0.0 == -0.0."""
-    defaults = call.formal.defaults if call.formal else {}
+    defaults = call.defaults if call.node.attribute else {}
     return {
         entry.name: _plain_attribute(entry)
         for entry in sorted(call.node.attribute, key=lambda entry: entry.name)

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from equiv.graph.hashes import Numbering
 from equiv.graph.interpreter import Interpreter, Point, Trace
 from equiv.graph.model import Model, is_external, location
 from equiv.graph.signature import inputs
 from equiv.graph.walk import all_nodes, constant_tensors, dependents, opsets, producers, reads, subgraphs
+from equiv.graph.weights import elements, place_of
 from equiv.ops import record_of
 from equiv.ops.call import Call, domain_of
 from equiv.ops.fact import UNKNOWN, Fact
@@ -103,8 +104,7 @@ class Graph:
         if tensor is None or not is_external(tensor):
             fact = self.facts.get(name, UNKNOWN)
             return fact.data if fact.raw is not None else None
-        data = (self.model.folder / location(tensor)).read_bytes()
-        return numpy_helper.to_array(TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data))
+        return elements(tensor, place_of(location(tensor), self.model.folder))
 
     def upstream(self, names: Iterable[str], stop: Callable[[str], bool] = lambda _: False) -> list[int]:
         """The positions of the nodes that compute `names` from the tensors at which to `stop`."""

@@ -112,6 +112,7 @@ class Interpreter:
         elif (found := self._transfers.get((spelling.key, operands))) is None:  # type: ignore[assignment]
             found = self._transfers[spelling.key, operands] = transfer(node, operands, self._opset(node))
         trace.work += found.work
+        trace.largest_bytes = max(trace.largest_bytes, 4 * found.scratch)
         for name, fact in zip(spelling.results, found.results, strict=False):
             if fact.vague is None:
                 trace.largest_bytes = max(trace.largest_bytes, 4 * fact.size)

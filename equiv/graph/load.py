@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
@@ -22,9 +23,9 @@ from equiv.graph.model import (
     location,
     make_external,
     make_inline,
-    store,
 )
 from equiv.graph.walk import all_graphs, all_tensors
+from equiv.graph.weights import Place, refer, store
 
 ModelSource: TypeAlias = str | os.PathLike[str] | ModelProto
 
@@ -32,7 +33,7 @@ MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext")
 MAX_FILE_BYTES = 2**31
 MAX_NODES = 500_000
 MAX_TEXT_NESTING = 64
-_CHUNK = 16 * 2**20
+_HASHING_THREADS = 4  # more would wait for the disk
 _TEXT_HEADER = re.compile(r"\s*(#.*\n\s*)*<\s*(ir_version|opset_import|producer_name|domain)")
 _IMPOSTORS = (
     (rb"version https://git-lfs", "it is a Git LFS pointer, not the model; fetch the model with `git lfs pull`"),
@@ -77,7 +78,7 @@ def models_in(path: Path) -> list[Path]:
 
 
 def load(source: ModelSource, folder: Path, *, may_be_hollow: bool = False) -> Model:
-    """The model, with its weights copied into `folder`. The source is never altered.
+    """The model, with its weights entered in `folder`. The source is never altered.
 
     A model without outputs or an opset is taken for a damaged file, unless a pass may have left it so.
     """
@@ -90,7 +91,7 @@ def load(source: ModelSource, folder: Path, *, may_be_hollow: bool = False) -> M
         if not may_be_hollow:
             _require_a_graph(proto)
         names = dict.fromkeys(map(location, filter(is_external, all_tensors(proto))))
-        fetch_external_data(proto, path, folder)
+        fetch_external_data(all_tensors(proto), path, folder)
         return replace(
             externalized(proto, folder), data_files=tuple(path.parent / name for name in names) if path else ()
         )
@@ -148,21 +149,26 @@ def _require_a_graph(proto: ModelProto) -> None:
         raise EquivError(f"it has more than the limit of {MAX_NODES:,} nodes")
 
 
-def fetch_external_data(proto: ModelProto, model_file: Path | None, folder: Path, *, keep_stored: bool = False) -> None:
-    """Points each external tensor at a copy in `folder`, or inlines it if it is small."""
-    for tensor in filter(is_external, all_tensors(proto)):
-        if keep_stored and (folder / location(tensor)).is_file():
-            continue
-        if model_file is None:
-            raise EquivError("its external data is not loaded; pass the model's path instead")
-        file, offset, length = _locate(tensor, model_file)
-        if length < WEIGHT_BYTES:
-            make_inline(tensor, b"".join(_chunks(file, offset, length)))
+def fetch_external_data(
+    tensors: Iterable[TensorProto], model_file: Path | None, folder: Path, *, copy: bool = False
+) -> None:
+    """Enters each external tensor in `folder`, or inlines it if it is small. Without `copy`, its file must last."""
+    external = list(filter(is_external, tensors))
+    if model_file is None and external:
+        raise EquivError("its external data is not loaded; pass the model's path instead")
+    places = [_locate(tensor, model_file) for tensor in external if model_file]
+    weights = [place for place in places if place.length >= WEIGHT_BYTES]
+    with ThreadPoolExecutor(_HASHING_THREADS) as threads:
+        entered = threads.map(lambda p: store(p.mapped().data, folder) if copy else refer(p, folder), weights)
+        names = dict(zip(weights, entered, strict=True))
+    for tensor, place in zip(external, places, strict=True):
+        if place in names:
+            make_external(tensor, names[place], 0, place.length)
         else:
-            make_external(tensor, store(_chunks(file, offset, length), folder), 0, length)
+            make_inline(tensor, place.mapped().tobytes())
 
 
-def _locate(tensor: TensorProto, model_file: Path) -> tuple[Path, int, int]:
+def _locate(tensor: TensorProto, model_file: Path) -> Place:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     name = entries.get("location", "")
     file = (model_file.parent / name).resolve()
@@ -177,11 +183,4 @@ def _locate(tensor: TensorProto, model_file: Path) -> tuple[Path, int, int]:
     length = int(entries.get("length") or size - offset)
     if min(offset, length) < 0 or offset + length > size:
         raise EquivError(f"its external data file {name!r} is truncated, or a Git LFS pointer: it has {size:,} bytes")
-    return file, offset, length
-
-
-def _chunks(file: Path, offset: int, length: int) -> Iterator[bytes]:
-    with file.open("rb") as stream:
-        stream.seek(offset)
-        sizes = (min(_CHUNK, length - start) for start in range(0, length, _CHUNK))
-        yield from map(stream.read, sizes)
+    return Place(file, offset, length)

@@ -1,12 +1,10 @@
-"""A model whose weights lie in a folder, each in a file named by its hash.
+"""A model whose weights are named by their hashes, and found through a folder.
 
 The graph that is left is small, so it is cheap to copy, hash and send to a worker, and every variant of a model
 shares one copy of each weight, which the runtime maps instead of reading.
 """
 
 import hashlib
-import secrets
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +14,7 @@ from onnx import ModelProto, TensorProto
 
 from equiv.errors import EquivError
 from equiv.graph.walk import all_tensors
+from equiv.graph.weights import Place, place_of, store
 
 WEIGHT_BYTES = 16 * 1024  # shape arithmetic needs smaller tensors at hand
 PROTOBUF_LIMIT = 2**31 - 2**24
@@ -36,8 +35,34 @@ class Model:
         proto.CopyFrom(self.proto)
         return Model(proto, self.folder)
 
-    def weight_files(self) -> list[Path]:
-        return [self.folder / location(tensor) for tensor in all_tensors(self.proto) if is_external(tensor)]
+    def weights(self) -> dict[str, Place]:
+        names = dict.fromkeys(location(tensor) for tensor in all_tensors(self.proto) if is_external(tensor))
+        return {name: place_of(name, self.folder) for name in names}
+
+    def addressed(self) -> tuple[ModelProto, Path]:
+        """A proto with ordinary external data, for other tools, and the folder in which its paths start."""
+        weights = self.weights()
+        if all(place.file.parent == self.folder for place in weights.values()):
+            return self.proto, self.folder
+        # Tools refuse a path that leaves the folder, and a link that does.
+        proto, root = self.copy().proto, Path(self.folder.anchor)
+        for tensor in filter(is_external, all_tensors(proto)):
+            file, offset, length = weights[location(tensor)]
+            make_external(tensor, file.resolve().relative_to(root).as_posix(), offset, length)
+        return proto, root
+
+    def reclaim(self, proto: ModelProto, base: Path) -> list[TensorProto]:
+        """Names again the weights that a tool kept of `addressed`. Returns the external tensors that it added."""
+        names = {place._replace(file=place.file.resolve()): name for name, place in self.weights().items()}
+        added = []
+        for tensor in filter(is_external, all_tensors(proto)):
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            offset, length = (int(entries.get(key) or 0) for key in ("offset", "length"))
+            if name := names.get(Place((base / location(tensor)).resolve(), offset, length)):
+                make_external(tensor, name, 0, length)
+            else:
+                added.append(tensor)
+        return added
 
     def size(self) -> int:
         """Bytes, as one file."""
@@ -45,7 +70,8 @@ class Model:
 
     @cached_property
     def weight_bytes(self) -> int:
-        return sum(file.stat().st_size for file in self.weight_files())
+        entries = (entry for tensor in all_tensors(self.proto) for entry in tensor.external_data)
+        return sum(int(entry.value) for entry in entries if entry.key == "length")
 
     def digest(self) -> str:
         return hashlib.sha256(self.proto.SerializeToString(deterministic=True)).hexdigest()
@@ -56,7 +82,7 @@ class Model:
             raise TooLarge(f"the model takes {self.size() / 1e9:.1f} GB, and one ModelProto holds 2 GB")
         proto = self.copy().proto
         for tensor in filter(is_external, all_tensors(proto)):
-            make_inline(tensor, (self.folder / location(tensor)).read_bytes())
+            make_inline(tensor, place_of(location(tensor), self.folder).mapped().tobytes())
         return proto
 
 
@@ -69,25 +95,9 @@ def externalized(proto: ModelProto, folder: Path) -> Model:
         if not data and tensor.ByteSize() >= WEIGHT_BYTES:
             data = onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor)).raw_data
         if len(data) >= WEIGHT_BYTES:
-            name = hashlib.sha256(data).hexdigest()[:32]
-            make_external(tensor, name if (folder / name).exists() else store([data], folder), 0, len(data))
+            make_external(tensor, store(data, folder), 0, len(data))
     # Protobuf frees memory only with the whole message.
     return Model(ModelProto.FromString(proto.SerializeToString()), folder)
-
-
-def store(chunks: Iterable[bytes], folder: Path) -> str:
-    """Writes a weight, and returns its file's name."""
-    digest, draft = hashlib.sha256(), folder / f"{secrets.token_hex(8)}.tmp"
-    with draft.open("wb") as file:
-        for chunk in chunks:
-            digest.update(chunk)
-            file.write(chunk)
-    name = digest.hexdigest()[:32]
-    if (folder / name).exists():
-        draft.unlink()
-    else:
-        draft.replace(folder / name)
-    return name
 
 
 def is_external(tensor: TensorProto) -> bool:

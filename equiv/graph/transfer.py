@@ -21,6 +21,7 @@ from equiv.tolerance import Array
 _MAX_FOLDED = 2**18
 _SHAPE_DATA = 64  # ONNX's inference reads only short tensors
 _ELEMENT_COST = 8  # moving one element through memory costs about as much as this many multiply-adds
+_SCORE_COST = 150  # two products over a head of the usual 64, and a softmax
 _COEFFICIENT = 65504  # any float holds it; a larger attribute may overflow before it meets an operand
 _TYPE_ATTRIBUTES = ("to", "output_dtype", "dtype")
 TYPE_NAMES = {f"tensor({name.lower()})": number for name, number in TensorProto.DataType.items()}
@@ -31,6 +32,7 @@ class Transfer(NamedTuple):
     demand: Demand | None = None
     work: float = 0  # roughly, multiply-adds
     inferred: bool = False  # ONNX knows the operator, and accepts the node
+    scratch: int = 0  # elements that it holds only while it runs
 
 
 def transfer(node: NodeProto, inputs: Sequence[Fact | None], opset: int) -> Transfer:
@@ -54,9 +56,15 @@ def transfer(node: NodeProto, inputs: Sequence[Fact | None], opset: int) -> Tran
         return Transfer((), demand)
     if record.like_first:
         results[0] = fact_of(call.x.dtype, call.shape)._replace(vague=call.x.vague)
+    if record.shapes and (dtype := (call.operand(record.typed_like) or UNKNOWN).dtype):
+        shaped = [fact_of(dtype, tuple(shape)) for shape in attempt(record.shapes if is_sized else None, call) or ()]
+        typed = (shaped or [fact_of(dtype)] * (not record.like_first))[: len(results)]
+        results[: len(typed)] = typed
     call.dtype = results[0].dtype
     results = [bounded(call, at, fact) for at, fact in enumerate(results)]
-    return Transfer((_folded(call, results[0]), *results[1:]), demand, _work(call, results[0]), bool(found))
+    scores, products = ((is_sized and attempt(rule, call)) or 0 for rule in (record.scores, record.products))
+    work = _work(call, results) + products + _SCORE_COST * scores
+    return Transfer((_folded(call, results[0]), *results[1:]), demand, work, bool(found), scores)
 
 
 def _inferred(call: Call) -> list[Fact]:
@@ -132,10 +140,13 @@ def _folded(call: Call, fact: Fact) -> Fact:
     return fact if value is None else fact.holding(value, source)
 
 
-def _work(call: Call, result: Fact) -> float:
+def _work(call: Call, results: Sequence[Fact]) -> float:
     def count(call: Call, terms: Terms) -> int:
         fact = call.operands[terms.slot]
         return fact.size // fact.shape[terms.axis] if terms.across else fact.shape[terms.axis]
 
     terms = attempt(record_of(call.node).terms, call)
-    return result.size * (((terms and attempt(count, call, terms)) or 0) + _ELEMENT_COST)
+    # A product with a single row takes as long as its weight takes to read.
+    read = max(fact.size for fact in call.operands) if terms else 0
+    moved = read + sum(fact.size for fact in results)
+    return results[0].size * ((terms and attempt(count, call, terms)) or 0) + _ELEMENT_COST * moved

@@ -30,6 +30,9 @@ def tensor(kind: str, values: Values, point: Mapping[str, int], filling: Filling
     with np.errstate(all="ignore"):
         if values.role is Role.MASK:
             numbers = _mask(kind, shape, filling)
+            numbers = _with_enough_ones(numbers.reshape(shape), extents[0] or 1) if extents else numbers
+        elif values.role is Role.COUNT:
+            numbers = np.full(shape, sum(extent or 0 for extent in extents))
         elif values.choices and kind not in STRAYING_KINDS and len(values.choices[0]) == filling.count:
             chosen = values.choices[filling.shared_seed % len(values.choices)]
             numbers = np.array([point[size] if isinstance(size, str) else size or 1 for size in chosen])
@@ -159,6 +162,13 @@ def _mask(kind: str, shape: tuple[int, ...], filling: Filling) -> Array:
         lengths.reshape(-1)[:1] = shape[-1]
     right = np.arange(shape[-1]) < lengths
     return np.choose(rng.integers(3, size=rows), [right, right[..., ::-1], rng.permuted(right, axis=-1)])
+
+
+def _with_enough_ones(mask: Array, query: int) -> Array:
+    """For an operator that counts them. A prompt may be padded, but a later query has to fit among the keys."""
+    zeros = mask == 0
+    missing = (query if query < mask.shape[-1] else 1) - (~zeros).sum(-1, keepdims=True)
+    return np.asarray(~zeros | (zeros.cumsum(-1) <= missing))
 
 
 def _new_shape(rank: int, old: Sequence[Extent], rng: np.random.Generator) -> Array:

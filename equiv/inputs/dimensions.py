@@ -8,6 +8,7 @@ import numpy as np
 from equiv.inputs.domain import Size, completed
 
 _SMALL = 5
+_PROMPT, _LONG_STATE = 37, 300  # past a block of 32 keys and of 256, and still cheap
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Sizing:
 
 
 def choose_sizes(kind: str, sizing: Sizing) -> dict[str, int]:
-    chosen = SIZE_KINDS[kind](sizing)
+    chosen = (SIZE_KINDS | STEP_KINDS)[kind](sizing)
     point = completed({name: size.low for name, size in sizing.sizes.items()} | chosen, sizing.sizes)
     return point | chosen
 
@@ -69,7 +70,8 @@ def _longest(sizing: Sizing) -> dict[str, int]:
 
 
 def _empty(sizing: Sizing) -> dict[str, int]:
-    names = [name for name in sizing.free if sizing.sizes[name].low == 1 and not sizing.sizes[name].pinned]
+    sizes = {name: sizing.sizes[name] for name in sizing.free}
+    names = [name for name, size in sizes.items() if size.low == 1 and not size.pinned and not size.never_empty]
     if not sizing.pick % 5 and (states := [name for name in names if sizing.sizes[name].is_state]):
         return _small(sizing) | dict.fromkeys(states, 0)
     if sizing.pick % 4 > len(names):
@@ -86,6 +88,21 @@ def _broadcast(sizing: Sizing) -> dict[str, int]:
     return _small(sizing) | dict.fromkeys(sizing.one_of(names), 1)
 
 
+def _one_step(length: int, state: int) -> Callable[[Sizing], dict[str, int]]:
+    def choose(sizing: Sizing) -> dict[str, int]:
+        point = {name: sizing.nth(name, 2) for name in sizing.free}
+        for name in sizing.free:
+            size = sizing.sizes[name]
+            if size.is_state or size.is_step:
+                wanted = state if size.is_state else length
+                point[name] = wanted and min(size.nearest(wanted), size.utmost)
+        return point
+
+    return choose
+
+
+# For a model with a state.
+STEP_KINDS = {"prompt": _one_step(_PROMPT, 0), "token": _one_step(1, _LONG_STATE)}
 SIZE_KINDS: dict[str, Callable[[Sizing], dict[str, int]]] = {
     "ones": lambda _: {},
     "small": _small,

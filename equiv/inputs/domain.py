@@ -1,7 +1,8 @@
 """The inputs that a model accepts, each fact with its reason."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,8 @@ class Size:
     also_one: bool = False  # 1 runs too, by broadcasting
     pinned: bool = False  # by the user
     is_state: bool = False  # the length of a cache, which starts at 0
+    is_step: bool = False  # what a cache grows by in one run
+    never_empty: bool = False
     # The greatest values that are cheap enough for any input, and for a few.
     usual: int = 8
     utmost: int = 8
@@ -49,6 +52,19 @@ class Size:
         return span if self.step == 1 else f"{span}, in steps of {self.step}"
 
 
+class Feedback(NamedTuple):
+    """A state: what one run gives as this output, the next takes as this input."""
+
+    output: str
+    input: str
+    reason: str
+
+
+class Alternatives(NamedTuple):
+    sizes: Mapping[str, int]  # at least one of these dimensions must have this size
+    reason: str
+
+
 @dataclass(frozen=True)
 class Domain:
     ports: tuple[Port, ...]
@@ -59,6 +75,8 @@ class Domain:
     max_bytes: float = 256e6
     work: float = 0  # multiply-adds in an ordinary run
     unsolved: str | None = None  # the demand that the analysis could not meet
+    feedbacks: tuple[Feedback, ...] = ()
+    alternatives: tuple[Alternatives, ...] = ()
 
     @property
     def may_be_empty(self) -> set[tuple[str, int]]:
@@ -74,6 +92,16 @@ class Domain:
             if hasattr(value, "shape")
         )
         return declared | {(name, axis) for name, shape in shapes for axis, size in enumerate(shape) if not size}
+
+    def settled(self, point: Mapping[str, int], keep: Collection[str] = (), pick: int = 0) -> dict[str, int]:
+        """`point` with one of each set of alternatives met, by a dimension that is not to `keep` if there is one."""
+        full = dict(point)
+        for sizes, _ in self.alternatives:
+            if all(full[name] != size for name, size in sizes.items()):
+                names = [name for name in sizes if name not in keep] or list(sizes)
+                name = names[pick % len(names)]
+                full = completed(full | {name: sizes[name]}, self.sizes)
+        return full
 
     @property
     def premises(self) -> dict[str, Fact]:

@@ -14,10 +14,11 @@ from equiv.inputs.domain import Domain
 from equiv.inputs.fill import STRAYING_KINDS, Filling
 from equiv.inputs.infer import input_bytes
 from equiv.inputs.recipe import Recipe
-from equiv.ops.demands import Role, Values
+from equiv.ops.demands import FITTED, Role, Values
 from equiv.tolerance import Array, Feeds, is_float, widened
 
 _RANKS = (0, 1, 1, 2, 2, 2, 3, 3, 4, 5)  # for inputs that declare none
+_AIMED = ("large", "longest")  # kinds of sizes that single one dimension out
 _MAX_DEFAULTS_FED = 4
 _MAX_DEFAULT_BYTES = 2**22
 
@@ -34,11 +35,15 @@ class Example:
     # Values for some inputs, and the kind of filling that those get.
     aims: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     aim_kind: str = "tiled"
+    given: Mapping[str, Array] = field(default_factory=dict)  # whole inputs, such as a state that the original gave
 
 
 def plan(recipe: Recipe, domain: Domain) -> Example:
     rng = np.random.default_rng([recipe.seed, 0])
     point = choose_sizes(recipe.sizes, Sizing(domain.sizes, recipe.pick, rng))
+    point = domain.settled(
+        point, sorted(point, key=point.__getitem__)[-1:] if recipe.sizes in _AIMED else (), recipe.seed
+    )
     if recipe.sizes != "ones" and not fits_in_memory(domain, point):
         return plan(replace(recipe, sizes="ones"), domain)
     rank = rng.choice(_RANKS)
@@ -64,7 +69,9 @@ def expand(example: Example, domain: Domain, landmarks: Mapping[str, Array]) -> 
     for port in domain.ports:
         values = domain.values[port.name]
         fill = partial(filled, example, port.name, port.dtype, values, landmarks.get(port.name, ()), rng)
-        if sample is not None and port.name in sample:
+        if port.name in example.given:
+            feeds[port.name] = example.given[port.name]
+        elif sample is not None and port.name in sample:
             value = sample[port.name]
             feeds[port.name] = fill(value.shape) if port.name in example.aims else _mutated(value, values, fill, rng)
         elif not port.has_default or port.name in fed or port.name in example.aims:
@@ -96,8 +103,8 @@ def filled(
     return tensor(kind, values, example.point, filling)
 
 
-def point_of(feeds: Feeds, domain: Domain) -> dict[str, int]:
-    point = {name: size.low for name, size in domain.sizes.items()}
+def point_of(feeds: Feeds, domain: Domain, rest: Mapping[str, int] | None = None) -> dict[str, int]:
+    point = dict(rest or {name: size.low for name, size in domain.sizes.items()})
     for port in domain.ports:
         if isinstance(value := feeds.get(port.name), np.ndarray):
             dims = [f"{port.name}[{axis}]" for axis in range(value.ndim)] if port.shape is None else port.shape
@@ -130,7 +137,7 @@ def _wrapped(
 
 def _mutated(value: Any, values: Values, fill: Callable[..., Array], rng: np.random.Generator) -> Any:
     """A sample with some of its elements drawn anew. What has a structure, or unknown rules, stays."""
-    has_structure = values.role in (Role.MASK, Role.LENGTH, Role.SHAPE, Role.PARTS) or values.distinct is not None
+    has_structure = values.role in (Role.MASK, Role.LENGTH, *FITTED) or values.distinct is not None
     if not isinstance(value, np.ndarray) or not value.size or has_structure:
         return value
     if not is_float(value.dtype) and (values.role is Role.FREE or values.extents):

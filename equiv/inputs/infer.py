@@ -1,28 +1,28 @@
 """Builds a model's input domain from its graph and from the user's settings."""
 
 import math
-import re
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from equiv.errors import EquivError
 from equiv.graph.cut import transparent
 from equiv.graph.index import Graph
+from equiv.graph.interpreter import Point
 from equiv.graph.model import Model
-from equiv.graph.signature import Port
-from equiv.inputs.domain import Domain, Size, completed
-from equiv.inputs.flow import traced_back
+from equiv.graph.signature import Port, outputs
+from equiv.inputs.domain import Alternatives, Domain, Feedback, Size, completed
 from equiv.inputs.roles import Shapes, infer_values
 from equiv.inputs.samples import read_samples
 from equiv.inputs.sizes import SizeInference
+from equiv.inputs.states import feedbacks, state_dimensions
 from equiv.ops import record_of
-from equiv.ops.call import Call, attempt, cite
+from equiv.ops.call import attempt, cite
 from equiv.ops.demands import Extent, Role, Values
 from equiv.ops.fact import UNKNOWN, Fact
 from equiv.settings import Settings
 from equiv.tolerance import is_float, limits
-
-_STATE_NAME = re.compile("past|cache|state", re.IGNORECASE)
 
 
 def dimension_names(ports: Sequence[Port]) -> list[str]:
@@ -36,20 +36,38 @@ def infer_domain(model: Model, settings: Settings) -> Domain:
     _require_room(ports, {name: settings.dims.get(name, (1, 1))[0] for name in names}, settings)
     inference = SizeInference(graph.interpreter, names, settings.dims, max_bytes)
     _require_room(ports, inference.smallest, settings)
-    values = infer_values(graph, *_symbolic_shapes(graph, inference))
+    facts, shapes = _symbolic_shapes(graph, inference)
+    values = infer_values(graph, facts, shapes)
     values |= {
         name: _chosen_range(graph.ports[name], *span) for name, span in settings.ranges.items() if name in values
     }
-    states = _state_dimensions(graph)
+    lengths = state_dimensions(graph)
     sizes = {
-        name: replace(size, is_state=name in states and size.free and size.low == 1 and not size.pinned)
+        name: replace(size, is_state=name in lengths and size.free and size.low == 1 and not size.pinned)
         for name, size in inference.sizes.items()
+    }
+    states = feedbacks(graph, shapes, lengths)
+    steps = _step_dimensions(graph, inference.point, sizes, states)
+    never_empty, alternatives = _restricted(graph, shapes, sizes)
+    sizes = {
+        name: replace(size, is_step=name in steps, never_empty=name in never_empty) for name, size in sizes.items()
     }
     defaults = {port.name: fact.data for port in ports if (fact := graph.facts[port.name]).raw is not None}
     samples = tuple(sample for given in settings.inputs for sample in read_samples(given, ports, max_bytes))
     conflict = inference.unsolved
     unsolved = f"{cite(conflict.node)} runs: {conflict.demand.text}" if conflict else None
-    return Domain(tuple(ports), sizes, values, defaults, samples, max_bytes, inference.work, unsolved)
+    return Domain(
+        tuple(ports),
+        sizes,
+        values,
+        defaults,
+        samples,
+        max_bytes,
+        inference.work,
+        unsolved,
+        tuple(states),
+        tuple(alternatives),
+    )
 
 
 def input_bytes(port: Port, point: Mapping[str, int]) -> int:
@@ -73,27 +91,38 @@ def _chosen_range(port: Port, low: float, high: float) -> Values:
     return Values(Role.RANGE, low, high, low, high, reason="you set it")
 
 
-def _state_dimensions(graph: Graph) -> set[int | str]:
-    """The axes along which a node extends an input, and those that are named as a cache's length."""
-    found: set[int | str] = {
-        name
-        for name in dimension_names(list(graph.ports.values()))
-        if _STATE_NAME.search(name.partition("[")[0]) and "[" not in name
-    }
-    for node in graph.all_nodes:
-        for slot, axis in attempt(record_of(node).states, graph.call(node)) or () if record_of(node).states else ():
-            sources = traced_back(graph, "".join(node.input[slot : slot + 1]), axis, _same_axis)
-            found.update(
-                shape[axis]
-                for name, _ in sources
-                if name in graph.ports and -len(shape := graph.ports[name].shape or ()) <= axis < len(shape)
-            )
-    return found
+def _restricted(graph: Graph, shapes: Shapes, sizes: Mapping[str, Size]) -> tuple[set[Extent], list[Alternatives]]:
+    """The dimensions that some node cannot take empty, and those of which it needs one at a certain size."""
+    never_empty: set[Extent] = set()
+    found: dict[object, Alternatives] = {}
+    for node in (node for node in graph.nodes if record_of(node).never_empty or record_of(node).one_of):
+        record, call = record_of(node), graph.call(node)
+        dims = partial(lambda names, slot: shapes(names[slot]), node.input)
+        never_empty.update(attempt(record.never_empty, call, dims) or ())
+        options = attempt(record.one_of, call, dims) or ()
+        legal = {
+            name: size
+            for name, size in options
+            if isinstance(name, str) and (sizes[name].nearest(size) == size or (sizes[name].is_state and not size))
+        }
+        if legal and all(extent != size for extent, size in options):
+            found.setdefault(tuple(legal.items()), Alternatives(legal, f"{cite(node)} needs that"))
+    return never_empty, list(found.values())
 
 
-def _same_axis(call: Call, slot: int, axis: int) -> int | None:
-    """A cache may be cast, or cut to a window, before it is extended."""
-    return axis if not slot and record_of(call.node).carries else None
+def _step_dimensions(graph: Graph, point: Point, sizes: Mapping[str, Size], states: Sequence[Feedback]) -> set[str]:
+    """Those that a cache grows with."""
+
+    def growth(changes: Point) -> list[object]:
+        trace = graph.trace_at(completed({**point, **changes}, sizes))
+        ends = ((trace.sized(state.output), trace.sized(state.input)) for state in states)
+        return [new and old and tuple(map(operator.sub, new.shape, old.shape)) for new, old in ends]
+
+    free = [name for name, size in sizes.items() if size.free and not size.is_state and states]
+    found = {name for name in free if growth({name: _next_value(sizes[name], point[name], 0)}) != growth({})}
+    # Where the shapes cannot be followed, an exporter may have spelled the sum out.
+    declared = (str(dim) for port in outputs(graph.proto) for dim in port.shape or () if "+" in str(dim))
+    return found or {term.strip() for dim in declared for term in dim.split("+")}.intersection(free)
 
 
 def _symbolic_shapes(graph: Graph, inference: SizeInference) -> tuple[dict[str, Fact], Shapes]:

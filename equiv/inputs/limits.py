@@ -28,7 +28,8 @@ class Limit:
 
 def point_with(domain: Domain, sizes: Mapping[str, int], others: int = 1) -> dict[str, int]:
     """The nearest legal sizes to these, and to `others` for the rest."""
-    return completed({name: size.nearest(sizes.get(name, others)) for name, size in domain.sizes.items()}, domain.sizes)
+    point = {name: size.nearest(sizes.get(name, others)) for name, size in domain.sizes.items()}
+    return domain.settled(completed(point, domain.sizes), sizes)
 
 
 def crossings(domain: Domain, limit: Limit, run: Callable[[Point], Array | None]) -> list[dict[str, int]]:

@@ -96,6 +96,8 @@ def solve(
 
 def _comes_later(found: Demand, wanted: Demand) -> bool:
     """Whether the node got past `wanted` and stopped at another demand."""
+    if found.turn != wanted.turn:
+        return found.turn > wanted.turn
     if found.text != wanted.text:
         return found.gap is None or found.broadcasts
     return abs(found.axis or 0) > abs(wanted.axis or 0)

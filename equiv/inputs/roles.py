@@ -56,6 +56,8 @@ def _of_operand(call: Call, slot: int, values: Values) -> Values | None:
     if slot in record.carries:
         is_flag = call.dtype == TensorProto.BOOL != call.operands[slot].dtype
         return None if is_flag else replace(values, firm=values.firm and not record.picks)
+    if values.role is Role.COUNT and record.adds_up and not slot:
+        return replace(MASK, extents=values.extents[:1], reason=f"{values.reason}, once it is summed", firm=values.firm)
     if not record.affine or not record.inverse or not call.operands[1 - slot].is_constant:
         return None
     if values.role is Role.PENALTY:  # (1 - mask) * -10000
@@ -65,6 +67,8 @@ def _of_operand(call: Call, slot: int, values: Values) -> Values | None:
         record.inverse(call, slot, np.full(count, float(end)))
         for end in (values.low, values.high, values.least, values.most, 0, 1, 2)
     )
+    if values.role is Role.COUNT and (one - zero == 1).all():
+        return replace(values, extents=(*values.extents, int(zero[0])))
     if values.role not in (Role.INDEX, Role.RANGE, Role.FINITE) or not np.allclose(two - one, one - zero):
         return values if values.role is Role.DIVISOR and not zero.any() else None
     low, high, least, most = (

@@ -39,6 +39,20 @@ def signature(op_type: str, opset: int, domain: str = "") -> Signature | None:
     )
 
 
+@cache
+def _runtime_defaults() -> dict[str, dict[str, Any]]:
+    """Of ONNX Runtime's own operators. Its optimizer spells them out, which is no change."""
+    from onnxruntime.capi import onnxruntime_pybind11_state as native
+
+    found: dict[str, dict[str, Any]] = {}
+    for schema in (schema for schema in native.get_all_operator_schema() if not defs.has(schema.name, schema.domain)):
+        entries = {name: AttributeProto.FromString(entry._default_value) for name, entry in schema.attributes.items()}
+        defaults = {name: _value(entry) for name, entry in entries.items() if entry.type}
+        name = f"{schema.domain}.{schema.name}".lstrip(".")
+        found[name] = {} if name in found else defaults  # with several versions, none is assumed
+    return found
+
+
 def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
@@ -87,10 +101,14 @@ class Call:
         names = self.formal.inputs if self.formal else ()
         return {name: fact for name, fact in zip(names, self.inputs, strict=False) if fact is not None}
 
+    @property
+    def defaults(self) -> Mapping[str, Any]:
+        return self.formal.defaults if self.formal else _runtime_defaults().get(op(self.node), {})
+
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The attributes, with this opset's defaults for those left out."""
-        return {**(self.formal.defaults if self.formal else {}), **self.attributes}
+        return {**self.defaults, **self.attributes}
 
     def get(self, name: str, default: Any = None) -> Any:
         """A parameter's value. Raises ValueError if it is computed at run time."""

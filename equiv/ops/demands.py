@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -22,10 +22,11 @@ class Demand:
     text: str
     broadcasts: bool = False
     axis: int | None = None
+    turn: int = 0  # among a node's demands
 
     def same_as(self, other: "Demand") -> bool:
         """A node may make several demands, which are met one at a time."""
-        return (self.text, self.axis) == (other.text, other.axis)
+        return (self.text, self.axis, self.turn) == (other.text, other.axis, other.turn)
 
 
 MET = Demand(True, 0, "")
@@ -33,6 +34,15 @@ MET = Demand(True, 0, "")
 
 def equal(actual: int, wanted: int, text: str) -> Demand:
     return Demand(actual == wanted, actual - wanted, text)
+
+
+def at_most(actual: int, most: int, text: str) -> Demand:
+    return Demand(actual <= most, max(actual - most, 0), text)
+
+
+def in_turn(*demands: Demand) -> Demand:
+    """The first that is not met."""
+    return next((replace(demand, turn=turn) for turn, demand in enumerate(demands) if not demand.met), MET)
 
 
 def fit_together(*shapes: Sequence[int]) -> Demand:
@@ -52,6 +62,7 @@ class Role(StrEnum):
 
     SHAPE = "shape"
     PARTS = "parts"
+    COUNT = "count"  # of the keys in a cache and a query, so it follows from their sizes
     INDEX = "index"
     LENGTH = "length"
     MASK = "mask"
@@ -61,6 +72,9 @@ class Role(StrEnum):
     DIVISOR = "divisor"
     FINITE = "finite"  # outside it the model still runs, and gives NaN or Inf
     FREE = "any value"
+
+
+FITTED = (Role.SHAPE, Role.PARTS, Role.COUNT)  # to the sizes of another operand
 
 
 @dataclass(frozen=True)
@@ -73,6 +87,7 @@ class Values:
     least: float = -math.inf
     most: float = math.inf
     # INDEX and LENGTH: the sizes that bound it, one for each column. SHAPE: the shape of the tensor to be reshaped.
+    # COUNT: the sizes that it is the sum of. MASK: how many ones a row needs, unless it is no longer than that.
     extents: tuple[Extent, ...] = ()
     reason: str = "nothing constrains it"
     choices: tuple[tuple[Extent, ...], ...] = ()  # whole tensors that fit; one operator's operands choose alike
@@ -88,6 +103,7 @@ class Values:
         return {
             Role.INDEX: f"index within {sizes}" if sizes else f"index {self.least:g}..{high}",
             Role.MASK: "mask of 0 and 1",
+            Role.COUNT: f"= {' + '.join(map(str, self.extents))}".replace("+ -", "- "),
             Role.PARTS: f"sizes that add up to {sizes}",
             Role.LENGTH: f"lengths, mostly up to {sizes}",
             Role.SHAPE: f"a shape for a tensor of {list(self.extents)}",
@@ -128,6 +144,11 @@ def indices(extents: Sequence[Extent], *, signed: bool = True, table: str = "", 
     reason = f"indexes {table and f'{table!r}, which has '}{' by '.join(map(str, extents))} rows"
     kept = tuple(extents) if len(extents) > 1 or rows == math.inf else ()
     return Values(Role.INDEX, 0, rows - 1, -rows if signed else 0, rows - 1, kept, reason, **traits)
+
+
+def count(*extents: Extent, offset: int) -> Values:
+    """The first extent is the query's length."""
+    return Values(Role.COUNT, extents=(*extents, *[offset] * bool(offset)), reason="counts its keys by it")
 
 
 def lengths(extent: Extent) -> Values:

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from onnx import NodeProto
 
 from equiv.ops.call import Call, op
-from equiv.ops.demands import Demand, Dims, Values
+from equiv.ops.demands import Demand, Dims, Extent, Values
 from equiv.ops.fact import Fact
 from equiv.ops.interval import Interval
 from equiv.ops.rounding import COARSE, EXACT, Rounding, Terms
@@ -49,6 +49,14 @@ class Generator:
         return fits and (self.takes_empty or 0 not in fact.shape)
 
 
+class Carried(NamedTuple):
+    """A state that goes in at a slot and comes out as a result, longer along an axis if it is a cache."""
+
+    slot: int
+    axis: int | None
+    result: int = 0
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Operator:
     defaults: Mapping[str, Any] = field(default_factory=dict)  # of attributes, where the schema leaves them to prose
@@ -56,6 +64,7 @@ class Operator:
     carries: Collection[int] = ()
     picks: bool = False
     measures: bool = False  # it reads only its operand's shape
+    adds_up: bool = False  # so of a mask it counts the ones
     attends: bool = False  # it weighs positions against each other, so a mask may come before it
     positions: tuple[int, ...] = ()  # the results that are indices, which have no notion of "near"
     steps: bool = False  # it lets a small change by only rarely
@@ -70,6 +79,8 @@ class Operator:
 
     # For the interpreter.
     like_first: bool = False  # its first result has the type and shape of its first operand; for ONNX's blind spots
+    shapes: Rule[Sequence[Sequence[int]]] = None  # of its results, likewise; `typed_like` is the slot with their type
+    typed_like: int = 0
     fold: Rule[Any] = None  # the first result's elements, where the operands' are known
     bounds: Rule[Interval] = None  # of the first result, and of all if it only carries
     # Out of operands that hold none. Without a rule it may, unless it carries. The rule must also cover infinities
@@ -78,6 +89,9 @@ class Operator:
     drops_nan: bool = False  # and may then leave its bounds: ONNX Runtime's MaxPool gives -3.4e38
     keeps_whole: bool = False  # whole numbers in give whole numbers out
     terms: Rule[Terms] = None
+    # What it costs beyond its terms: multiply-adds, and attention scores, which it holds without returning them.
+    products: Rule[int] = None
+    scores: Rule[int] = None
 
     # For the prover. Without a meaning, or where it declines, the operator is an unknown function.
     meaning: Meaning | None = None
@@ -92,11 +106,14 @@ class Operator:
     accepts: Mapping[int, Values | Callable[[Call, Dims], Values | None]] = field(default_factory=dict)
     defined: Rule[Any] = None  # for which elements of the result the specification gives these operands a value
     lookups: Rule[Sequence[tuple[int, int, Sequence[int]]]] = None
-    states: Rule[Sequence[tuple[int, int]]] = None  # (slot, axis) of each cache that it extends
+    by_position: Rule[Sequence[tuple[int, int]]] = None  # the slots of a table and of the count of rows that it reads
+    states: Rule[Sequence[Carried]] = None
+    never_empty: Callable[[Call, Dims], Sequence[Extent]] | None = None
+    one_of: Callable[[Call, Dims], Sequence[tuple[Extent, int]]] | None = None  # extents, of which one must be that
 
     # For aiming. The inverse gives the values of one operand that bring about the wanted results.
     thresholds: Rule[Sequence[tuple[int, Any]]] = None  # (slot, values) at which it changes its behaviour
-    limits: Rule[Sequence[tuple[int, int, int]]] = None  # (slot, axis, size) likewise
+    limits: Rule[Sequence[tuple[int, int | None, int]]] = None  # (slot, axis or None for its value, size) likewise
     inverse: Callable[[Call, int, Array], Any] | None = None
     affine: bool = False  # with a constant as its other operand
 

@@ -70,7 +70,7 @@ def _optimize(model: Model, stage: Stage, runtime: Runtime, log_level: int = 4) 
     with tempfile.TemporaryDirectory(dir=model.folder) as scratch:
         file = Path(scratch, "optimized.onnx")
         options.optimized_model_filepath = str(file)
-        if model.weight_files():
+        if model.weight_bytes:
             prefix = "session.optimized_model_external_initializers"
             options.add_session_config_entry(f"{prefix}_file_name", "weights")
             options.add_session_config_entry(f"{prefix}_min_size_in_bytes", str(WEIGHT_BYTES))
@@ -81,7 +81,7 @@ def _optimize(model: Model, stage: Stage, runtime: Runtime, log_level: int = 4) 
                 raise CannotApply("this provider compiles its nodes, so the optimized graph cannot be saved") from None
             raise RuntimeFailure(complaint(error)) from None
         proto = onnx.load(file, load_external_data=False)
-        fetch_external_data(proto, file, model.folder, keep_stored=True)
+        fetch_external_data(model.reclaim(proto, model.addressed()[1]), file, model.folder, copy=True)
     return externalized(proto, model.folder)
 
 

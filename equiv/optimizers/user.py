@@ -14,6 +14,7 @@ from equiv.errors import EquivError, brief, unknown_name
 from equiv.graph.hashes import digest
 from equiv.graph.load import fetch_external_data
 from equiv.graph.model import Model, externalized
+from equiv.graph.walk import all_tensors
 from equiv.optimizers.family import Family, Stage
 from equiv.optimizers.ir_passes import run_ir_pass
 from equiv.runtime.providers import Runtime
@@ -95,5 +96,5 @@ def _run(function: Callable[..., Any], model: Model) -> Model:
         raise BadResult(f"returned {type(result).__name__}, and must return a ModelProto or None")
     if result is not None and result is not proto:
         proto = Model(result, model.folder).copy().proto  # the pass may keep what it returned
-    fetch_external_data(proto, None, model.folder)
+    fetch_external_data(all_tensors(proto), None, model.folder)
     return externalized(proto, model.folder)

@@ -11,6 +11,7 @@ from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper, nu
 from equiv.graph.cut import declared
 from equiv.graph.hashes import tensor_digest
 from equiv.graph.model import Model, is_external, location
+from equiv.graph.weights import elements, place_of
 from equiv.ops import record_of
 from equiv.ops.call import Call, domain_of
 from equiv.ops.interval import REALS, numpy_type
@@ -30,18 +31,14 @@ _IR_VERSION = 10
 
 
 def stored(table: Table, tensor: TensorProto, folder: Path) -> Value:
-    """A weight is mapped and not read: its file is named by its hash."""
+    """A weight is mapped and not read: it is named by its hash."""
     dtype, shape = tensor.data_type, tuple(tensor.dims)
     if dtype == TensorProto.STRING:  # its objects would pass for sizes
         return Value(table.term(Kind.GIVEN, tensor_digest(tensor), (), dtype, math.prod(shape)), shape)
     if not is_external(tensor):
         return constant(table, numpy_helper.to_array(tensor), dtype)
-    file = folder / location(tensor)
-    if file.stat().st_size != math.prod(shape) * numpy_type(dtype).itemsize:  # several elements to a byte
-        elements = numpy_helper.to_array(TensorProto(data_type=dtype, dims=shape, raw_data=file.read_bytes()))
-    else:
-        elements = np.memmap(file, np.uint8, "r").view(np.ndarray).view(numpy_type(dtype))
-    return Value(table.constant(elements, dtype, digest=file.name), shape)
+    name = location(tensor)
+    return Value(table.constant(elements(tensor, place_of(name, folder)), dtype, digest=name), shape)
 
 
 def count_of(value: Value) -> int | None:

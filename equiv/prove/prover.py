@@ -12,6 +12,7 @@ from equiv.diff.changes import Change, Diff
 from equiv.diff.groups import described
 from equiv.graph.walk import producers
 from equiv.ops.call import cite
+from equiv.ops.interval import HALF_PRECISION
 from equiv.prove import interface
 from equiv.prove.annotations import false_annotation
 from equiv.prove.effort import Effort, GaveUp
@@ -98,12 +99,17 @@ class _Prover:
                 if all(hopeful.ends[name] for name in outputs):
                     attempt, is_whole = hopeful, True
         claims = [found.claim for found in attempt.ends.values() if found]
+        # A runtime computes in float32 where it has no half-precision kernel for that version of an operator.
+        has_halves = any(value.dtype in HALF_PRECISION for _, scope in self._old.scopes for value in scope.values())
+        widening = [change for change in self._diff.changes if change.is_opset and has_halves]
+        claims += [Claim.REAL] * bool(widening)
         weakest = Claim.REAL if Claim.REAL in claims else Claim.EXACT
         failing = dict(self._unmet(attempt))
         changes = {
             change: self._finding(change, attempt, failing, weakest if is_whole else None)
             for change in self._diff.changes
         }
+        changes |= {change: changes[change]._replace(claim=Claim.REAL) for change in widening}
         blocked = (f"{described(c)} is not proved: {found.reason}" for c, found in changes.items() if not found.claim)
         obstacle = next(chain(blocked, self._obstacles(attempt, failing, is_whole)), None)
         assumptions = tuple(interface.assumptions(self._diff.graphs[0], self._settings))

@@ -55,6 +55,7 @@ def details(result: Result, seed: int) -> Iterator[str]:
     if result.changes and result.graphs is None:
         yield counts_text(result.changes)
         yield from _rewrites(result, (State.DIFFERENT, State.OPEN)) if sum(result.changes.values()) > 1 else ()
+    yield from filter(None, [_sizes(result)])
     yield from proof_lines(result.proof, result.assumptions)
     if result.graphs is not None:
         yield f"{counted(result.graphs, 'graph')} tried; the pass fired on {result.fired:,}"
@@ -74,7 +75,13 @@ def cleared_lines(result: Result) -> list[str]:
         figures += ["no gap"] * (measurement.gap == 0) + [gap_and_noise(measurement)]
     advice = _tolerance(measurement) if measurement else ""
     proof = [*proof_lines(result.proof, result.assumptions), *_rewrites(result, (State.TESTED, State.PROVED))]
-    return list(filter(None, [", ".join(filter(None, figures)), *proof, advice, *result.notes]))
+    return list(filter(None, [", ".join(filter(None, figures)), _sizes(result), *proof, advice, *result.notes]))
+
+
+def _sizes(result: Result) -> str:
+    spans = [f"{name} {low}" + f"..{high}" * (high > low) for name, (low, high) in result.sizes.items()]
+    shown = ", ".join(spans[:_MAX_INPUTS_SHOWN]) + ", ..." * (len(spans) > _MAX_INPUTS_SHOWN)
+    return shown and f"sizes reached: {shown}"
 
 
 def _rewrites(result: Result, states: Sequence[State]) -> list[str]:

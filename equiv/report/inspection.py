@@ -28,8 +28,14 @@ def inspection(subject: Subject) -> Iterator[str]:
         yield f"  {name}: {size}{tried}  ({size.reason})"
         if size.is_state:
             yield "      it is the length of a cache, so 0 is an ordinary size"
+        if size.is_step:
+            yield "      a cache grows by it, so it is tried as a long prompt and as a single token"
         if size.also_one:
             yield "      smaller sizes run only by accidental broadcasting, so they are rarely tried"
+    for sizes, reason in domain.alternatives:
+        yield f"  {' or '.join(f'{name} = {size}' for name, size in sizes.items())}  ({reason})"
+    if domain.feedbacks:
+        yield from ("", "State", *(f"  {output} feeds {name}  ({reason})" for output, name, reason in domain.feedbacks))
     yield from ("", "Outputs", *(f"  {port.name}: {port}" for port in outputs(proto)))
     notes = list(_notes(subject))
     yield from ("", "Notes", *(f"  {note}" for note in notes)) if notes else ()

@@ -98,7 +98,6 @@ def session_options(model: Model, runtime: Runtime) -> Any:
     options.enable_mem_pattern = options.enable_cpu_mem_arena = False
     # A thread that spins between nodes gains little, and halves the speed of a worker that needs its core.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(model.folder))
     for library in runtime.custom_ops:
         options.register_custom_ops_library(str(library))
     return options
@@ -114,7 +113,9 @@ def open_session(model: Model, runtime: Runtime, options: Any, **keywords: Any) 
         options.add_provider_for_devices(plugin_devices[:1], dict(provider.options))
     else:
         keywords["providers"] = [(provider.full_name, dict(provider.options)), CPU.full_name]
-    session = ort.InferenceSession(model.proto.SerializeToString(), options, enable_fallback=0, **keywords)
+    proto, base = model.addressed()
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(base))
+    session = ort.InferenceSession(proto.SerializeToString(), options, enable_fallback=0, **keywords)
     if provider.full_name not in session.get_providers():
         raise RuntimeFailure(f"ONNX Runtime fell back from {provider.full_name} to the CPU; are its libraries missing?")
     return session

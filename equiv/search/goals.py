@@ -91,6 +91,13 @@ def _limits(diff: Diff, change: Change, entries: Sequence[Moved], rows: Sequence
             ranks = {name: len(graph.facts[name].type_proto.tensor_type.shape.dim) for name in operands}
             axes = [(name, axis) for name in operands for axis in range(ranks[name] or 1)]
             found += [Limit(graph, name, axis, size) for size in entry.sizes for name, axis in axes]
+        if (elements := entry.elements() if some.slot is not None and record.by_position else None) is not None:
+            changed = np.flatnonzero(elements.reshape(len(elements), -1).any(axis=1))
+            counts = [
+                at for table, at in attempt(record.by_position, graph.call(some.node)) or () if table == some.slot
+            ]
+            ends = dict.fromkeys((*changed[:1], *changed[-1:]))
+            found += [Limit(graph, some.node.input[at], None, int(row)) for at in counts for row in ends]
         elif record.limits and some.slot in record.carries and (elements := entry.elements()) is not None:
             last = np.argwhere(elements).max(axis=0, initial=0)  # of a table that is cut to the input's length
             found += [Limit(graph, some.node.output[0], axis, int(size)) for axis, size in enumerate(last)]

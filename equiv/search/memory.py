@@ -57,9 +57,15 @@ class Failures:
         return found[:_MAX_REPLAYED]
 
     def save(self, example: Example) -> None:
-        if self._folder and example.sample is None and sum(map(len, example.aims.values())) <= _MAX_AIMED_VALUES:
+        if (
+            self._folder
+            and example.sample is None
+            and not example.given
+            and sum(map(len, example.aims.values())) <= _MAX_AIMED_VALUES
+        ):
             aims = {name: np.asarray(values).tolist() for name, values in example.aims.items()}
             entry = {"version": _ENTRY_VERSION, **asdict(replace(example, aims=aims))}
+            del entry["given"]
             with contextlib.suppress(OSError):
                 self._database().save(self._key, json.dumps(entry, sort_keys=True).encode())
 

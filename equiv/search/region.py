@@ -20,7 +20,7 @@ from equiv.inputs.landmarks import Aim, at_inputs, keys_that_differ, thresholds
 from equiv.inputs.recipe import Recipe
 from equiv.inputs.roles import infer_values
 from equiv.ops import record_of
-from equiv.ops.demands import Role, Values
+from equiv.ops.demands import FITTED, Values
 from equiv.ops.fact import UNKNOWN, Fact, Source, fact_of
 from equiv.oracle.gaps import Gap, rms
 from equiv.oracle.oracle import Oracle
@@ -160,7 +160,7 @@ class Region:
             fact, given = graph.facts[name], self._pair.domain.values.get(name)
             values = given if given and not given.extents else accepted[name]
             least, most = max(values.least, fact.interval.lo), min(values.most, fact.interval.hi)
-            if least <= most and values.role not in (Role.SHAPE, Role.PARTS):  # those must fit their other operand
+            if least <= most and values.role not in FITTED:
                 low, high = (min(max(end, least), most) for end in (values.low, values.high))
                 grain = 1 if fact.whole and is_float(self._real[name].dtype) else values.grain
                 found[name] = replace(values, low=low, high=high, least=least, most=most, grain=grain, firm=True)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from equiv.inputs.dimensions import STEP_KINDS
 from equiv.inputs.domain import Domain, completed
 from equiv.inputs.expand import Example, fits_in_memory
 from equiv.inputs.fill import STRAYING_KINDS
@@ -39,7 +40,7 @@ class Rejections:
     def variants(self, example: Example) -> Iterator[Example]:
         """The example, then stand-ins for as long as each is rejected."""
         if (
-            example.sample is not None or example.aims or example.recipe.sizes == "limit"
+            example.sample is not None or example.aims or example.recipe.sizes in ("limit", *STEP_KINDS)
         ):  # a stand-in would miss what it is aimed at
             yield example
             yield replace(example, tame=True)
@@ -89,7 +90,11 @@ class Rejections:
     def _amended(self, example: Example, names: list[str], known: Mapping[str, int]) -> Example:
         point = {name: size for name, size in example.point.items() if name not in names}
         point |= {name: known[name] for name in known if name in names}
-        return replace(example, point=completed(point, self._domain.sizes), tame=example.tame or _VALUES in names)
+        return replace(
+            example,
+            point=self._domain.settled(completed(point, self._domain.sizes)),
+            tame=example.tame or _VALUES in names,
+        )
 
     def _first_foothold(self, example: Example) -> Iterator[Example]:
         yield example

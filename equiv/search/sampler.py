@@ -1,6 +1,7 @@
 """Feeds inputs through both whole graphs, and keeps what they show."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -9,8 +10,8 @@ from itertools import count, takewhile
 from hypothesis import strategies as st
 
 from equiv.evidence import Finding, Severity
-from equiv.inputs.dimensions import SIZE_KINDS
-from equiv.inputs.expand import Example, expand, plan
+from equiv.inputs.dimensions import SIZE_KINDS, STEP_KINDS
+from equiv.inputs.expand import Example, expand, plan, point_of
 from equiv.inputs.fill import EDGE_KINDS
 from equiv.inputs.landmarks import landmarks
 from equiv.inputs.recipe import TELLING, Recipe, recipes
@@ -24,6 +25,7 @@ from equiv.search.drawing import explore
 from equiv.search.memory import Failures, OriginalRuns
 from equiv.search.pair import Pair
 from equiv.search.rejections import Rejections
+from equiv.search.steps import run_steps
 from equiv.tolerance import Feeds
 
 _SPARE_ATTEMPTS = 250  # for a model that rejects nearly everything
@@ -51,6 +53,9 @@ class Sampler:
         self._deadline = time.monotonic() + (task.settings.time or float("inf"))
         self._attempts = self.examples = self.void = 0
         self._ratio: float | None = None
+        self._kept: Leaves | None = None  # the original's last outputs, while they are wanted
+        self.sizes: dict[str, tuple[int, int]] = {}  # the least and the greatest that were compared
+        self.refused: Counter[str] = Counter()  # the greatest sizes of the inputs that the original rejected
         self.findings: dict[object, Finding] = {}  # the first of each sort
 
     @property
@@ -64,6 +69,8 @@ class Sampler:
         given = [Example(Recipe(), point, sample=index, mutated=False) for index in range(len(domain.samples))]
         for example in takewhile(lambda _: not self.failed, [*self._failures.fetch(domain), *given]):
             self.run(example)
+        if domain.feedbacks:
+            run_steps(domain, seed << 32, lambda example: None if self._done() else self._run_keeping(example))
         turns = [replace(recipe, seed=(seed << 32) + index) for index, recipe in enumerate(TELLING)]
         turns = turns[
             : None if task.hasty else max(_FIRST_PLAIN, int(_EXPLICIT_SHARE * self._pair.examples) - len(aimed))
@@ -95,6 +102,12 @@ class Sampler:
                 break
         return None
 
+    def _run_keeping(self, example: Example) -> tuple[Feeds, Leaves] | None:
+        self._kept = {}
+        feeds = self.run(example)
+        outputs, self._kept = self._kept, None
+        return (feeds, outputs) if feeds else None
+
     def run_feeds(self, feeds: Feeds, example: Example | None = None) -> bool:
         """Whether the original accepted the input."""
         self._attempts, self._ratio = self._attempts + 1, None
@@ -110,6 +123,7 @@ class Sampler:
                 self._compare(feeds, outputs, example)
         except RuntimeFailure as failure:
             self.rejections.reject(str(failure))
+            self.refused |= Counter(point_of(feeds, self._domain))
             return False
         finally:
             announce("attempt", None)
@@ -122,9 +136,16 @@ class Sampler:
         comparison = self._oracle.compare(feeds, outputs, runs=runs, worth_noise=self.coverage.worth_noise)
         finding, recipe = comparison.finding, example.recipe if example and not example.aims else Recipe("aimed")
         self.examples += 1
+        self._kept = None if self._kept is None else outputs
+        for name, size in point_of(feeds, self._domain).items() if finding.severity is not Severity.VOID else ():
+            self.sizes[name] = min(size, *self.sizes.get(name, [size])), max(size, *self.sizes.get(name, [size]))
         self.void += finding.severity is Severity.VOID
         self._ratio = finding.measurement.ratio if finding.severity is Severity.AGREES else None
-        plain = recipe.values in _PLAIN_KINDS and recipe.sizes not in ("longest", "limit") and 0.1 <= recipe.scale <= 10
+        plain = (
+            recipe.values in _PLAIN_KINDS
+            and recipe.sizes not in ("longest", "limit", *STEP_KINDS)
+            and 0.1 <= recipe.scale <= 10
+        )
         self.coverage.add(feeds, comparison, unit_scale=plain and recipe.scale <= 1, plain=plain)
         if finding.severity > Severity.VOID and self.findings.setdefault(finding.rank, finding) is finding:
             fails = finding.severity is Severity.FAULT or (

@@ -33,6 +33,7 @@ from equiv.tolerance import Feeds
 from equiv.verdict import Group, Measurement, State
 
 _ENOUGH = 10  # valid inputs, unless fewer were asked for
+_COLLAPSED = 2
 _LOCAL_RTOL = 1e-4  # a smaller gap between inner tensors is a drift at worst
 _TRIED_SINGLY = 4  # operators; among more, halving first saves runs
 _MAX_ORDINARY, _LARGE_INPUT = 3, 2**16
@@ -135,6 +136,7 @@ def _evidence(pair: Pair, sampler: Sampler, accounting: Accounting, shortfall: s
         examples=sampler.examples,
         rejected=sampler.rejections.complaints.total(),
         region_runs=accounting.regions.runs,
+        sizes={name: span for name, span in sampler.sizes.items() if name in pair.domain.sizes},
         nodes_on_provider=pair.placed,
         nodes=pair.nodes,
     )
@@ -157,12 +159,21 @@ def _shortfall(pair: Pair, sampler: Sampler) -> str | None:
     rejected = sampler.rejections.complaints.total()
     useful = sampler.examples - sampler.void if sampler.coverage.ordinary or not rejected else 0
     if useful >= min(_ENOUGH, pair.examples):
-        return None
+        return _collapse(pair.domain, sampler)
     if sampler.void > max(useful, rejected):
         cause = "rounding, or the specification, leaves the outputs open; give samples with --inputs"
     else:
         cause = sampler.rejections.advice() if rejected > useful else "raise --time"
     return f"only {counted(useful, 'input')} could be compared: {cause}"
+
+
+def _collapse(domain: Domain, sampler: Sampler) -> str | None:
+    """Sizes of 1 and 2 fit by accident, so they say nothing of a dimension whose rule was not found."""
+    for name, size in domain.sizes.items():
+        reached = sampler.sizes.get(name, (0, 0))[1]
+        if size.free and not size.pinned and reached <= _COLLAPSED < sampler.refused[name] and size.usual > _COLLAPSED:
+            return f"{name} never exceeded {reached}: {sampler.rejections.advice()}"
+    return None
 
 
 def _notes(pair: Pair, sampler: Sampler) -> Iterator[str]:

@@ -15,7 +15,7 @@ from equiv.evidence import Finding
 from equiv.inputs.constrain import allows
 from equiv.inputs.domain import Domain, completed
 from equiv.inputs.expand import point_of
-from equiv.ops.demands import Role
+from equiv.ops.demands import FITTED, Role
 from equiv.oracle.gaps import MARGIN
 from equiv.oracle.oracle import NOISE_RUNS
 from equiv.search.drawing import simplest
@@ -70,7 +70,7 @@ def _is_numeric(value: object) -> bool:
 def _stages(domain: Domain, feeds: Feeds) -> Iterator[tuple[Callable[..., tuple[tuple[int, ...], Edit]], str]]:
     yield from ((_left_out, port.name) for port in domain.ports if port.has_default and port.name in feeds)
     yield from ((_cropped, name) for name, size in domain.sizes.items() if size.free)
-    has_structure = (Role.SHAPE, Role.PARTS, Role.LENGTH)
+    has_structure = (*FITTED, Role.LENGTH)
     names = [
         name for name, value in feeds.items() if _is_numeric(value) and domain.values[name].role not in has_structure
     ]

@@ -7,6 +7,7 @@ from typing import Any
 from equiv.graph.model import Model
 from equiv.inputs.domain import Domain
 from equiv.runtime.providers import Runtime
+from equiv.search.steps import STEPS
 from equiv.settings import Settings
 from equiv.tolerance import Feeds
 from equiv.verdict import Claim
@@ -57,7 +58,7 @@ class Task:
         if self.settings.examples or self.settings.time:
             return self.settings.examples or 10**9
         if proof:
-            return self.effort(*_EXAMPLES_IF_PROVED[proof])
+            return self.effort(*_EXAMPLES_IF_PROVED[proof]) + STEPS * bool(self.domain.feedbacks and not self.light)
         return max(FEWEST_EXAMPLES, min(DEFAULT_EXAMPLES, int(WORK_BUDGET / max(self.domain.work, 1))))
 
     def effort(self, light: int, usual: int, costly: int) -> int:

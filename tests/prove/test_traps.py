@@ -137,6 +137,11 @@ def test_a_copy_that_the_runtime_needs_is_not_proved_idle(name):
     assert [found.claim for change, found in proof_of(*TRAPS[name]).changes.items() if change.results] == [None]
 
 
+def test_half_precision_is_not_exact_across_opsets():
+    text = '<ir_version: 8, opset_import: ["" : %d]> g (float16[3] x) => (float16[3] y) <float16 top = {1}> { y = Clip(x, , top) }'
+    assert proof_of(*variants(text, 17, 11)).claim == "real"
+
+
 def test_an_operator_that_gained_a_function_body_is_not_exactly_its_former_self():
     text = (
         '<ir_version: 8, opset_import: ["" : %d]> g (float16[3] x) => (float16[3] y) { y = LeakyRelu<alpha = 0.0>(x) }'

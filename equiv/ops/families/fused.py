@@ -1,4 +1,4 @@
-"""Fused operators, most of them ONNX Runtime's own. `Operator`'s defaults are safe for the rest."""
+"""ONNX Runtime's fused operators, attention aside. `Operator`'s defaults are safe for the rest."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from equiv.ops.call import Call
-from equiv.ops.demands import MASK, Dims, Values, indices, lengths
+from equiv.ops.demands import MASK, Demand, Dims, Values, at_most, equal, fit_together, in_turn, indices
+from equiv.ops.fact import UNKNOWN
 from equiv.ops.families.activation import gelu, hard_sigmoid, leaky_relu, sigmoid
 from equiv.ops.families.linear import general_product
 from equiv.ops.families.normalization import layer_normalized
@@ -16,6 +17,7 @@ from equiv.ops.families.spatial import convolved
 from equiv.ops.record import always, define
 from equiv.ops.rounding import EXACT, GATED
 from equiv.ops.step import Step
+from equiv.ops.tensors import UINT8
 from equiv.terms.undecided import known, require
 from equiv.terms.value import Value
 
@@ -24,7 +26,7 @@ def _rows(table: int) -> Callable[[Call, Dims], Values]:
     return lambda call, dims: indices(dims(table)[:1], signed=False)
 
 
-def _lookup(*tables: tuple[int, int]) -> dict[str, Any]:
+def lookup(*tables: tuple[int, int]) -> dict[str, Any]:
     """For each (table, indices), by their slots."""
     return {
         "accepts": {slot: _rows(table) for table, slot in tables},
@@ -32,11 +34,7 @@ def _lookup(*tables: tuple[int, int]) -> dict[str, Any]:
     }
 
 
-def _mask_or_lengths(slot: int) -> dict[int, Any]:
-    return {slot: lambda call, dims: lengths(dims(0)[1]) if len(dims(slot)) == 1 else MASK}
-
-
-def _microsoft(names: str, **traits: Any) -> None:
+def microsoft(names: str, **traits: Any) -> None:
     define(" ".join(f"com.microsoft.{name}" for name in names.split()), **traits)
 
 
@@ -83,11 +81,13 @@ def _fused_product(step: Step) -> Value:
 
 
 def _skip_normalization(step: Step, *, centred: bool) -> list[Value]:
-    x, outputs = step.x, step.call.node.output
-    require(x.rank in (2, 3) and step[1].shape == x.shape and not any(outputs[1:3]))
+    x = step.x
+    require(x.rank in (2, 3) and step[1].shape == x.shape)
     total, bias = _biased(step, x + step[1], 3 + centred), step.optional(3) if centred else None
     result = layer_normalized(total, -1, step.get("epsilon", float(np.float32(1e-12))), step[2], bias, centred=centred)
-    return [*[step.defined(result)] * 3, step.defined(total, 3)]
+    require(not step.unread)
+    statistics = step.opaque((0, None), (0, None), runs=True)
+    return [step.defined(result), *statistics, step.defined(total, 3)]
 
 
 def _integer_product(step: Step, a: Sequence[Value | None], b: Sequence[Value | None], bias: int) -> Value:
@@ -109,32 +109,83 @@ def _dynamic_product(step: Step) -> Value:
     return _integer_product(step, quantized, list(map(step.optional, (1, 2, 3))), 4)
 
 
-_embedding = _lookup((2, 0), (4, 1), (3, 8))
-_attention = {"attends": True, "selective": True}
-_like_first = partial(_microsoft, like_first=True)
+def _last_axes_agree(call: Call) -> Demand:
+    """Its other operands are biases and scales, or a residual."""
+    widths = (equal(call.shape[-1], fact.shape[-1], f"it is {fact.shape[-1]} wide") for fact in call.operands[1:])
+    return in_turn(*widths, fit_together(*(fact.shape for fact in call.operands)))
+
+
+def _skip_shapes(call: Call) -> list[tuple[int, ...]]:
+    return [call.shape, *[(*call.shape[:-1], 1)] * 2, call.shape]
+
+
+def _embedding_demand(call: Call) -> Demand:
+    rows = (call.operand(3) or UNKNOWN).shape[0]
+    others = (fact for fact in map(call.operand, (1, 7)) if fact)
+    text = "its segments and its mask have the shape of its ids"
+    return in_turn(
+        *(equal(size, own, text) for fact in others for size, own in zip(fact.shape, call.shape, strict=True)),
+        at_most(0 if call.operand(8) else call.shape[1], rows, f"its table has {rows} positions"),
+    )
+
+
+def _gathered_shape(call: Call) -> list[tuple[int, ...]]:
+    """Bytes hold several elements each, along the last axis."""
+    axis, packed = call.get("gather_axis", 0) % call.rank, 8 // call.get("bits", 4) if call.x.dtype == UINT8 else 1
+    shape = (*call.shape[:-1], call.shape[-1] * packed)
+    return [(*shape[:axis], *call.operands[1].shape, *shape[axis + 1 :])]
+
+
+def _routes(call: Call) -> Demand:
+    return equal(call.operands[1].shape[0], call.x.size // call.shape[-1], "its router has a row for each token")
+
+
+def _expert_products(call: Call) -> int:
+    weights = sum(fact.size // fact.shape[0] for fact in call.operands[2:] if fact.rank == 3)
+    return int(call.operands[1].shape[0] * call.get("k", 1) * weights)
+
+
+_like_first = partial(microsoft, like_first=True, demand=_last_axes_agree)
 _like_first("Gelu", rounding=GATED, meaning=lambda step: step.defined(gelu(step.x)))
 _like_first(
     "QuickGelu", rounding=GATED, meaning=lambda step: step.defined(step.x * sigmoid(step.x * step.get("alpha", 1.702)))
 )
 _like_first("BiasGelu", meaning=lambda step: step.defined(gelu(_biased(step, step.x, 1))))
 _like_first("FastGelu", meaning=lambda step: step.defined(gelu(_biased(step, step.x, 1), "tanh")))
-_like_first("SkipLayerNormalization", meaning=partial(_skip_normalization, centred=True))
-_like_first("SkipSimplifiedLayerNormalization", meaning=partial(_skip_normalization, centred=False))
-_microsoft("FusedConv", meaning=_fused_convolution)
-_microsoft("FusedGemm", meaning=_fused_gemm)
-_microsoft("FusedMatMul", meaning=_fused_product)
-_microsoft("DynamicQuantizeMatMul", meaning=_dynamic_product)
-_microsoft("MatMulIntegerToFloat", meaning=_static_product)
-_microsoft("EmbedLayerNormalization", lookups=_embedding["lookups"], accepts={**_embedding["accepts"], 7: MASK})
-_microsoft("Attention", accepts=_mask_or_lengths(3), states=always([(4, 3)]), **_attention)
-_microsoft("MultiHeadAttention", accepts=_mask_or_lengths(4), states=always([(6, 2), (7, 2)]), **_attention)
-_microsoft("GroupQueryAttention", states=always([(3, 2), (4, 2)]), **_attention)
-define("Attention", states=always([(4, 2), (5, 2)]), **_attention)
-_microsoft("RotaryEmbedding", like_first=True, **_lookup((2, 1), (3, 1)))
-define("RotaryEmbedding", **_lookup((1, 3), (2, 3)))
-_microsoft("GatherBlockQuantized", **_lookup((0, 1), (2, 1)))
-_microsoft("QuantizeLinear", rounding=QUANTIZES, steps=True)
-_microsoft("QGemm QLinearAdd QLinearMul QLinearConcat QLinearConv QLinearWhere", rounding=REQUANTIZES, steps=True)
-_microsoft("QLinearAveragePool QLinearGlobalAveragePool QLinearReduceMean", rounding=REQUANTIZES, steps=True)
-_microsoft("QLinearSigmoid QLinearLeakyRelu QLinearSoftmax", rounding=REQUANTIZES, steps=True)
-_microsoft("nchwc.ReorderInput nchwc.ReorderOutput", rounding=EXACT)
+for _name, _centred in (("SkipLayerNormalization", True), ("SkipSimplifiedLayerNormalization", False)):
+    _like_first(_name, shapes=_skip_shapes, meaning=partial(_skip_normalization, centred=_centred))
+microsoft("FusedConv", meaning=_fused_convolution)
+microsoft("FusedGemm", meaning=_fused_gemm)
+microsoft("FusedMatMul", meaning=_fused_product)
+microsoft("DynamicQuantizeMatMul", meaning=_dynamic_product)
+microsoft("MatMulIntegerToFloat", meaning=_static_product)
+_embedding = lookup((2, 0), (4, 1), (3, 8))
+microsoft(
+    "EmbedLayerNormalization",
+    shapes=lambda call: [(*call.shape, (call.operand(2) or UNKNOWN).shape[1])],
+    typed_like=2,
+    demand=_embedding_demand,
+    lookups=_embedding["lookups"],
+    accepts={**_embedding["accepts"], 7: MASK},
+)
+microsoft(
+    "GatherBlockQuantized",
+    shapes=_gathered_shape,
+    typed_like=2,
+    accepts={1: lambda call, dims: indices([dims(0)[call.get("gather_axis", 0)]])},
+    lookups=lambda call: [(table, 1, [call.get("gather_axis", 0) % call.rank]) for table in (0, 2, 3)],
+)
+microsoft(
+    "MatMulNBits",
+    shapes=lambda call: [(*call.shape[:-1], call.get("N"))],
+    demand=lambda call: equal(call.shape[-1], call.get("K"), f"its weight has {call.get('K')} rows"),
+    products=lambda call: call.x.size * call.get("N"),
+    meaning=lambda step: step.shaped([*step.x.shape[:-1], step.get("N")]),
+)
+# A token sees only the experts that the router picks for it.
+microsoft("MoE QMoE", like_first=True, demand=_routes, products=_expert_products, selective=True)
+microsoft("QuantizeLinear", rounding=QUANTIZES, steps=True)
+microsoft("QGemm QLinearAdd QLinearMul QLinearConcat QLinearConv QLinearWhere", rounding=REQUANTIZES, steps=True)
+microsoft("QLinearAveragePool QLinearGlobalAveragePool QLinearReduceMean", rounding=REQUANTIZES, steps=True)
+microsoft("QLinearSigmoid QLinearLeakyRelu QLinearSoftmax", rounding=REQUANTIZES, steps=True)
+microsoft("nchwc.ReorderInput nchwc.ReorderOutput", rounding=EXACT)

@@ -10,7 +10,7 @@ from onnx import NodeProto
 from equiv.ops import tensors
 from equiv.ops.call import Call
 from equiv.ops.demands import MET, Demand, Dims, Role, Values, as_size, axes, equal, usually
-from equiv.ops.record import COMMON, EVERY_SLOT, RARE, Generator, exact, moves, never, picks, ranks
+from equiv.ops.record import COMMON, EVERY_SLOT, RARE, Carried, Generator, exact, moves, never, picks, ranks
 from equiv.ops.site import Site
 from equiv.ops.step import Step
 from equiv.ops.tensors import ANY, BOOL, DOUBLE, FLOAT, FLOATS, INTS, WIDE
@@ -264,7 +264,7 @@ moves(
     meaning=lambda step: joined(step.all(), step.x.axis(step.get("axis"))),
     fold=lambda call: np.concatenate([fact.data for fact in call.operands], call.get("axis")),
     demand=_other_axes_agree,
-    states=lambda call: [(0, call.get("axis"))] if not call.operands[-1].is_constant and len(call.operands) > 1 else [],
+    states=lambda call: [Carried(0, call.get("axis"))] * (len(call.operands) > 1 and not call.operands[-1].is_constant),
 )
 
 

@@ -175,7 +175,7 @@ define(
     inferred=True,
 )
 # ONNX Runtime's own name for it, in the standard domain.
-define("SimplifiedLayerNormalization", meaning=partial(_layer, centred=False))
+define("SimplifiedLayerNormalization", meaning=partial(_layer, centred=False), like_first=True, demand=broadcasts)
 define("LpNormalization", _normalizes(FLOATS, lp_normalization, RARE, Call.has_axis, ranks=ranks(1)), like_first=True)
 define(
     "LRN",

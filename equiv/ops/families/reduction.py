@@ -17,6 +17,7 @@ from equiv.ops.record import (
     COMMON,
     RARE,
     USUAL,
+    Carried,
     Generator,
     always,
     define,
@@ -115,6 +116,7 @@ _reduction("ReduceSum", WIDE, COMMON, takes_empty=True)(
     meaning=_of(SUM),
     makes_nan=from_cancelling,
     keeps_whole=True,
+    adds_up=True,
     fold=lambda call: call.x.data.sum(),
 )
 _reduction("ReduceProd", FLOATS)(
@@ -259,5 +261,6 @@ define(
     "LSTM GRU RNN",
     rounding=ABSOLUTE,
     inferred=True,
+    states=always([Carried(5, None, 1), Carried(6, None, 2)]),
     accepts={4: lambda call, dims: lengths(dims(0)[call.get("layout", 0)])},
 )

@@ -1,0 +1,46 @@
+"""Runs a model with a state as its callers do: a prompt, and then single steps."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from equiv.inputs.domain import Domain
+from equiv.inputs.expand import Example, plan, point_of
+from equiv.inputs.limits import point_with
+from equiv.inputs.recipe import Recipe
+from equiv.oracle.gaps import Leaves
+from equiv.tolerance import Feeds
+
+STEPS = 3
+
+
+def run_steps(domain: Domain, seed: int, run: Callable[[Example], tuple[Feeds, Leaves] | None]) -> None:
+    """`run` gives an input, if the original accepts it, with the original's outputs."""
+    prompt = _switched(plan(Recipe("uniform", "prompt", seed=seed), domain), domain, is_first=True)
+    if ran := run(prompt):
+        feeds, outputs = ran
+        # A merged decoder returns an empty stand-in for a state that it leaves as it is.
+        states = {
+            entry.input: outputs[entry.output] for entry in domain.feedbacks if outputs.get(entry.output, _NONE).size
+        }
+        sizes = point_of(feeds | states, domain) | {name: 1 for name, size in domain.sizes.items() if size.is_step}
+        point = point_with(domain, sizes)
+        if point_of(states, domain, point) == point:
+            following = Example(Recipe("uniform", "token", seed=seed + 1), point, given=states)
+            run(_switched(following, domain, is_first=False))
+    run(_switched(plan(Recipe("normal", "token", seed=seed + 2), domain), domain, is_first=False))
+
+
+_NONE = np.empty(0)
+
+
+def _switched(example: Example, domain: Domain, *, is_first: bool) -> Example:
+    """A merged decoder has a flag that says whether to read its cache."""
+    flags = (port for port in domain.ports if port.dtype == bool and port.shape in ((), (1,)))
+    given = {
+        port.name: np.full([1] * len(port.shape or ()), not is_first)
+        for port in flags
+        if domain.values[port.name].least < 0
+    }
+    return replace(example, given={**given, **example.given})
