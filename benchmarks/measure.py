@@ -1,7 +1,6 @@
 """Times a command as a whole process, and watches the memory of everything that it starts."""
 
 import contextlib
-import itertools
 import os
 import subprocess
 import sys
@@ -15,27 +14,28 @@ import psutil
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 BIN = Path(sys.executable).parent
 _TICK_SECONDS = 0.02
-_TICKS_PER_CENSUS = 12  # listing processes is slow enough to take time from the one being measured
+_CENSUS_SHARE = 0.02  # of the time; reading a process's page tables takes time from it
 
 
 @dataclass(order=True)
 class Cost:
     seconds: float
-    peak_mb: float
+    peak_mb: float  # proportional set size, over all processes
+    scratch_mb: float  # in the temporary folder
 
     def __str__(self):
-        return f"{self.seconds:6.1f} s {self.peak_mb:7,.0f} MB"
+        return f"{self.seconds:6.1f} s {self.peak_mb:7,.0f} MB, and {self.scratch_mb:,.0f} MB on disk"
 
 
 def equiv(*arguments):
     return [BIN / "equiv", *arguments, "--providers", "cpu"]
 
 
-def measure(*commands):
-    """Runs the commands in turn."""
+def measure(*commands, expect=0):
+    """Runs the commands in turn. Each must exit with the status to `expect`."""
     start = time.perf_counter()
-    peak = max(map(_peak_bytes, commands))
-    return Cost(time.perf_counter() - start, peak / 1e6)
+    peaks = [_peak_bytes(command, expect) for command in commands]
+    return Cost(time.perf_counter() - start, *(max(each) / 1e6 for each in zip(*peaks, strict=True)))
 
 
 def in_turns(*jobs, rounds):
@@ -43,26 +43,20 @@ def in_turns(*jobs, rounds):
     return list(zip(*([measure(*job) for job in jobs] for _ in range(rounds)), strict=True))
 
 
-def _peak_bytes(command):
-    with tempfile.TemporaryFile("w+") as log:
-        process = psutil.Popen(list(map(str, command)), stdout=log, stderr=subprocess.STDOUT)
-        peak, family = 0, []
-        for tick in itertools.count():
-            if process.poll() is not None:
-                break
-            with contextlib.suppress(psutil.Error):
-                if tick % _TICKS_PER_CENSUS == 0:
+def _peak_bytes(command, expect):
+    with tempfile.TemporaryFile("w+") as log, tempfile.TemporaryDirectory() as scratch:
+        environment = {**os.environ, "TMPDIR": scratch}
+        process = psutil.Popen(list(map(str, command)), stdout=log, stderr=subprocess.STDOUT, env=environment)
+        memory = disk = due = 0
+        while process.poll() is None:
+            if (start := time.perf_counter()) > due:
+                with contextlib.suppress(psutil.Error, OSError):
                     family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(map(_resident, family)))  # a page that two processes share counts twice
+                    memory = max(memory, sum(member.memory_full_info().pss for member in family))
+                    disk = max(disk, sum(file.stat().st_size for file in Path(scratch).rglob("*")))
+                due = start + (time.perf_counter() - start) / _CENSUS_SHARE
             time.sleep(_TICK_SECONDS)
-        if process.returncode:
+        if process.returncode != expect:
             log.seek(0)
             sys.exit(f"{command} exited with {process.returncode}:\n{log.read()[-3000:]}")
-    return peak
-
-
-def _resident(process):
-    try:
-        return process.memory_info().rss
-    except psutil.Error:
-        return 0
+    return memory, disk

@@ -1,12 +1,15 @@
-"""Speed and memory. Usage: run.py [peer] [small] [scaling] [large]; with no name, all but `large`."""
+"""Speed and memory. Usage: run.py [peer] [small] [scaling] [speech] [large]; with no name, the first three."""
 
 import contextlib
+import os
 import platform
 import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -18,33 +21,37 @@ from onnx.helper import make_graph, make_model, make_node, make_opsetid, make_te
 
 from equiv.testing import assert_pass_preserves, corpus
 
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from decoders import decoder
+
 ROUNDS = 5
-PINNED = "--examples", "100", "--dim", "batch_size=2", "--dim", "sequence_length=32"
+PINNED = "--dim", "batch_size=2", "--dim", "sequence_length=32"
 
 
 def beside_the_peer():
-    import onnxslim
     from huggingface_hub import hf_hub_download
 
     shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), "minilm.onnx")
-    onnx.save(onnxslim.slim(onnx.load("minilm.onnx")), "slim.onnx")
+    # Installed apart, since it would change the versions that a plain install gives.
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", "slim", "onnxslim"], check=True)
+    slimming = "import onnxslim; onnxslim.slim('minilm.onnx', 'slim.onnx')"
+    subprocess.run([sys.executable, "-c", slimming], env={**os.environ, "PYTHONPATH": "slim"}, check=True)
     runs, call = peer.floor("minilm.onnx")
     every_pass = "check", "minilm.onnx", "--passes", "onnxoptimizer:all", *PINNED
     jobs = {
         "compare with onnxslim's output": (
-            [equiv("compare", "minilm.onnx", "slim.onnx", *PINNED)],
+            ("compare", "minilm.onnx", "slim.onnx", *PINNED),
             [peer.record("minilm.onnx"), peer.replay("slim.onnx")],
         ),
-        "each onnxoptimizer pass": ([equiv(*every_pass)], [[sys.executable, peer.__file__, "minilm.onnx"]]),
+        "each onnxoptimizer pass": (every_pass, [[sys.executable, peer.__file__, "minilm.onnx"]]),
     }
-    for job, both in jobs.items():
-        costs = in_turns(*both, rounds=ROUNDS)
-        ours, theirs = map(statistics.median_low, costs)
-        each = ", ".join(f"{slow.seconds / fast.seconds:.2f}" for fast, slow in zip(*costs, strict=True))
-        print(f"{job:32} equiv {ours}   Polygraphy {theirs}   ratio {theirs.seconds / ours.seconds:.2f} ({each})")
-    print(f"{'the same with --jobs 1':32} equiv {measure(equiv(*every_pass, '--jobs', '1'))}")
-    everything = measure(equiv("check", "minilm.onnx", "--passes", "all", "--jobs", "1"))
-    print(f"{'all passes, any sizes, --jobs 1':32} equiv {everything}")
+    for job, (arguments, theirs) in jobs.items():
+        *ours, slow = in_turns([equiv(*arguments)], [equiv(*arguments, "--examples", 100)], theirs, rounds=ROUNDS)
+        print(f"{job}: Polygraphy {statistics.median_low(slow)}")
+        for label, costs in zip(("no --examples", "--examples 100"), ours, strict=True):
+            cost = statistics.median_low(costs)
+            each = ", ".join(f"{b.seconds / a.seconds:.2f}" for a, b in zip(costs, slow, strict=True))
+            print(f"    {label:16}{cost}   ratio {statistics.median_low(slow).seconds / cost.seconds:.2f} ({each})")
     print(f"floor: 100 runs of one graph on one thread {runs:.1f} s; one onnxoptimizer call {call:.2f} s")
 
 
@@ -106,30 +113,61 @@ def scaling():
         print(f"{count:5,} {what:7}{few}   {10 * count:6,} {what:7}{many}   ratio {many.seconds / few.seconds:.1f}")
 
 
-def large_model():
-    width, depth, weights = 5000, 25, []
-    with Path("large.data").open("wb") as file:
-        for layer in range(depth):
-            tensor = onnx.TensorProto(name=f"w{2 * layer}", data_type=1, dims=[width, width], data_location=1)
-            for key, value in (("location", "large.data"), ("offset", file.tell()), ("length", 4 * width**2)):
+def scaled(source, target, pick):
+    """A copy in which the first weight that `pick` accepts is larger by 0.2%."""
+    model = onnx.load(source)
+    tensor = next(tensor for tensor in model.graph.initializer if pick(tensor))
+    tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor) * np.float32(1.002), tensor.name))
+    onnx.save(model, target)
+    return target
+
+
+def speech():
+    """Needs whisper_encoder.onnx and piper.onnx in the folder that EQUIV_MODELS names."""
+    whisper, piper = (Path(os.environ["EQUIV_MODELS"], f"{name}.onnx") for name in ("whisper_encoder", "piper"))
+    print(f"Whisper's encoder under ort:extended {measure(equiv('check', whisper, '--passes', 'ort:extended'))}")
+    faults = {
+        whisper: lambda tensor: list(tensor.dims) == [384, 1536],
+        piper: lambda tensor: tensor.name.startswith("dp.") and len(tensor.dims) == 3,
+    }
+    for path, pick in faults.items():
+        cost = measure(equiv("compare", path, scaled(path, "scaled.onnx", pick)), expect=1)
+        print(f"{path.stem}, one weight scaled by 1.002: different {cost}")
+
+
+def large_decoder(name, wrong=None, **changes):
+    """8 GB, with a data file of its own."""
+    with Path(f"{name}.data").open("wb") as file:
+
+        def store(weight, array):
+            if array.nbytes < 2**16:
+                return onnx.numpy_helper.from_array(array, weight)
+            tensor = onnx.TensorProto(name=weight, data_type=1, dims=array.shape, data_location=1)
+            for key, value in (("location", file.name), ("offset", file.tell()), ("length", array.nbytes)):
                 tensor.external_data.add(key=key, value=str(value))
-            (np.random.default_rng(layer).standard_normal((width, width), np.float32) / np.float32(width**0.5)).tofile(
-                file
-            )
-            weights.append(tensor)
-    chain("large.onnx", [*["MatMul", "Tanh"] * depth, "Abs", "Relu"], width, weights)
-    flags = "--passes", "eliminate_nop_relu,onnxoptimizer:default,ort:basic", "--jobs", "1"
-    print(f"2.5 GB check    {measure(equiv('check', 'large.onnx', *flags))}")
-    print(f"2.5 GB optimize {measure(equiv('optimize', 'large.onnx', '-o', 'out.onnx', *flags))}")
-    print(f"2.5 GB compare  {measure(equiv('compare', 'large.onnx', 'out.onnx', '--jobs', '1'))}")
+            (array * np.float32(1.01) if weight == wrong else array).tofile(file)
+            return tensor
+
+        onnx.save(decoder(28, 16, 128, 8192, 32000, 4096, store, **changes), f"{name}.onnx")
+    return f"{name}.onnx"
 
 
-SUITES = {"peer": beside_the_peer, "small": small_jobs, "scaling": scaling, "large": large_model}
+def large_model():
+    original = large_decoder("original")
+    print(f"a decoder of {Path('original.data').stat().st_size / 1e9:.1f} GB, with one layer's projections packed")
+    for label, wrong in (("rightly", None), ("wrongly", "qkv13")):
+        twin = large_decoder("twin", wrong, packed=[13])
+        os.sync()
+        print(f"{label} {measure(equiv('compare', original, twin), expect=int(bool(wrong)))}")
+
+
+SUITES = {"peer": beside_the_peer, "small": small_jobs, "scaling": scaling, "speech": speech, "large": large_model}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - SUITES.keys():
         sys.exit(f"unknown: {', '.join(unknown)}\n{__doc__}")
     print(f"{platform.machine()}, {psutil.cpu_count()} cores, {psutil.virtual_memory().total / 1e9:.0f} GB")
+    print(", ".join(f"{name} {metadata.version(name)}" for name in ("onnx", "onnxruntime", "ml_dtypes")))
     for suite in sys.argv[1:] or ("peer", "small", "scaling"):
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
             SUITES[suite]()

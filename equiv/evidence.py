@@ -29,6 +29,9 @@ class Finding:
     feeds: dict[str, Any] | None = field(default=None, compare=False)
     input_shapes: Mapping[str, tuple[int, ...]] | None = None
     local: bool = False  # it shows between inner tensors, and not at the outputs
+    part: tuple[Any, Any] | None = field(
+        default=None, compare=False
+    )  # the two models that take `feeds`, if not the whole
     # For the report: (noise, gap) of some elements, and the start of the worst tensor on each side.
     scatter: tuple[tuple[float, float], ...] = ()
     excerpts: tuple[str, str] | None = None

@@ -164,6 +164,7 @@ OPTIONS = {
     "ranges": Option(_table(_interval(_real)), "--range INPUT=LO..HI ...", "Values of an input."),
     "inputs": Option(_samples, "--inputs PATH ...", "Samples: .npz, .npy or test_data_set_* folders."),
     "max_input_mb": Option(_positive, "--max-input-mb MB", "Memory for one set of inputs.  [default: 256]"),
+    "max_memory": Option(_positive, "--max-memory GB", "For all processes together.  [default: half of what is free]"),
     "atol": Option(_non_negative, "--atol X", "Decide by |gap| <= atol + rtol*|original|, not by measured noise."),
     "rtol": Option(_non_negative, "--rtol X", "See --atol."),
     "strict": Option(_switch, "--strict/--no-strict", "Fail on drift too."),

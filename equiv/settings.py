@@ -18,6 +18,7 @@ class Settings:
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     inputs: tuple[Path | Mapping[str, Any], ...] = ()
     max_input_mb: float = 256
+    max_memory: float | None = None  # GB
     atol: float | None = None
     rtol: float | None = None
     strict: bool = False

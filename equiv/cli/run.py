@@ -39,11 +39,12 @@ def run(
         from equiv.engine.events import collect
         from equiv.report import terminal
         from equiv.report.baseline import Baseline
+        from equiv.report.progress import with_progress
 
         baseline = baseline_file and Baseline(baseline_file, may_be_absent=update)
         events = pkgutil.resolve_name(f"equiv.engine.{command}:{command}")(pool, config, *arguments)
         pool.warm_up(1 if settings.scheduler else 2)  # only now, or it would slow this process's imports
-        collected = collect(terminal.with_progress(events), settings)
+        collected = collect(with_progress(events, pool.activity), settings)
     if baseline:
         if update:
             baseline.update(collected.report)

@@ -59,7 +59,9 @@ def compare_models(
         yield Progress(f"{subject.name}: comparing on {provider.name}", done, len(providers))
         task = replace(subject.task(optimized, subject.runtime(provider)), function=function)
         with pool.worker() as worker:
-            result, diagnosis = subject.finish(worker, task, guarded_search(worker, task))
+            evidence = guarded_search(worker, task)
+            yield Progress(f"{subject.name}: diagnosing", done, len(providers))
+            result, diagnosis = subject.finish(worker, task, evidence)
         results.append(result)
         if diagnosis:
             yield diagnosis

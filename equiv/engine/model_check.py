@@ -11,7 +11,7 @@ from equiv.diagnose.diagnosis import Diagnosis
 from equiv.engine.candidates import ROUND_TRIP, Candidate, Fingerprint, round_trip_of
 from equiv.engine.compare import compare_models
 from equiv.engine.events import Event, Progress
-from equiv.engine.subject import Subject, load_problem, with_providers_compared, workers_that_fit
+from equiv.engine.subject import Subject, load_problem, with_providers_compared
 from equiv.engine.triage import Triage, sketchable
 from equiv.errors import EquivError
 from equiv.evidence import Evidence
@@ -52,7 +52,7 @@ def check_subject(
             raise EquivError("--cross-provider needs a provider besides the CPU, such as `--providers reference`")
         yield from compare_models(pool, subject, subject.model, others)
         return
-    workers, time = workers_that_fit(pool, subject.model), settings.time and settings.time / len(providers)
+    workers, time = subject.budget.workers(subject.domain, pool.size), settings.time and settings.time / len(providers)
     with pool.narrowed(workers):
         results = yield from ModelCheck(pool, subject, workers).run(pipelines, providers, time)
     yield from with_providers_compared(results, settings.strict)

@@ -9,7 +9,7 @@ from equiv.engine.compare import compare_models
 from equiv.engine.events import Event, Written
 from equiv.engine.model_check import ModelCheck
 from equiv.engine.request import one_source, pipelines_of, providers_of
-from equiv.engine.subject import prepared, subject_of, workers_that_fit
+from equiv.engine.subject import prepared, subject_of
 from equiv.errors import EquivError
 from equiv.graph.load import path_of
 from equiv.graph.model import Model
@@ -30,7 +30,7 @@ def optimize(pool: Pool, config: Config, target: str, out: Path, passes: str) ->
         start = subject = subject_of(pool, source, folder, settings)
         name, original, settings = start.name, start.model, start.settings
         _require_a_free_name(out, [path, *original.data_files] if path else [])
-        workers = workers_that_fit(pool, original)
+        workers = subject.budget.workers(subject.domain, pool.size)
         with pool.narrowed(workers):
             step = ModelCheck(pool, subject, workers)
             for index, pipeline in enumerate(pipelines):

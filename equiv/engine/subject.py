@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import psutil
-
 from equiv.decide import decide
 from equiv.diagnose.diagnosis import Diagnosis, diagnose
 from equiv.diagnose.reproducer import write_reproducer
 from equiv.diagnose.trials import Case
+from equiv.engine.budget import Budget
 from equiv.engine.request import NameCheck
 from equiv.errors import EquivError
 from equiv.evidence import Evidence
 from equiv.graph.load import ModelSource, load, name_of
-from equiv.graph.model import PROTOBUF_LIMIT, Model
+from equiv.graph.model import Model
 from equiv.inputs.domain import Domain
 from equiv.inputs.infer import infer_domain
 from equiv.isolation.pool import Pool, usable_cores
@@ -26,8 +25,6 @@ from equiv.search.task import Task
 from equiv.settings import Settings
 from equiv.verdict import Result, Verdict, grouped_by
 
-_WORKER_BYTES = 400e6
-_COPIES = 8  # of a model, at the peak of a pass that takes it whole
 _OUT_OF_TIME = "the time for diagnosis ended first; raise --diagnose-time"
 
 
@@ -37,6 +34,7 @@ class Subject:
     model: Model
     settings: Settings
     domain: Domain
+    budget: Budget
 
     def runtime(self, provider: Provider, sharing: int = 1) -> Runtime:
         """`sharing` searches run at once, and split the cores."""
@@ -65,7 +63,12 @@ class Subject:
         if not result.fails(self.settings.strict or self.settings.cross_provider) or task.function:
             return result, None
         optimized = None if result.verdict is Verdict.CRASHED else task.optimized
-        diagnosis = diagnose(caller, task, Case(self.model, optimized, pipeline, decide(evidence, self.settings)))
+        outcome = decide(evidence, self.settings)
+        part = outcome.finding.part
+        case = Case(*part, None, outcome) if part else Case(self.model, optimized, pipeline, outcome)
+        diagnosis = diagnose(caller, task, case)
+        if part and pipeline:
+            diagnosis = replace(diagnosis, culprit="+".join(map(str, pipeline.stages)))
         if self.settings.out:
             result = replace(result, reproducer=str(write_reproducer(self.settings.out, self.name, task, diagnosis)))
         notes = result.notes + (() if diagnosis.complete else (_OUT_OF_TIME,))
@@ -95,7 +98,10 @@ def subject_of(
 
 def prepared(caller: Caller, name: str, model: Model, settings: Settings) -> Subject:
     try:
-        return Subject(name, model, settings, caller.call(infer_domain, model, settings, timeout=settings.timeout))
+        budget = Budget.of(model, settings)
+        domain = caller.call(infer_domain, model, settings, budget.for_a_run, timeout=settings.timeout)
+        budget.require_room(domain)
+        return Subject(name, model, settings, domain, budget)
     except WorkerFailed as failure:
         raise EquivError(f"{name}: the graph is malformed; reading it, equiv {failure}") from None
     except EquivError as error:
@@ -116,12 +122,6 @@ def _load_problem(model: Model, runtime: Runtime) -> str | None:
     except RuntimeFailure as failure:
         return f"the original does not load: {failure}"
     return None
-
-
-def workers_that_fit(pool: Pool, model: Model) -> int:
-    size = model.size()
-    each = _WORKER_BYTES + size * (_COPIES if size < PROTOBUF_LIMIT else 3)
-    return max(1, min(pool.size, int(psutil.virtual_memory().available // each)))
 
 
 def with_providers_compared(results: Sequence[Result], strict: bool) -> list[Result]:

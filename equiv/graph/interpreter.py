@@ -24,6 +24,8 @@ Point = Mapping[str, int]
 _Scope = MutableMapping[str, Fact]
 # Where shapes depend on data, guess that each weight is used this often for each position of the input.
 _UNTRACED_USES = 10
+# Both graphs' outputs with their gaps and noise; and what a noisy copy holds around its largest tensor.
+_COPIES_OF_AN_OUTPUT, _LIVE_TENSORS = 10, 12
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,16 @@ class Trace:
     conflict: Conflict | None = None
     demands: dict[int, Demand] = field(default_factory=dict)
     work: float = 0  # roughly, multiply-adds
+    work_at: dict[int, float] = field(default_factory=dict)  # by a node's position
     largest_bytes: int = 0
+    input_bytes: int = 0
+    output_bytes: int = 0
     untraced_weights: int = 0
+
+    @property
+    def peak_bytes(self) -> int:
+        """Of one comparison, weights aside."""
+        return 2 * self.input_bytes + _COPIES_OF_AN_OUTPUT * self.output_bytes + _LIVE_TENSORS * self.largest_bytes
 
     def sized(self, name: str) -> Fact | None:
         fact = self.facts.get(name, UNKNOWN)
@@ -71,7 +81,7 @@ class Interpreter:
         self._declared = {v.name: v.type for inner in all_graphs(graph) for v in (*inner.value_info, *inner.output)}
         self._ports = [port for port in inputs(model) if not port.has_default]
         self._input_types = {value.name: value.type for value in graph.input}
-        self._nodes = list(graph.node)
+        self._nodes, self._outputs = list(graph.node), [value.name for value in graph.output]
         self._constants = _constants(graph, {port.name for port in inputs(model)})
         self._computing = [at for at, node in enumerate(self._nodes) if self._constants.keys().isdisjoint(node.output)]
         self._spellings = {at: _spelling(self._nodes[at]) for at in self._computing}
@@ -89,12 +99,18 @@ class Interpreter:
         trace = Trace(dict(self._constants), point)
         trace.facts |= {port.name: self._input(port, point) for port in self._ports}
         for position in self._computing if only is None else only:
-            node = self._nodes[position]
-            if demand := self._visit(node, self._spellings[position], trace.facts, trace):
+            node, earlier = self._nodes[position], trace.work
+            demand = self._visit(node, self._spellings[position], trace.facts, trace)
+            trace.work_at[position] = trace.work - earlier
+            if demand:
                 trace.demands[position] = demand
                 if not demand.met and point is not None:
                     trace.conflict = Conflict(position, node, demand)
                     break
+        trace.input_bytes, trace.output_bytes = (
+            sum(4 * fact.size for name in names if (fact := trace.sized(name)))
+            for names in ([port.name for port in self._ports], self._outputs)
+        )
         trace.work += _UNTRACED_USES * trace.untraced_weights * math.prod(sorted((point or {}).values())[-2:])
         return trace
 

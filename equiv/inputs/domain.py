@@ -1,11 +1,13 @@
 """The inputs that a model accepts, each fact with its reason."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from equiv.graph.interpreter import Trace
 from equiv.graph.signature import Port
 from equiv.ops.demands import Role, Values
 from equiv.ops.fact import Fact, fact_of
@@ -52,6 +54,18 @@ class Size:
         return span if self.step == 1 else f"{span}, in steps of {self.step}"
 
 
+class Room(NamedTuple):
+    """In bytes."""
+
+    inputs: float = 256e6  # for one set of them, and for any one tensor
+    run: float = math.inf  # for one comparison of the whole graphs
+
+    def holds(self, trace: Trace, smallest: Trace | None = None) -> bool:
+        """A model whose `smallest` run has a large tensor may still grow a little."""
+        most = max(self.inputs, 3 * smallest.largest_bytes if smallest else 0)
+        return trace.input_bytes <= self.inputs and trace.largest_bytes <= most and trace.peak_bytes <= self.run
+
+
 class Feedback(NamedTuple):
     """A state: what one run gives as this output, the next takes as this input."""
 
@@ -72,9 +86,11 @@ class Domain:
     values: Mapping[str, Values]
     defaults: Mapping[str, Array] = field(default_factory=dict)
     samples: tuple[Feeds, ...] = ()
-    max_bytes: float = 256e6
+    room: Room = Room()  # noqa: RUF009 (a tuple)
     work: float = 0  # multiply-adds in an ordinary run
     unsolved: str | None = None  # the demand that the analysis could not meet
+    least_bytes: float = 0  # for the smallest comparison, and for the largest that is planned
+    most_bytes: float = 0
     feedbacks: tuple[Feedback, ...] = ()
     alternatives: tuple[Alternatives, ...] = ()
 

@@ -10,7 +10,7 @@ import numpy as np
 from equiv.graph.signature import Port
 from equiv.inputs.constrain import tensor
 from equiv.inputs.dimensions import Sizing, choose_sizes
-from equiv.inputs.domain import Domain
+from equiv.inputs.domain import Domain, completed
 from equiv.inputs.fill import STRAYING_KINDS, Filling
 from equiv.inputs.infer import input_bytes
 from equiv.inputs.recipe import Recipe
@@ -45,7 +45,11 @@ def plan(recipe: Recipe, domain: Domain) -> Example:
         point, sorted(point, key=point.__getitem__)[-1:] if recipe.sizes in _AIMED else (), recipe.seed
     )
     if recipe.sizes != "ones" and not fits_in_memory(domain, point):
-        return plan(replace(recipe, sizes="ones"), domain)
+        least = {name: size.low for name, size in domain.sizes.items()}
+        longest = sorted((name for name in point if domain.sizes[name].free), key=point.__getitem__)[-1:]
+        point = domain.settled(completed(least | {name: point[name] for name in longest}, domain.sizes), longest)
+        if not fits_in_memory(domain, point):
+            return plan(replace(recipe, sizes="ones"), domain)
     rank = rng.choice(_RANKS)
     for port in domain.ports:
         if port.shape is None:
@@ -54,7 +58,7 @@ def plan(recipe: Recipe, domain: Domain) -> Example:
 
 
 def fits_in_memory(domain: Domain, point: Mapping[str, int]) -> bool:
-    return sum(input_bytes(port, point) for port in domain.ports if not port.has_default) <= domain.max_bytes
+    return sum(input_bytes(port, point) for port in domain.ports if not port.has_default) <= domain.room.inputs
 
 
 def expand(example: Example, domain: Domain, landmarks: Mapping[str, Array]) -> Feeds:

@@ -12,7 +12,7 @@ from equiv.graph.index import Graph
 from equiv.graph.interpreter import Point
 from equiv.graph.model import Model
 from equiv.graph.signature import Port, outputs
-from equiv.inputs.domain import Alternatives, Domain, Feedback, Size, completed
+from equiv.inputs.domain import Alternatives, Domain, Feedback, Room, Size, completed
 from equiv.inputs.roles import Shapes, infer_values
 from equiv.inputs.samples import read_samples
 from equiv.inputs.sizes import SizeInference
@@ -29,12 +29,13 @@ def dimension_names(ports: Sequence[Port]) -> list[str]:
     return list(dict.fromkeys(dim for port in ports for dim in port.shape or () if isinstance(dim, str)))
 
 
-def infer_domain(model: Model, settings: Settings) -> Domain:
+def infer_domain(model: Model, settings: Settings, run_bytes: float = math.inf) -> Domain:
+    """One comparison is to take no more than `run_bytes`, unless the user's sizes or the smallest ones do."""
     graph = Graph(transparent(model))
-    ports, max_bytes = list(graph.ports.values()), settings.max_input_mb * 1e6
+    ports, room = list(graph.ports.values()), Room(settings.max_input_mb * 1e6, run_bytes)
     names = dimension_names(ports)
     _require_room(ports, {name: settings.dims.get(name, (1, 1))[0] for name in names}, settings)
-    inference = SizeInference(graph.interpreter, names, settings.dims, max_bytes)
+    inference = SizeInference(graph.interpreter, names, settings.dims, room)
     _require_room(ports, inference.smallest, settings)
     facts, shapes = _symbolic_shapes(graph, inference)
     values = infer_values(graph, facts, shapes)
@@ -53,7 +54,7 @@ def infer_domain(model: Model, settings: Settings) -> Domain:
         name: replace(size, is_step=name in steps, never_empty=name in never_empty) for name, size in sizes.items()
     }
     defaults = {port.name: fact.data for port in ports if (fact := graph.facts[port.name]).raw is not None}
-    samples = tuple(sample for given in settings.inputs for sample in read_samples(given, ports, max_bytes))
+    samples = tuple(sample for given in settings.inputs for sample in read_samples(given, ports, room.inputs))
     conflict = inference.unsolved
     unsolved = f"{cite(conflict.node)} runs: {conflict.demand.text}" if conflict else None
     return Domain(
@@ -62,11 +63,13 @@ def infer_domain(model: Model, settings: Settings) -> Domain:
         values,
         defaults,
         samples,
-        max_bytes,
-        inference.work,
-        unsolved,
-        tuple(states),
-        tuple(alternatives),
+        room=room,
+        work=inference.work,
+        unsolved=unsolved,
+        least_bytes=inference.least_bytes,
+        most_bytes=inference.most_bytes,
+        feedbacks=tuple(states),
+        alternatives=tuple(alternatives),
     )
 
 

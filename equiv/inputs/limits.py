@@ -70,6 +70,7 @@ def crossings(domain: Domain, limit: Limit, run: Callable[[Point], Array | None]
         return None if limit.graph.trace_at(point_with(domain, sizes)).conflict and not domain.unsolved else sizes
 
     found = [sizes for name in free if (sizes := crossing([name]))]
+    found.sort(key=lambda sizes: limit.graph.trace_at(point_with(domain, sizes)).work)  # a long cache before a prompt
     return found or [sizes for sizes in ([crossing(free)] if len(free) > 1 else []) if sizes]
 
 
@@ -77,4 +78,4 @@ def is_affordable(graph: Graph, domain: Domain, point: Mapping[str, int], work: 
     if not fits_in_memory(domain, point):
         return False
     trace = graph.trace_at(point)
-    return trace.work <= work and trace.largest_bytes <= domain.max_bytes
+    return trace.work <= work and domain.room.holds(trace)

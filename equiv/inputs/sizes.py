@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import cycle
 
 from equiv.graph.interpreter import Conflict, Interpreter, Point
-from equiv.inputs.domain import Size, completed
+from equiv.inputs.domain import Room, Size, completed
 from equiv.inputs.repair import repaired, solve
 from equiv.ops.call import cite
 
@@ -17,14 +17,13 @@ _FAR = 2**15 + 1
 _STEPS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 48, 64, 128)
 # Multiply-adds: on one core, some hundredths of a second for any input, and half a second for a few.
 _USUAL_WORK, _UTMOST_WORK = 1.5e9, 2e10
+_END_WORK = 1e11  # some seconds, for the one input at a dimension's greatest size
 _USUAL_STEPS, _UTMOST_STEPS = (2, 4, 8, 20, 40, 70), (2, 4, 20, 70, 300, 1100)
 
 
 class SizeInference:
-    def __init__(
-        self, interpreter: Interpreter, names: Sequence[str], pins: Mapping[str, tuple[int, int]], max_bytes: float
-    ):
-        self._interpreter, self._max_bytes = interpreter, max_bytes
+    def __init__(self, interpreter: Interpreter, names: Sequence[str], pins: Mapping[str, tuple[int, int]], room: Room):
+        self._interpreter, self._room = interpreter, room
         self.sizes = {name: Size() for name in names}
         start = dict(zip(names, cycle(_UNLIKE)))
         for name in self.sizes.keys() & pins.keys():
@@ -110,23 +109,24 @@ class SizeInference:
     def _price(self) -> None:
         """Sets how large each dimension may grow before a run costs too much time or memory."""
         base = self._interpreter.trace(self.smallest)
-        self.work = base.work
+        self.least_bytes = self.most_bytes = base.peak_bytes
         for name, size in self.sizes.items():
             if not size.free:
                 continue
 
             def affordable(value: int, work: float, name: str = name) -> bool:
                 trace = self._interpreter.trace(completed({**self.smallest, name: value}, self.sizes))
-                return trace.work <= work and trace.largest_bytes <= max(self._max_bytes, 3 * base.largest_bytes)
+                fits = trace.work <= work and self._room.holds(trace, base)
+                self.most_bytes = max(self.most_bytes, trace.peak_bytes * fits)
+                return fits
 
             def greatest(ladder: Sequence[int], work: float, size: Size = size) -> int:
                 values = [size.nearest(size.low + size.step * (steps - 1)) for steps in (1, *ladder)]
                 return values[last_that_holds(lambda rung: affordable(values[rung], work), len(ladder))]
 
             usual = greatest(_USUAL_STEPS, max(_USUAL_WORK, min(2.1 * base.work, _UTMOST_WORK)))
-            utmost = size.high or greatest(_UTMOST_STEPS, max(_UTMOST_WORK, 2.1 * base.work))
-            if not size.pinned and size.high and not affordable(size.high, float("inf")):
-                utmost = greatest(_UTMOST_STEPS, float("inf"))
+            reaches_its_end = size.high and (size.pinned or affordable(size.high, max(_END_WORK, 2.1 * base.work)))
+            utmost = (reaches_its_end and size.high) or greatest(_UTMOST_STEPS, max(_UTMOST_WORK, 2.1 * base.work))
             self.sizes[name] = replace(size, usual=utmost if size.pinned else usual, utmost=max(usual, utmost))
         ordinary = {name: min(size.nearest(_ORDINARY), size.usual) for name, size in self.sizes.items() if size.free}
         self.work = self._interpreter.trace(completed({**self.smallest, **ordinary}, self.sizes)).work

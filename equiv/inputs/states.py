@@ -21,7 +21,7 @@ _DIRECTION = re.compile(
 _MAX_VISITED = 64  # a state is extended a few nodes before it is returned
 
 
-def state_dimensions(graph: Graph) -> set[int | str]:
+def state_dimensions(graph: Graph) -> set[str]:
     """The axes along which a node extends an input, and those that are named as a cache's length."""
     names = (dim for port in graph.ports.values() for dim in port.shape or () if isinstance(dim, str))
     found: set[int | str] = {name for name in names if "[" not in name and _STATE_NAME.search(name)}
@@ -30,7 +30,7 @@ def state_dimensions(graph: Graph) -> set[int | str]:
             sources = () if axis is None else traced_back(graph, "".join(node.input[slot : slot + 1]), axis, _same_axis)
             shapes = ((graph.ports[name].shape or (), axis) for name, axis in sources if name in graph.ports)
             found.update(shape[axis] for shape, axis in shapes if -len(shape) <= axis < len(shape))
-    return found
+    return {dim for dim in found if isinstance(dim, str)}
 
 
 def _same_axis(call: Call, slot: int, axis: int) -> int | None:
@@ -38,7 +38,7 @@ def _same_axis(call: Call, slot: int, axis: int) -> int | None:
     return axis if not slot and record_of(call.node).carries else None
 
 
-def feedbacks(graph: Graph, shapes: Shapes, lengths: set[int | str]) -> list[Feedback]:
+def feedbacks(graph: Graph, shapes: Shapes, lengths: set[str]) -> list[Feedback]:
     """An output must fit its input, but for one of the `lengths`. A node must link the two, or else their names."""
     ports = {name: port for name, port in graph.ports.items() if port.shape and not port.wrappers}
     spare = dict(ports) if len(graph.ports) > 1 and len(graph.outputs) > 1 else {}
@@ -52,7 +52,7 @@ def feedbacks(graph: Graph, shapes: Shapes, lengths: set[int | str]) -> list[Fee
     return [found[name] for name in graph.outputs if name in found]
 
 
-def _fits(output: Port, port: Port, shapes: Shapes, lengths: set[int | str]) -> bool:
+def _fits(output: Port, port: Port, shapes: Shapes, lengths: set[str]) -> bool:
     given, wanted = shapes(output.name) or output.shape or (), shapes(port.name)
     if (output.elem_type, len(given)) != (port.elem_type, len(wanted)):
         return False

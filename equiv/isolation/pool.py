@@ -38,6 +38,11 @@ class Pool:
         for worker in self._workers[:count]:
             worker.start()
 
+    def activity(self) -> list[str]:
+        """What each busy worker last said of its work."""
+        said = ((worker.announced.get("status"), worker.announced.get("step")) for worker in self._workers)
+        return list(filter(None, (", ".join(filter(None, parts)) for parts in said)))
+
     @contextmanager
     def worker(self) -> Iterator[Worker]:
         worker = self._idle.get()

@@ -64,6 +64,7 @@ class Worker:
         self._deadline: float | None = None
         self._timed_out = False
         self._used = False
+        self.announced: dict[str, Any] = {}  # by the call in progress
         # Set after a first death: crashes come in runs, and a restart takes as long as importing ONNX.
         self._respawns = False
 
@@ -130,6 +131,7 @@ class Worker:
         process = self.start()
         assert process.stdin and process.stdout
         announced: dict[str, Any] = {}
+        self.announced = announced
         self._used, self._timed_out = True, False
         try:
             self._log.seek(0)
@@ -152,7 +154,7 @@ class Worker:
             self.retire()
             raise
         finally:
-            self._deadline = None
+            self._deadline, self.announced = None, {}
         if topic == "died":
             raise self._death(content, announced, timeout)
         if topic == "refused":

@@ -14,6 +14,7 @@ MARGIN = 1.9
 _SAMPLE = 2**16  # elements, which is plenty for a median
 # Measured on int8 transformers: above this share of a tensor, noise comes from flipped steps and not from rounding.
 _CHAOTIC, _CHAOTIC_IN_EPS = 2e-3, 64
+_LONG_ROW = 64  # elements, enough for their quartile to stand for further noisy runs
 
 Leaves = dict[str, Array]
 
@@ -127,6 +128,14 @@ class Gap:
             # An index that noise can change at all may land anywhere.
             explained = noise > 0 if self._is_index else self.size[self.open] <= MARGIN * noise
         self.open = self.open[~explained]
+
+    def allow_stragglers(self) -> None:
+        """Closes the elements that noise reached and by chance moved little, if most of their row moved further."""
+        length = self.a.shape[-1] if self.a.ndim else 0
+        if self.open.size and length >= _LONG_ROW and is_float(self.a.dtype):
+            typical = np.partition(self.noise.reshape(-1, length), length // 4)[:, length // 4]
+            covered = self.size[self.open] <= MARGIN * typical[self.open // length]
+            self.open = self.open[(self.noise[self.open] == 0) | ~covered]
 
     @property
     def is_chaotic(self) -> bool:

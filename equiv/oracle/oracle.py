@@ -49,6 +49,8 @@ class Oracle:
     may_be_empty: Collection[tuple[str, int]] = ()  # (input, axis)
     table_rows: Mapping[str, int] = field(default_factory=dict)  # of the inputs that only index constant tables
     ignored: Collection[str] = ()  # of these outputs only the shape and the type are compared
+    is_large: Callable[[Feeds], bool] = lambda feeds: False
+    heavy: bool = False  # each noisy run takes seconds
     run_to_run: float | None = None
 
     def __post_init__(self) -> None:
@@ -142,13 +144,15 @@ class Oracle:
     def _explain(self, noise: Noise, feeds: Feeds, outputs: Leaves, gaps: Sequence[Gap], runs: int) -> None:
         """Closes the elements that noise moves as far as they differ."""
         # A flipped quantization step moves many elements at once, and only some runs flip it.
-        may_stop_early = self.costly and not any(RECORDS[name].steps for name in noise.operators if name in RECORDS)
+        may_stop_early = not any(RECORDS[name].steps for name in noise.operators if name in RECORDS)
         for count, (base, noisy) in enumerate(noise.runs(feeds, outputs, runs), 1):
             for gap in gaps:
                 if (gap.open.size or count == 1) and gap.name in noisy and noisy[gap.name].shape == gap.a.shape:
                     gap.allow(distance(base[gap.name], noisy[gap.name]))
-            hopeless = may_stop_early and count >= _FEWEST_RUNS and any(map(_plainly_unexplained, gaps))
-            if hopeless or not _any_open(gaps):
+                    if self.heavy:
+                        gap.allow_stragglers()
+            hopeless = may_stop_early and any(_plainly_unexplained(gap, count) for gap in gaps)
+            if (hopeless and (self.costly or self.is_large(feeds))) or not _any_open(gaps):
                 return
 
     def _unexplained(
@@ -292,8 +296,10 @@ def _any_open(gaps: Sequence[Gap]) -> bool:
     return any(gap.open.size for gap in gaps)
 
 
-def _plainly_unexplained(gap: Gap) -> bool:
-    return bool(np.count_nonzero(gap.size[gap.open] > 3 * MARGIN * gap.noise[gap.open]) >= _MANY_ELEMENTS)
+def _plainly_unexplained(gap: Gap, runs: int) -> bool:
+    """By chance, one run leaves a sixth of the elements this far behind a gap that is as large as their noise."""
+    far = np.count_nonzero(gap.size[gap.open] > 3 * MARGIN * gap.noise[gap.open])
+    return bool(far >= max(_MANY_ELEMENTS, 0 if runs >= _FEWEST_RUNS else 0.75 * gap.a.size))
 
 
 def _close(gaps: Sequence[Gap], reached: Leaves) -> list[tuple[Gap, Array]]:

@@ -11,7 +11,7 @@ from equiv.prove.evaluate import Evaluation
 from equiv.prove.inferred import InferredShapes, inferred_shapes
 from equiv.terms.needs import Broadcast, Equal, follows
 from equiv.terms.polynomial import Size
-from equiv.terms.sizes import are_one_together
+from equiv.terms.sizes import are_one_together, is_spelled_out
 from equiv.terms.value import Value
 
 
@@ -49,8 +49,11 @@ def false_annotation(old: Evaluation, new: Evaluation, graph: Graph, facts: Coll
         else:
             other, first, place = bearers.setdefault(said, (size, entry, at))
             holds = (size, said) in inherited or _are_equal(size, other, facts)
-            # The runtime works that much out for itself, in the original too.
-            holds = holds or None is not entry.as_in(inferred(), at) == first.as_in(inferred(), place)
+            # Where the prover cannot tell, ONNX's inference may. It assumes more than the runtime does, as of PRelu.
+            can_tell = all(isinstance(one, Size) and is_spelled_out(one) for one in (size, other))
+            holds = holds or (
+                not can_tell and None is not entry.as_in(inferred(), at) == first.as_in(inferred(), place)
+            )
         if not holds:
             return f"it declares {entry.name!r} as {list(entry.shape)}, which cannot be confirmed"
     return None

@@ -1,13 +1,8 @@
-"""Progress and results in the terminal. Everything is printed as plain text, never as markup."""
-
-from collections.abc import Iterable, Iterator
+"""Results in the terminal. Everything is printed as plain text, never as markup."""
 
 from rich.console import Console
-from rich.progress import BarColumn, SpinnerColumn, TextColumn, TimeElapsedColumn
-from rich.progress import Progress as ProgressBar
 from rich.text import Text
 
-from equiv.engine.events import Event, Progress
 from equiv.report.findings import Finding, cleared_lines, details, findings, summary
 from equiv.text import printable
 from equiv.verdict import Report, Verdict
@@ -25,23 +20,6 @@ _MAX_CLEARED_SHOWN = 60
 def say(text: str = "", *, label: str = "", style: str = "", stderr: bool = False) -> None:
     line = Text.assemble((label, style), printable(text))
     Console(stderr=stderr, highlight=False, soft_wrap=True).print(line)
-
-
-def with_progress(events: Iterable[Event]) -> Iterator[Event]:
-    console = Console(stderr=True)
-    if not console.is_terminal:
-        yield from events
-        return
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    with ProgressBar(*columns, console=console, transient=True) as bar:
-        task = bar.add_task("starting", total=None)
-        for event in events:
-            if isinstance(event, Progress):
-                # Never quite complete, since that would stop the spinner and the clock.
-                bar.update(
-                    task, description=printable(event.text)[-70:], completed=event.done, total=event.total + 0.01
-                )
-            yield event
 
 
 def print_report(report: Report) -> None:

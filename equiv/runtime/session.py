@@ -18,7 +18,7 @@ from equiv.runtime.providers import CPU, Runtime, register_plugins
 from equiv.runtime.values import is_exotic, run_with_exotic_types
 from equiv.tolerance import Feeds
 
-_PREPACK_BYTES = 200e6  # prepacking is faster, but gives each session its own copy of the weights
+PREPACK_BYTES = 200e6  # prepacking is faster, but gives each session its own copy of the weights
 _SMALL_BYTES = 1e6
 _BOILERPLATE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(cc|h):\d+ (.*?\) (const )?)?(\[with .*?\] )?(::<lambda\(\)> )?"
@@ -59,7 +59,7 @@ class Session:
 
     def _open(self, model: Model, runtime: Runtime, lean: bool) -> None:
         options = session_options(model, runtime)
-        if lean or model.size() > _PREPACK_BYTES:
+        if lean or model.size() > PREPACK_BYTES:
             options.add_session_config_entry("session.disable_prepacking", "1")
         if runtime.overlap and not lean:
             options.intra_op_num_threads = max(1, options.intra_op_num_threads // 2)

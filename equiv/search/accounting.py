@@ -1,7 +1,7 @@
 """Brings each change to a state: runs it alone, grows it, and aims at it. docs/how-it-works.md gives the order."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice, takewhile
@@ -11,6 +11,7 @@ from equiv.diff.groups import Account, described
 from equiv.evidence import Finding, Severity
 from equiv.graph.walk import dependents
 from equiv.inputs.expand import Example, point_of
+from equiv.inputs.limits import point_with
 from equiv.oracle.edge import edge_of_input
 from equiv.oracle.findings import shapes_of
 from equiv.runtime.session import RuntimeFailure
@@ -85,6 +86,18 @@ class Accounting:
             if change not in self.accounts:
                 self.accounts[change] = (self._sampled if change in self.proved else self._settled)(change, inputs)
 
+    def try_regions(self, inputs: Sequence[Feeds]) -> None:
+        """Looks for a fault that shows between inner tensors, which is cheaper than many runs of the whole."""
+        regions = self.regions
+        changes = [change for change in regions.changes if change not in self.proved]
+        if self._task.settings.fixed_rule_only or not (changes and inputs and self._task.settings.shortcuts):
+            return
+        regions.run_all(changes, inputs, only_real=True)
+        suspects = (trial for change in changes if (trial := regions.trials[change]) and trial.differs)
+        for first in takewhile(lambda _: not self.failed, islice(suspects, _MOST_AIMED_AT)):
+            if self._pair.unshared_draws.isdisjoint(old for old, _ in first.change.results):
+                self._hidden_or_not(regions.grow(first, inputs))
+
     def locate(self, feeds: Feeds) -> str | None:
         """Marks the changes that differ on a failing input, and returns the tensor at which the graphs first part."""
         regions, guilty = self.regions, self.regions.changes
@@ -129,7 +142,7 @@ class Accounting:
         goals, first = self.regions.goals(change), self.regions.trials[change]
         if not self._pair.unshared_draws.isdisjoint(old for old, _ in change.results):
             return Account(State.OPEN, "the graphs cannot share their random draws; choose other --outputs")
-        unreached = self._too_large(goals)
+        unreached = self._beyond_the_whole(change, goals, inputs[0] if inputs else {})
         if not unreached and (at_limits := self._run_limits(goals)) and not self.failed:
             inputs = [*inputs, *at_limits]
             if first and first.differs is not Differs.IN_THE_MODEL:
@@ -144,13 +157,12 @@ class Accounting:
     def _judged(self, trials: Sequence[Trial], goals: Goals) -> Account:
         """`trials` are of ever larger regions around one change. The first check that applies decides."""
         first, last, fixed_rule = trials[0], trials[-1], self._task.settings.fixed_rule_only
-        real = next((trial for trial in trials if trial.differs is Differs.IN_THE_MODEL), None)
-        if real and fixed_rule:  # the user's tolerance is for the outputs
+        if fixed_rule and any(
+            trial.differs is Differs.IN_THE_MODEL for trial in trials
+        ):  # the user's tolerance is for the outputs
             return self.by_the_outputs(first.change)
-        effect = self._effect(real) if real and not self.failed and not self._is_made_up_for(real, last) else None
-        if real and effect is Effect.HIDDEN:
-            self._keep(real, "; the outputs depend on it, but their rounding hides it")
-            return Account(State.DIFFERENT)
+        if (effect := self._hidden_or_not(trials)) is Effect.HIDDEN:
+            return self.accounts[first.change]
         if effect is Effect.SHOWN and (last.unmet or last.differs is Differs.IN_THE_MODEL):  # made up for further on
             return self.by_the_outputs(first.change)
         if last.differs is Differs.RARELY is first.differs and last.degenerate:
@@ -164,6 +176,15 @@ class Accounting:
             own = self.regions.goals(inner)
             self.accounts |= {} if own.sizes or own.rows else {inner: _TESTED}
         return _TESTED
+
+    def _hidden_or_not(self, trials: Sequence[Trial]) -> Effect | None:
+        """What a gap on the original's tensors does to the outputs. One that noise hides is kept as a fault."""
+        real = next((trial for trial in trials if trial.differs is Differs.IN_THE_MODEL), None)
+        effect = self._effect(real) if real and not self.failed and not self._is_made_up_for(real, trials[-1]) else None
+        if real and effect is Effect.HIDDEN:
+            self._keep(real, "; the outputs depend on it, but their rounding hides it")
+            self.accounts[trials[0].change] = Account(State.DIFFERENT)
+        return effect
 
     def _keep(self, trial: Trial, remark: str = "", warning: Kind | None = None) -> None:
         """A region's finding becomes the model's."""
@@ -200,15 +221,33 @@ class Accounting:
         shows_more = trial is not None and (trial.differs is Differs.IN_THE_MODEL or not trials[-1].differs)
         return [*trials, trial] if trial and shows_more else trials
 
-    def _too_large(self, goals: Goals) -> Account | None:
-        """The account of a change with a limit that neither a generated input nor a sample can pass."""
-        supplied = [point_of(sample, self._pair.domain) for sample in self._pair.domain.samples]
+    def _beyond_the_whole(self, change: Change, goals: Goals, like: Feeds) -> Account | None:
+        """Runs the region alone past each limit that no whole input can pass. None if it agrees at them all."""
+        domain, first = self._pair.domain, self.regions.trials[change]
+        supplied = [point_of(sample, domain) for sample in domain.samples]
         for options in goals.sizes:
             passed = any(all(at[n] >= size for n, size in sizes.items()) for at in supplied for sizes in options)
-            if not passed and not any(at_sizes(self._pair, options, WORK_BUDGET)):
-                sizes = ", ".join(f"{name}={size}" for name, size in options[0].items())
-                return Account(State.OPEN, f"only {sizes} passes its limit, which is too large to run; {_SUPPLY_LARGE}")
+            if passed or any(at_sizes(self._pair, options, WORK_BUDGET)):
+                continue
+            runs = ((sizes, self._past(change, sizes, like)) for sizes in options if first and not first.differs)
+            sizes, trial = next((run for run in runs if run[1]), (options[0], None))
+            where = ", ".join(f"{name}={size}" for name, size in sizes.items())
+            if trial is None:
+                return Account(State.OPEN, f"only {where} passes its limit, which is too large to run; {_SUPPLY_LARGE}")
+            if trial.differs and trial.finding:
+                remark = f"; it ran alone, since the whole model cannot afford {where}"
+                message = f"in the change {described(change)}, {trial.finding.message}{remark}"
+                self.findings.append(replace(trial.finding, message=message, part=trial.models))
+                return Account(State.DIFFERENT)
         return None
+
+    def _past(self, change: Change, sizes: Mapping[str, int], like: Feeds) -> Trial | None:
+        """The first trial near a limit that differs, or else the one just past it."""
+        domain, graph = self._pair.domain, self._diff.graphs[0]
+        points = (point_with(domain, _moved(sizes, factor, offset)) for factor, offset, _ in _NEAR_A_LIMIT[1:])
+        trials = (None if graph.trace_at(at).conflict else self.regions.run_at(change, at, like) for at in points)
+        first = next(trials)
+        return first and next((trial for trial in chain([first], trials) if trial and trial.differs), first)
 
     def _run_limits(self, goals: Goals) -> list[Feeds]:
         """Runs the whole graphs just past each limit, at it, and well past it. Returns some of those inputs."""
@@ -217,9 +256,7 @@ class Accounting:
             for options in goals.sizes
             for factor, offset, rest in _NEAR_A_LIMIT
             for sizes in options
-            for example in at_sizes(
-                self._pair, [{name: int(size * factor) + offset for name, size in sizes.items()}], WORK_BUDGET, rest
-            )
+            for example in at_sizes(self._pair, [_moved(sizes, factor, offset)], WORK_BUDGET, rest)
         )
         ran: list[Feeds | None] = []
         for example in takewhile(lambda _: not self.failed, examples):
@@ -227,6 +264,10 @@ class Accounting:
                 self._limit_inputs[key] = self._sampler.run(example)
             ran.append(self._limit_inputs[key])
         return list(filter(None, ran))[: self._task.effort(12, 3, 1)]
+
+
+def _moved(sizes: Mapping[str, int], factor: float, offset: int) -> dict[str, int]:
+    return {name: int(size * factor) + offset for name, size in sizes.items()}
 
 
 def _unmet(trials: Sequence[Trial], goals: Goals) -> str | None:

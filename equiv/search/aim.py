@@ -38,8 +38,8 @@ def at_sizes(pair: Pair, sizes: Iterable[Mapping[str, int]], work: float, rest: 
     graph, domain = pair.oracle.original.graph, pair.domain
     for index, wanted in enumerate(sizes):
         points = [point_with(domain, wanted, others) for others in range(rest, 0, -1)]
-        points = [point for point in points if not graph.trace_at(point).conflict] or points
-        point = next((point for point in points if is_affordable(graph, domain, point, work)), None)
+        fitting = chain((point for point in points if not graph.trace_at(point).conflict), points)
+        point = next((point for point in fitting if is_affordable(graph, domain, point, work)), None)
         if point is not None:
             example = plan(Recipe(seed=(pair.task.settings.seed << 32) + index), domain)
             yield Example(replace(example.recipe, sizes="limit"), {**example.point, **point})

@@ -42,7 +42,8 @@ class OutputCoverage:
 class Coverage:
     def __init__(self, oracle: Oracle, *, thrifty: bool, measure: bool) -> None:
         """A `thrifty` search measures noise only on inputs whose gap sets a record, or breaks the fixed rule."""
-        self._oracle, self._thrifty, self._to_measure = oracle, thrifty, _FIRST_MEASURED if measure else 0
+        self._oracle, self._thrifty = oracle, thrifty
+        self._to_measure = measure * (1 if oracle.heavy else _FIRST_MEASURED)
         self.outputs: dict[str, OutputCoverage] = {}
         self.ordinary: list[Feeds] = []
         self.drowned: list[Feeds] = []  # a fault that needs one of these can show only between inner tensors
@@ -69,7 +70,9 @@ class Coverage:
 
     def _is_usual(self, gap: Gap) -> bool:
         explained = self._explained.get(gap.name, [])
-        return len(explained) >= _FIRST_MEASURED and gap.relative <= _RECORD * statistics.median_low(explained)
+        return len(explained) >= (
+            1 if self._oracle.heavy else _FIRST_MEASURED
+        ) and gap.relative <= _RECORD * statistics.median_low(explained)
 
     def add(self, feeds: Feeds, comparison: Comparison, *, unit_scale: bool = False, plain: bool = False) -> None:
         """A `plain` input is fit to run regions on."""

@@ -13,12 +13,14 @@ from equiv.graph.model import Model
 from equiv.graph.signature import inputs, outputs
 from equiv.graph.validity import checker_complaint
 from equiv.graph.walk import dependents
+from equiv.inputs.expand import point_of
+from equiv.isolation.steps import announce
 from equiv.oracle.oracle import NOISE_RUNS, Oracle
 from equiv.oracle.side import Side
 from equiv.prove.prover import Proof, prove
 from equiv.runtime.randomness import seeded
 from equiv.runtime.session import RuntimeFailure
-from equiv.search.task import Task
+from equiv.search.task import COSTLY_WORK, Task
 from equiv.tolerance import Feeds
 from equiv.verdict import Kind
 
@@ -79,6 +81,7 @@ class Pair:
         }
         ignored = sorted(self.unshared_draws.intersection(wanted))
         self.oracle = Oracle(original, optimized, task.settings, task.costly, self.domain.may_be_empty, rows, ignored)
+        self.oracle.heavy, self.oracle.is_large = task.heavy, self._is_large
         # Otherwise it is one graph on two providers, or a graph and Python code.
         self.is_a_rewrite = not task.function and not task.original_runtime
 
@@ -97,6 +100,7 @@ class Pair:
         task = self.task
         if not (self.is_a_rewrite and task.settings.proves):
             return Proof(obstacle="only two graphs on one provider can be proved equal")
+        announce("status", "proving")
         found = prove(self.diff, task.settings)
         if found.claim and self.oracle.original.model is not task.original:  # their draws were replaced
             models = task.original, task.optimized
@@ -107,6 +111,9 @@ class Pair:
     @property
     def examples(self) -> int:
         return self.task.examples(None if self.task.hasty else self.proof.claim)
+
+    def _is_large(self, feeds: Feeds) -> bool:
+        return self.oracle.original.graph.trace_at(point_of(feeds, self.domain)).work > COSTLY_WORK
 
     def _diff_of(self, *graphs: Graph) -> Diff:
         chosen = self.task.settings.outputs

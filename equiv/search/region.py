@@ -12,6 +12,7 @@ from onnx import helper
 
 from equiv.diff.changes import Change
 from equiv.evidence import Finding, Severity
+from equiv.graph.model import Model
 from equiv.graph.walk import dependents
 from equiv.inputs.expand import Example, filled
 from equiv.inputs.fill import AIMED_KINDS
@@ -70,6 +71,7 @@ class Trial:
     """What the runs of one region showed."""
 
     change: Change
+    models: tuple[Model, Model]
     differs: Differs = Differs.NEVER
     finding: Finding | None = None  # its feeds are the region's operands
     gaps: Sequence[Gap] = ()
@@ -102,6 +104,7 @@ class Region:
             for side, model in zip((whole.original, whole.optimized), pair.diff.models(change, types), strict=True)
         )
         self.oracle = Oracle(original, optimized, replace(whole.settings, atol=None, rtol=None), whole.costly)
+        self.oracle.heavy = whole.heavy
         arrays = {name: value for name, value in self._real.items() if isinstance(value, np.ndarray)}
         self.oracle.may_be_empty = {(name, axis) for name, value in arrays.items() for axis in range(value.ndim)}
         self._elements = max((value.size for value in arrays.values()), default=0)
@@ -109,7 +112,7 @@ class Region:
         self._coverage = Coverage(self.oracle, thrifty=self._thrifty, measure=True)
         self._tripwires: list[Tripwires] = []
         self._landmarks: dict[str, list[object]] = defaultdict(list)
-        self.trial, self.runs = Trial(change), 0
+        self.trial, self.runs = Trial(change, (original.model, optimized.model)), 0
 
     def run_real(self) -> Trial | None:
         """None if the region cannot run alone."""

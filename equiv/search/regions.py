@@ -14,9 +14,11 @@ from equiv.graph.walk import all_nodes, dependents, subgraphs
 from equiv.inputs.expand import Example, expand
 from equiv.inputs.limits import Limit, crossings
 from equiv.inputs.recipe import Recipe
+from equiv.isolation.steps import announce
 from equiv.ops import record_of
 from equiv.ops.call import op
 from equiv.runtime.session import RuntimeFailure
+from equiv.search.enlarge import enlarged
 from equiv.search.goals import goals_of
 from equiv.search.pair import Pair
 from equiv.search.region import Differs, Region, Trial
@@ -36,6 +38,7 @@ class Regions:
         self.trials: dict[Change, Trial | None] = {}  # None for a region that cannot run alone
         self.goals = cache(partial(goals_of, pair.diff, cache(self._crossings)))
         self.runs = self._grown = 0
+        self._at_sizes: dict[object, Trial | None] = {}
         self._work = WORK_BUDGET / _FEWEST_SHARES
 
     def run_all(
@@ -49,7 +52,8 @@ class Regions:
         kinds = {change: self._likeness(change) for change in changes}
         self._work = WORK_BUDGET / max(len(set(kinds.values())), _FEWEST_SHARES)
         firsts: dict[object, Trial | None] = {}
-        for change, kind in kinds.items():
+        for done, (change, kind) in enumerate(kinds.items(), 1):
+            announce("status", f"running change {done:,} of {len(kinds):,} alone")
             first = firsts.get(kind)
             if tensors and (only_real or (first and not first.unmet and (not first.differs or first.degenerate))):
                 region = Region(self._pair, change, tensors if each_input else tensors[:1])
@@ -59,6 +63,16 @@ class Regions:
 
     def run(self, change: Change, inputs: Sequence[Feeds], grown_from: Change | None = None) -> Trial | None:
         return self._run(change, self._tensors(change.all_operands, inputs), grown_from or change)
+
+    def run_at(self, change: Change, point: Point, like: Feeds) -> Trial | None:
+        """At sizes that the whole model cannot afford. None if the region cannot either."""
+        key = self._likeness(change), tuple(point.items())
+        if key not in self._at_sizes or (trial := self._at_sizes[key]) is None or trial.differs:
+            small = self._tensors(change.all_operands, [like])
+            operands = small and enlarged(self._pair, change, point, small[0][1])
+            self._at_sizes[key] = Region(self._pair, change, [(like, operands)]).run_real() if operands else None
+            self.runs += bool(operands)
+        return self._at_sizes[key]
 
     def grow(self, first: Trial, inputs: Sequence[Feeds]) -> list[Trial]:
         """Ever larger regions, for as long as their versions differ: a neighbour may make up for it."""
@@ -126,14 +140,15 @@ class Regions:
     def _likeness(self, change: Change) -> object:
         facts, goals, sides = self._diff.graphs[0].facts, self.goals(change), (change.before, change.after)
         nodes = list(all_nodes(chain(*sides)))
-        is_special = goals.rows or goals.sizes or _is_selective(change) or any(map(subgraphs, nodes))
-        if is_special or not self._pair.task.settings.shortcuts:
+        if goals.rows or any(map(subgraphs, nodes)) or not self._pair.task.settings.shortcuts:
             return change
         places: dict[str, int] = {}
         wiring = [(op(n), [places.setdefault(name, len(places)) for name in (*n.input, *n.output)]) for n in nodes]
         values = (p for side, part in enumerate(sides) for p in parameters(self._diff, side, part))
-        constants = [p.shape if p.is_weight else p.number for p in values]
-        return repr((wiring, constants, [(facts[name].dtype, facts[name].interval) for name in change.all_operands]))
+        # The weights of an operator that selects are its keys and thresholds.
+        constants = [p.shape if p.is_weight and not record_of(p.node).selective else p.number for p in values]
+        operands = [(facts[name].dtype, facts[name].interval) for name in change.all_operands]
+        return repr((wiring, constants, goals.sizes, operands))
 
 
 def _is_selective(change: Change) -> bool:

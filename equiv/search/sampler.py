@@ -26,6 +26,7 @@ from equiv.search.memory import Failures, OriginalRuns
 from equiv.search.pair import Pair
 from equiv.search.rejections import Rejections
 from equiv.search.steps import run_steps
+from equiv.text import counted
 from equiv.tolerance import Feeds
 
 _SPARE_ATTEMPTS = 250  # for a model that rejects nearly everything
@@ -62,29 +63,28 @@ class Sampler:
     def failed(self) -> bool:
         return any(finding.severity is Severity.FAULT for finding in self.findings.values())
 
-    def sample(self, aimed: Sequence[Example]) -> None:
-        """Stored failures and the user's samples, the telling examples with the `aimed` ones, and then draws."""
-        task, domain, seed = self._task, self._domain, self._task.settings.seed
-        point = plan(Recipe(), domain).point
+    def begin(self) -> None:
+        """Stored failures, the user's samples, the steps of a state, and the plainest of the telling examples."""
+        domain, point = self._domain, plan(Recipe(), self._domain).point
         given = [Example(Recipe(), point, sample=index, mutated=False) for index in range(len(domain.samples))]
         for example in takewhile(lambda _: not self.failed, [*self._failures.fetch(domain), *given]):
             self.run(example)
         if domain.feedbacks:
-            run_steps(domain, seed << 32, lambda example: None if self._done() else self._run_keeping(example))
-        turns = [replace(recipe, seed=(seed << 32) + index) for index, recipe in enumerate(TELLING)]
-        turns = turns[
-            : None if task.hasty else max(_FIRST_PLAIN, int(_EXPLICIT_SHARE * self._pair.examples) - len(aimed))
-        ]
-        explicit = [
-            self._planned(r, at % len(given) if given and (at % 2 or at >= len(turns)) else None)
-            for at, r in enumerate(turns)
-        ]
-        explicit[_FIRST_PLAIN:_FIRST_PLAIN] = aimed
+            seed = self._task.settings.seed << 32
+            run_steps(domain, seed, lambda example: None if self._done() else self._run_keeping(example))
+        for example in takewhile(lambda _: not self._done(), self._telling(_FIRST_PLAIN)):
+            self.run(example)
+
+    def sample(self, aimed: Sequence[Example]) -> None:
+        """The `aimed` examples, the other telling ones, and then draws."""
+        task, seed = self._task, self._task.settings.seed
+        most = len(TELLING) if task.hasty else max(0, int(_EXPLICIT_SHARE * self._pair.examples) - len(aimed))
+        explicit = [*aimed, *self._telling(most)[_FIRST_PLAIN:]]
         if task.hasty:  # it ends before any draw
             for example in takewhile(lambda _: not self._done(), explicit):
                 self.run(example)
         strategy = st.builds(
-            self._planned, recipes(size_kinds=_DRAWN_SIZES), st.sampled_from([None, *range(len(given))])
+            self._planned, recipes(size_kinds=_DRAWN_SIZES), st.sampled_from([None, *range(len(self._domain.samples))])
         )
         for lap in takewhile(lambda _: not self._done(), count()):
             draws = min(_ROUND, self._pair.examples - self.examples - len(explicit))
@@ -116,6 +116,7 @@ class Sampler:
             return False
         optimized, shared = self._oracle.optimized, self._shared_runs
         at_once = optimized.runtime.overlap and not optimized.stateful and not (shared and shared.has(feeds))
+        announce("status", self._status())
         announce("attempt", (self._attempts, self.examples, feeds))
         try:
             with optimized.running(feeds) if at_once else nullcontext():
@@ -154,6 +155,14 @@ class Sampler:
             if example and fails:
                 self._failures.save(example)
 
+    def _telling(self, count: int) -> list[Example]:
+        """Every other one starts from a sample, if there are any."""
+        seed, samples = self._task.settings.seed << 32, len(self._domain.samples)
+        return [
+            self._planned(replace(recipe, seed=seed + at), at % samples if samples and at % 2 else None)
+            for at, recipe in enumerate(TELLING[:count])
+        ]
+
     def _planned(self, recipe: Recipe, sample: int | None) -> Example:
         task = self._task
         if recipe.values in EDGE_KINDS and not task.runtime.provider.ieee and not task.original_runtime:
@@ -166,6 +175,11 @@ class Sampler:
             example = replace(example, sample=example.recipe.pick % len(self._domain.samples))
         self.run(example)
         return self._ratio or None
+
+    def _status(self) -> str:
+        done = f"{counted(self.examples, 'input')} compared"
+        complaints = self.rejections.complaints
+        return f"{done}, {complaints.total():,} rejected ({complaints.most_common(1)[0][0]})" if complaints else done
 
     def _is_hopeless(self) -> bool:
         return self._attempts > _SPARE_ATTEMPTS + 5 * self.examples

@@ -46,11 +46,15 @@ def search(task: Task) -> Evidence:
         return refused.evidence
     sampler = Sampler(pair)
     accounting, coverage = Accounting(pair, sampler), sampler.coverage
-    sampler.sample(accounting.hinted_examples())
-    shortfall = None if sampler.failed else _shortfall(pair, sampler)
+    sampler.begin()
+    if not (accounting.failed or task.light or task.hasty):
+        accounting.try_regions(_for_regions(task, coverage)[:1])
+    if not accounting.failed:
+        sampler.sample(accounting.hinted_examples())
+    shortfall = None if accounting.failed else _shortfall(pair, sampler)
     if task.original_runtime and (sampler.failed or accounting.by_the_outputs(Change()).reason):
         accounting.regions.changes = pair.diff.each_node()  # on another provider, every kernel is a change
-    if not (sampler.failed or shortfall or task.hasty):
+    if not (accounting.failed or shortfall or task.hasty):
         accounting.settle(_for_regions(task, coverage))
     evidence = _evidence(pair, sampler, accounting, shortfall)
     worst = evidence.worst
@@ -59,7 +63,10 @@ def search(task: Task) -> Evidence:
         announce("found", evidence)  # in case what follows kills the runtime
         worst = shrunk(pair, worst)
     if worst.severity is Severity.FAULT and worst.feeds is not None:
-        first_tensor = worst.mismatch.output if worst.local and worst.mismatch else accounting.locate(worst.feeds)
+        is_located = worst.part or (worst.local and worst.mismatch)
+        first_tensor = (
+            (worst.mismatch.output if worst.mismatch else None) if is_located else accounting.locate(worst.feeds)
+        )
         evidence = replace(evidence, first_tensor=first_tensor, groups=_groups(pair, accounting, _STOPPED))
     return replace(evidence, findings=(worst, *evidence.findings))
 
@@ -206,7 +213,7 @@ def _measurement(pair: Pair, coverage: Coverage, accounting: Accounting) -> Meas
     for ordinary in coverage.ordinary if task.original_runtime or not task.runtime.provider.repeatable else ():
         for side in (oracle.original, oracle.optimized)[: 1 + task.settings.cross_provider]:
             oracle.spread(side, ordinary, side.run(ordinary))
-    noisiest = _noisiest_operator(oracle, feeds) if measurement.gap else None
+    noisiest = _noisiest_operator(oracle, feeds) if measurement.gap and not task.heavy else None
     return replace(measurement, smallest_fault=smallest_fault, noisiest_operator=noisiest, run_to_run=oracle.run_to_run)
 
 

@@ -34,7 +34,9 @@ _DIGITS = 5  # levels of rounding: the sign, a power of ten, then one, two and t
 
 def shrunk(pair: Pair, finding: Finding) -> Finding:
     domain = pair.domain
-    if finding.feeds is None or finding.local or domain.work > _SHRINK_WORK:  # reduction will shrink a small part
+    if (
+        finding.feeds is None or finding.local or finding.part or domain.work > _SHRINK_WORK
+    ):  # reduction will shrink a small part
         return finding
     feeds = finding.feeds
     work = max(pair.oracle.original.graph.trace_at(point_of(feeds, domain)).work, 1)

@@ -13,11 +13,13 @@ from equiv.tolerance import Feeds
 from equiv.verdict import Claim
 
 DEFAULT_EXAMPLES, FEWEST_EXAMPLES = 100, 24
+_FEWEST_IF_HEAVY, _PROVED_IF_HEAVY = 10, 2  # its changed regions get the odd operands
 # For a light, a usual and a costly model. An exact proof leaves only the kernels in doubt. Any other leaves overflow
 # and lost precision too, which the changed regions are sampled for where whole runs are dear.
 _EXAMPLES_IF_PROVED = {Claim.EXACT: (FEWEST_EXAMPLES, 4, 3), Claim.REAL: (DEFAULT_EXAMPLES, FEWEST_EXAMPLES, 4)}
-# In multiply-adds. A light run takes less time than the Python around it, and a costly one tens of milliseconds.
-_LIGHT_WORK, _COSTLY_WORK = 1e7, 1e9
+# In multiply-adds. A light run takes less time than the Python around it, a costly one tens of milliseconds, and
+# a heavy one a good part of a second.
+_LIGHT_WORK, COSTLY_WORK, _HEAVY_WORK = 1e7, 1e9, 1e10
 WORK_BUDGET = 1e11  # a few seconds on one core
 
 
@@ -49,7 +51,11 @@ class Task:
 
     @property
     def costly(self) -> bool:
-        return self.domain.work > _COSTLY_WORK
+        return self.domain.work > COSTLY_WORK
+
+    @property
+    def heavy(self) -> bool:
+        return self.domain.work > _HEAVY_WORK and self.settings.shortcuts
 
     def examples(self, proof: Claim | None) -> int:
         """By estimated work rather than by the clock, so that verdicts repeat."""
@@ -58,8 +64,10 @@ class Task:
         if self.settings.examples or self.settings.time:
             return self.settings.examples or 10**9
         if proof:
-            return self.effort(*_EXAMPLES_IF_PROVED[proof]) + STEPS * bool(self.domain.feedbacks and not self.light)
-        return max(FEWEST_EXAMPLES, min(DEFAULT_EXAMPLES, int(WORK_BUDGET / max(self.domain.work, 1))))
+            plain = _PROVED_IF_HEAVY if self.heavy else self.effort(*_EXAMPLES_IF_PROVED[proof])
+            return plain + STEPS * bool(self.domain.feedbacks and not self.light)
+        fewest = _FEWEST_IF_HEAVY if self.heavy else FEWEST_EXAMPLES
+        return max(fewest, min(DEFAULT_EXAMPLES, int(WORK_BUDGET / max(self.domain.work, 1))))
 
     def effort(self, light: int, usual: int, costly: int) -> int:
         return light if self.light else costly if self.costly else usual

@@ -27,6 +27,12 @@ def unknown(key: Hashable, name: str = "?", low: int = 0, high: int | None = Non
     return low if low == high else interned((key, low, high), Symbol(name, low, () if high is None else (high,)))
 
 
+def is_spelled_out(size: Size) -> bool:
+    """Whether it is a formula of the inputs' sizes, with no unknown in it."""
+    symbols = (symbol for monomial in terms_of(size) for symbol in monomial)
+    return all(symbol.name != "?" and all(map(is_spelled_out, symbol.arguments)) for symbol in symbols)
+
+
 def fits_int32(size: Size) -> bool:
     """Whether it is no longer than some axis. No function in this module exceeds all of its arguments."""
     if (symbol := as_symbol(size)) is None:

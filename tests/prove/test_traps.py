@@ -70,6 +70,11 @@ TRAPS = {
     "two inputs that broadcast declared alike": variants(
         "g (float[N] x, float[M] w) => (float[?] y) <float[%s] a> { a = Neg(w)  y = Add(x, a) }", "M", "N"
     ),
+    "a slope that may widen its operand": variants(
+        "g (float[N] x) => (float[?] y) <float[2] k = {1, 2}%s> { a = Neg(x)  b = PRelu(a, k)  y = Abs(b) }",
+        "",
+        ", float[N] b",
+    ),
     "the shape of a stack of no turns": variants(
         "g (int64 n, bool go, float[2,3] x) => (float[?,?,?] y) { y = Loop(n, go) <body = b (int64 i, bool c) => "
         "(bool d, float[?,?] r) { d = Identity(c)  %s }> }",

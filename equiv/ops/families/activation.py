@@ -175,8 +175,7 @@ def _slope_fits(call: Call) -> bool:
 
 def _sloped(step: Step) -> Value:
     result = step.elementwise(leaky_relu)
-    require(result.shape == step.x.shape)
-    return result
+    return result if result.shape == step.x.shape else step.shaped(result.shape)  # ONNX Runtime lets it grow
 
 
 def parametric_relu(site: Site) -> NodeProto:
