@@ -5,12 +5,14 @@ import logging
 import os
 import signal
 import sys
+from pathlib import Path
 from types import FrameType
 
 import click
 
 from equiv.cli import checking, listing
 from equiv.errors import EquivError
+from equiv.isolation.worker import MALLOC_TUNING
 from equiv.text import printable
 
 _OBJECTS_PER_COLLECTION = 100_000
@@ -27,6 +29,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    _restart_with_malloc_tuned()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # This process mostly imports and waits; frequent collections would only rescan the modules.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
@@ -42,6 +45,15 @@ def main() -> None:
         sys.exit(2)
     finally:
         gc.freeze()  # or the interpreter would scan every module once more as it ends
+
+
+def _restart_with_malloc_tuned() -> None:
+    """Workers are forks of this process, and the C library reads its settings only as a process starts."""
+    is_command = Path(sys.argv[0]).name in ("equiv", "__main__.py") and any(
+        command.name in sys.argv[1:2] for command in checking.COMMANDS
+    )
+    if is_command and sys.platform == "linux" and "GLIBC_TUNABLES" not in os.environ:
+        os.execve(sys.executable, sys.orig_argv, {**os.environ, "GLIBC_TUNABLES": MALLOC_TUNING})
 
 
 def _leave(number: int, frame: FrameType | None) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import pkgutil
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,7 +36,7 @@ def run(
     settings = config.settings()
     require_writable([settings.out / "reproducer"] if settings.out else [], ())
     with Pool(workers or settings.jobs) as pool:
-        pool.warm_up(1)
+        start(pool)
         from equiv.engine.events import collect
         from equiv.report import terminal
         from equiv.report.baseline import Baseline
@@ -43,7 +44,6 @@ def run(
 
         baseline = baseline_file and Baseline(baseline_file, may_be_absent=update)
         events = pkgutil.resolve_name(f"equiv.engine.{command}:{command}")(pool, config, *arguments)
-        pool.warm_up(1 if settings.scheduler else 2)  # only now, or it would slow this process's imports
         collected = collect(with_progress(events, pool.activity), settings)
     if baseline:
         if update:
@@ -58,6 +58,14 @@ def run(
     for name, file in files.items():
         pkgutil.resolve_name(f"equiv.report.{_WRITERS[name]}")(collected.report, file)
     return collected
+
+
+def start(pool: Pool) -> None:
+    """Elsewhere a fork is not safe once NumPy is imported, so a worker imports while this process does."""
+    if sys.platform == "linux":
+        pool.fork()
+    else:
+        pool.warm_up(1)
 
 
 def require_writable(files: Sequence[Path], reads: Sequence[str | Path]) -> None:

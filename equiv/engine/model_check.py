@@ -1,6 +1,6 @@
 """Checks every pipeline on one model, doing nothing twice."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, as_completed
 from dataclasses import replace
 from functools import partial
@@ -86,12 +86,14 @@ class ModelCheck:
     def optimized(self, pipeline: Pipeline, provider: Provider) -> Model | None:
         return self._candidate(pipeline, provider).applied.model
 
-    def triage(self, pipelines: Sequence[Pipeline]) -> None:
-        """Gets the results that need no call of their own on the whole model."""
+    def triage(self, pipelines: Sequence[Pipeline], start: Callable[[list[Pipeline]], None] = lambda _: None) -> None:
+        """Gets the results that need no call of their own on the whole model, and may `start` some that do."""
         if self._triaged or not (alone := sketchable(self._subject, pipelines)):
             return
         self._triaged = True
-        for pipeline, model in Triage(self._pool, self._subject, alone).results().items():
+        triage = Triage(self._pool, self._subject, alone)
+        start(triage.unsketched)
+        for pipeline, model in triage.results().items():
             self._candidates[pipeline.stages, ""] = Candidate(pipeline, Applied(model))
 
     def _run_on(self, provider: Provider, pipelines: Sequence[Pipeline], time: float | None) -> Steps[list[Result]]:
@@ -122,7 +124,7 @@ class ModelCheck:
         later = sketchable(subject, pipelines)
         submit(pipeline for pipeline in pipelines if pipeline not in later)
         yield Progress(f"{subject.name}: applying passes")
-        self.triage(pipelines)
+        self.triage(pipelines, submit)
         submit([*later, *filter(None, map(round_trip_of, pipelines))])
         self._candidates |= yield from self._gathered("applying passes", futures)
 

@@ -39,10 +39,15 @@ class Triage:
         for tensor in filter(is_external, all_tensors(sketch)):
             make_inline(tensor, _TAG + location(tensor).encode())
         self._sketch = sketch.SerializeToString()
-        pipelines = list(dict.fromkeys([ROUND_TRIP, *pipelines]))
+        pipelines = self._pipelines = list(dict.fromkeys([ROUND_TRIP, *pipelines]))
         sketches = dict(zip(pipelines, pool.map(lambda w, p: self._sketched(w, [p]), pipelines), strict=True))
         restored = {sketch: self._restored(sketch) for sketch in set(sketches.values()) if sketch}
         self._models = {entry: model for entry in pipelines if (model := restored.get(sketches[entry] or b""))}
+
+    @property
+    def unsketched(self) -> list[Pipeline]:
+        """Those that are already known to need the whole model."""
+        return [entry for entry in self._pipelines if entry not in self._models]
 
     def results(self) -> dict[Pipeline, Model]:
         """The optimized model, for each pipeline whose sketch can be believed."""

@@ -1,6 +1,8 @@
 """Several workers, each driven by a thread, and the scratch folder that they share."""
 
 import atexit
+import gc
+import importlib
 import os
 import queue
 import shutil
@@ -11,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self, TypeVar
 
-from equiv.isolation.worker import Worker
+from equiv.isolation.worker import PRELOAD, Worker
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -37,6 +39,15 @@ class Pool:
         """Starts workers now, so that their imports overlap the caller's."""
         for worker in self._workers[:count]:
             worker.start()
+
+    def fork(self) -> None:
+        """Imports what workers need, once, and starts them all as forks. For a process that has done nothing else."""
+        gc.disable()  # imports leave no garbage
+        importlib.import_module(PRELOAD)
+        gc.freeze()
+        gc.enable()
+        for worker in self._workers:
+            worker.fork()
 
     def activity(self) -> list[str]:
         """What each busy worker last said of its work."""

@@ -15,15 +15,21 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+import psutil
+
 from equiv.errors import EquivError
+from equiv.isolation.fork import Forked
+from equiv.isolation.serve import serve
 
 T = TypeVar("T")
-_PRELOAD = "equiv.search.search"
+_Process = subprocess.Popen[bytes] | Forked
+PRELOAD = "equiv.search.search"
 # Huge pages, and reuse of freed memory. Otherwise page faults take half of a pass call on a real model.
-_MALLOC_TUNING = f"glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold={2**23}:glibc.malloc.trim_threshold={2**25}"
+MALLOC_TUNING = f"glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold={2**23}:glibc.malloc.trim_threshold={2**25}"
 
 
 @dataclass
@@ -57,7 +63,8 @@ class InProcess:
 class Worker:
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: _Process | None = None
+        self._forked: Forked | None = None
         self._log = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115 (lives as long as the worker)
         self._lock = threading.Lock()
         self._stopped = False
@@ -68,14 +75,20 @@ class Worker:
         # Set after a first death: crashes come in runs, and a restart takes as long as importing ONNX.
         self._respawns = False
 
-    def start(self) -> subprocess.Popen[bytes]:
+    def start(self) -> _Process:
         with self._lock:
             if self._stopped:
                 raise Stopped
             if self._process is None:
-                self._process, self._used = self._spawn(), False
+                self._process, self._forked, self._used = self._forked or self._spawn(), None, False
                 threading.Thread(target=self._watch, args=(self._process,), daemon=True).start()
             return self._process
+
+    def fork(self) -> None:
+        """In place of the first `start`, which must still follow."""
+        self._forked = Forked(
+            partial(serve, os.getpid(), str(self._scratch), False, PRELOAD), self._environment(), self._log
+        )
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
         """`function(*arguments)` in the worker, with `timeout` seconds for each of its steps."""
@@ -94,7 +107,7 @@ class Worker:
     def retire(self) -> None:
         """Ends the process; the next call starts another."""
         with self._lock:
-            process, self._process = self._process, None
+            process, self._process, self._forked = self._process or self._forked, None, None
         if process:
             _kill(process)
             process.wait()
@@ -107,23 +120,25 @@ class Worker:
         self.retire()
         self._log.close()
 
-    def _spawn(self) -> subprocess.Popen[bytes]:
-        environment = {
+    def _environment(self) -> dict[str, str]:
+        return {
             "ORT_DISABLE_TELEMETRY": "1",
             "OPENBLAS_NUM_THREADS": "1",
-            "GLIBC_TUNABLES": _MALLOC_TUNING,
+            "GLIBC_TUNABLES": MALLOC_TUNING,
             **os.environ,
             "HYPOTHESIS_STORAGE_DIRECTORY": str(self._scratch),  # or it would leave a cache in the working folder
             "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
             "TMPDIR": str(self._scratch),
         }
-        arguments = os.getpid(), self._scratch, self._respawns, _PRELOAD
+
+    def _spawn(self) -> _Process:
+        arguments = os.getpid(), self._scratch, self._respawns, PRELOAD
         return subprocess.Popen(
             [sys.executable, "-P", "-m", "equiv.isolation.serve", *map(str, arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=environment,
+            env=self._environment(),
             start_new_session=True,
         )
 
@@ -146,7 +161,7 @@ class Worker:
                 if topic == "step":
                     self._deadline = time.monotonic() + timeout if content else None
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-            with contextlib.suppress(subprocess.TimeoutExpired):
+            with contextlib.suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
                 process.wait(2)
             self.retire()
             topic, content = "died", process.returncode
@@ -179,7 +194,7 @@ class Worker:
             cause = ": ".join([f"exited with status {status}", *last_words])
         return WorkerFailed(cause, announced.get("step"), announced, self._timed_out)
 
-    def _watch(self, process: subprocess.Popen[bytes]) -> None:
+    def _watch(self, process: _Process) -> None:
         while self._process is process:
             deadline = self._deadline
             if deadline is not None and time.monotonic() > deadline:
@@ -189,10 +204,10 @@ class Worker:
             time.sleep(0.1)
 
 
-def _kill(process: subprocess.Popen[bytes]) -> None:
+def _kill(process: _Process) -> None:
     """Kills the worker and whatever a pass started from it."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
-        if sys.platform == "win32":
-            process.kill()
-        else:
+        if sys.platform != "win32":
             os.killpg(process.pid, signal.SIGKILL)
+    with contextlib.suppress(psutil.Error, OSError):
+        process.kill()  # a fresh fork has no group of its own yet

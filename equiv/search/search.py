@@ -30,7 +30,7 @@ from equiv.search.shrink import shrunk
 from equiv.search.task import Task
 from equiv.text import counted
 from equiv.tolerance import Feeds
-from equiv.verdict import Group, Measurement, State
+from equiv.verdict import Claim, Group, Measurement, State
 
 _ENOUGH = 10  # valid inputs, unless fewer were asked for
 _COLLAPSED = 2
@@ -198,6 +198,8 @@ def _notes(pair: Pair, sampler: Sampler) -> Iterator[str]:
 def _measurement(pair: Pair, coverage: Coverage, accounting: Accounting) -> Measurement:
     task, oracle, measurement = pair.task, pair.oracle, coverage.measurement()
     if task.hasty or not coverage.ordinary or not pair.changed_outputs or task.settings.fixed_rule_only:
+        return measurement
+    if pair.proof.claim is Claim.EXACT and not measurement.gap and not task.light:  # there is no rounding to speak of
         return measurement
     feeds, live = coverage.ordinary[0], oracle.original.graph.live
     resolution = max(

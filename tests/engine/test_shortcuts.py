@@ -51,7 +51,7 @@ def test_the_noise_shortcuts_let_no_rare_small_fault_through(error):
 
 
 def test_noise_is_measured_on_each_gap_that_sets_a_record():
-    coverage = Coverage(SimpleNamespace(costly=True), thrifty=True, measure=False)
+    coverage = Coverage(SimpleNamespace(heavy=False, costly=True), thrifty=True, measure=False)
     gaps = ([Gap("y", np.ones(4), np.ones(4) + size)] for size in (1e-9, 1e-9, 1e-8, 1e-9, 1e-7))
     assert [coverage.worth_noise(gap, False) for gap in gaps] == [True, False, True, False, True]
     assert coverage.worth_noise([Gap("y", np.ones(4), np.ones(4) + 1e-9)], breaks_the_rule=True)
