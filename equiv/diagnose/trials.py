@@ -92,6 +92,8 @@ class Trials:
         graph, is_whole, shrink = Graph(original), original is self.task.original, domain is not None
         free = Domain(tuple(graph.ports.values()), {}, {name: Values() for name in graph.ports})
         domain = domain or (self.task.domain if is_whole else free)
+        if feeds and not is_whole and self._failure.kind is not Kind.EDGE:  # so an empty cache stays ordinary
+            domain = replace(domain, samples=(feeds,))
         outputs = tuple(name for name in self.task.settings.outputs if name in graph.outputs)
         settings = replace(self.task.settings, outputs=outputs, timeout=self._timeout())
         task = replace(self.task, original=original, optimized=optimized, settings=settings, domain=domain)

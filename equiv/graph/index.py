@@ -6,7 +6,7 @@ from functools import cached_property
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from equiv.graph.hashes import Numbering
-from equiv.graph.interpreter import Interpreter, Point, Trace
+from equiv.graph.interpreter import Interpreter, Point, Trace, fact_of_tensor
 from equiv.graph.model import Model, is_external, location
 from equiv.graph.signature import inputs
 from equiv.graph.walk import all_nodes, constant_tensors, dependents, opsets, producers, reads, subgraphs
@@ -101,10 +101,12 @@ class Graph:
     def array(self, name: str) -> Array | None:
         """The value of a constant, a weight included, or of a small tensor computed from constants."""
         tensor = self.constants.get(name)
-        if tensor is None or not is_external(tensor):
-            fact = self.facts.get(name, UNKNOWN)
-            return fact.data if fact.raw is not None else None
-        return elements(tensor, place_of(location(tensor), self.model.folder))
+        if tensor is not None and is_external(tensor):
+            return elements(tensor, place_of(location(tensor), self.model.folder))
+        # Where sibling subgraphs reuse a name, its fact holds no value.
+        fact = self.facts.get(name, UNKNOWN)
+        fact = fact_of_tensor(tensor) if fact.raw is None and tensor is not None else fact
+        return fact.data if fact.raw is not None else None
 
     def upstream(self, names: Iterable[str], stop: Callable[[str], bool] = lambda _: False) -> list[int]:
         """The positions of the nodes that compute `names` from the tensors at which to `stop`."""

@@ -24,7 +24,7 @@ class Sizing:
     def nth(self, name: str, count: int) -> int:
         """The dimension's `count`th legal value, or the greatest that is cheap."""
         size = self.sizes[name]
-        return min(size.nearest(size.low + size.step * (count - 1)), max(size.usual, size.low))
+        return min(size.nth(count), max(size.usual, size.low))
 
     def one_of(self, names: list[str]) -> list[str]:
         return [names[self.pick % len(names)]] if names else []

@@ -43,6 +43,10 @@ class Size:
             steps = min(steps, (self.high - self.low) // self.step)
         return self.low + steps * self.step
 
+    def nth(self, count: int) -> int:
+        """A least size above 1 is mostly a window or a patch, of which a few should fit."""
+        return self.nearest(self.low + (self.step if self.step > 1 or self.pinned else max(self.low, 1)) * (count - 1))
+
     def __str__(self) -> str:
         if self.terms:
             parts = [name if factor == 1 else f"{factor}*{name}" for name, factor in self.terms.items()]

@@ -9,6 +9,7 @@ from equiv.ops.demands import Demand
 LARGEST_DIMENSION = 2**20
 _MAX_REPAIRS = 200
 _SCAN = 66
+_STRIDES = (32, 1024)  # to see a size respond; a speech model downsamples by some hundreds
 # Tried where a demand gives no direction: the sizes that models are usually built for.
 _LADDER = (96, 112, 128, 160, 224, 256, 299, 384, 400, 512, 640, 1024, 2048, 4096, 16000)
 
@@ -50,11 +51,12 @@ def _groups(
     def operands(trace: Trace) -> list[object]:
         return [trace.facts.get(name) for name in conflict.node.input]
 
-    here = operands(interpreter.trace(point, scope))
+    here = operands(unmoved := interpreter.trace(point, scope))
     slopes: dict[str, int] = {}
     bystanders = []
     for name in reversed(movable):
-        moved = interpreter.trace({**point, name: point[name] + 32}, scope)
+        traces = (interpreter.trace({**point, name: point[name] + stride}, scope) for stride in _STRIDES)
+        moved = next((trace for trace in traces if operands(trace) != here), unmoved)
         gap = _gap(moved, conflict)
         if gap is not None and conflict.demand.gap is not None and gap != conflict.demand.gap:
             slopes[name] = 1 if gap > conflict.demand.gap else -1

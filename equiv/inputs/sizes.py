@@ -121,12 +121,12 @@ class SizeInference:
                 return fits
 
             def greatest(ladder: Sequence[int], work: float, size: Size = size) -> int:
-                values = [size.nearest(size.low + size.step * (steps - 1)) for steps in (1, *ladder)]
+                values = [size.nth(steps) for steps in (1, *ladder)]
                 return values[last_that_holds(lambda rung: affordable(values[rung], work), len(ladder))]
 
             usual = greatest(_USUAL_STEPS, max(_USUAL_WORK, min(2.1 * base.work, _UTMOST_WORK)))
             reaches_its_end = size.high and (size.pinned or affordable(size.high, max(_END_WORK, 2.1 * base.work)))
-            utmost = (reaches_its_end and size.high) or greatest(_UTMOST_STEPS, max(_UTMOST_WORK, 2.1 * base.work))
+            utmost = (reaches_its_end and size.high) or greatest(_UTMOST_STEPS, max(_UTMOST_WORK, 3.1 * base.work))
             self.sizes[name] = replace(size, usual=utmost if size.pinned else usual, utmost=max(usual, utmost))
         ordinary = {name: min(size.nearest(_ORDINARY), size.usual) for name, size in self.sizes.items() if size.free}
         self.work = self._interpreter.trace(completed({**self.smallest, **ordinary}, self.sizes)).work

@@ -23,6 +23,7 @@ from equiv.verdict import Claim
 _MAX_TERMS = 400
 # Shared terms that a second attempt opens, since a rewrite may reach into what it keeps for another reader.
 _SHARED_TERMS = 6
+_MAX_STEPS = 60_000  # for one comparison, so that a hopeless one leaves effort for the rest; a large fold takes a third
 _OLD, _NEW, _BOTH = 1, 2, 3
 
 
@@ -37,6 +38,12 @@ def equality(old: Value, new: Value, effort: Effort) -> Equality | None:
         return None
     if old.term is new.term:
         return Equality(Claim.EXACT)
+    with effort.patience(_MAX_STEPS):
+        return _by_rewriting(old, new, effort)
+    return None
+
+
+def _by_rewriting(old: Value, new: Value, effort: Effort) -> Equality | None:
     for claim in Claim:
         for cut in _cuts(old.term, new.term, claim):
             for multiply_out in (False, True):

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from decoders import decoder, edited
-from support import compared, eventually, model, normal, run, run_for_results
+from support import compared, eventually, model, normal, operators, run, run_for_results
 
 import equiv
 from equiv.engine.events import Progress
@@ -155,3 +155,25 @@ def test_a_log_is_told_what_is_going_on(monkeypatch, capsys):
     monkeypatch.setattr(progress, "LOG_INTERVAL", 0.05)
     list(progress.with_progress(slow(), lambda: ["3 inputs compared, 2 rejected (too long)"]))
     assert " s] m.onnx: comparing; 3 inputs compared, 2 rejected (too long)" in "".join(said)
+
+
+def test_a_fault_on_an_empty_cache_is_cut_down_to_its_layer():
+    wrong = decoder(4, packed=[2], store=edited("qkv2", lambda weight: weight * np.float32(1.01)))
+    folder = equiv.compare(decoder(4), wrong, providers="cpu").results[0].reproducer
+    assert operators(f"{folder}/optimized.onnx") == ["MatMul", "GroupQueryAttention"]
+    assert run("replay", folder).returncode == 1
+
+
+def test_the_least_length_is_found_behind_many_strides():
+    layers = "".join(f"h{at + 1} = Conv<strides = [3]>(h{at}, w)  " for at in range(6))
+    (size,) = domain_of(
+        model(f"g (float[1,1,T] h0) => (float[1,1,?] h6) {{ {layers} }}", w=normal(1, 1, 3))
+    ).sizes.values()
+    assert (size.low, size.high, size.nth(2)) == (729, None, 1458)
+
+
+def test_branches_may_reuse_the_name_of_a_constant():
+    text = """g (float[4] x, bool c) => (float[4] y) { y = If(c) <
+      then_branch = t () => (float[4] p) { k = Constant<value_float = %s>()  p = Mul(x, k) },
+      else_branch = e () => (float[4] q) { k = Constant<value_float = %s>()  q = Add(x, k) }> }"""
+    assert compared(text % (2.0, 3.0), text % (2.0, 4.0)).verdict == "different"
