@@ -151,14 +151,14 @@ def refutation(original, optimized, claim, rng):
             before = sides[0].run(feeds)
         except RuntimeFailure:
             continue
+        # ONNX Runtime takes an empty operand that does not fit a Concat, and leaves part of the result unwritten.
+        if (conflict := graph.trace_at(point).conflict) and conflict.node.op_type == "Concat":
+            continue
         try:
             after = sides[1].run(feeds)
         except RuntimeFailure as failure:
             return f"at {point} only the optimized graph fails: {failure}"
         if not structural_difference(before, after) and all(identical(before[name], after[name]) for name in before):
-            continue
-        # ONNX Runtime takes an empty operand that does not fit a Concat, and leaves part of the result unwritten.
-        if (conflict := graph.trace_at(point).conflict) and conflict.node.op_type == "Concat":
             continue
         oracle.may_be_empty = {(name, axis) for name in feeds for axis in range(8)}
         finding = oracle.compare(feeds, before).finding
