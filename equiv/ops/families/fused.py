@@ -173,7 +173,9 @@ microsoft(
     shapes=_gathered_shape,
     typed_like=2,
     accepts={1: lambda call, dims: indices([dims(0)[call.get("gather_axis", 0)]])},
-    lookups=lambda call: [(table, 1, [call.get("gather_axis", 0) % call.rank]) for table in (0, 2, 3)],
+    lookups=lambda call: [
+        (table, 1, [call.get("gather_axis", 0) % call.rank]) for table in (0, 2, 3) if call.operand(table)
+    ],
 )
 microsoft(
     "MatMulNBits",
