@@ -178,7 +178,8 @@ def _locate(tensor: TensorProto, model_file: Path) -> Place:
     if not allowed or Path(name).is_absolute():
         raise EquivError(f"its external data {name!r} lies outside the model's folder, which is refused")
     if not file.is_file():
-        raise EquivError(f"its external data file {name!r} is missing; put it beside the model")
+        beside = "this link, or name the link's target" if model_file.is_symlink() else "the model"
+        raise EquivError(f"its external data file {name!r} is missing; put it beside {beside}")
     offset, size = int(entries.get("offset") or 0), file.stat().st_size
     length = int(entries.get("length") or size - offset)
     if min(offset, length) < 0 or offset + length > size:

@@ -29,6 +29,7 @@ WorthNoise = Callable[[Sequence[Gap], bool], bool]
 NOISE_RUNS = 32  # an element that rounding alone moved outruns so many with negligible odds
 # On a costly model, this many elements far beyond their noise after a few runs will not be explained by more.
 _FEWEST_RUNS, _MANY_ELEMENTS = 4, 64
+_VERY_FAR = 1000  # nor will one element: four runs all move it a thousandth of their reach with odds of 1e-12
 _SHRINKS_IN_FLOAT64 = 10
 _FLOAT64_NOISE = 2.0**-29 * 1000  # of float32's, with room, since one noisy run may move an element little
 _BEYOND = "the gap is more than rounding"
@@ -298,8 +299,11 @@ def _any_open(gaps: Sequence[Gap]) -> bool:
 
 def _plainly_unexplained(gap: Gap, runs: int) -> bool:
     """By chance, one run leaves a sixth of the elements this far behind a gap that is as large as their noise."""
-    far = np.count_nonzero(gap.size[gap.open] > 3 * MARGIN * gap.noise[gap.open])
-    return bool(far >= max(_MANY_ELEMENTS, 0 if runs >= _FEWEST_RUNS else 0.75 * gap.a.size))
+    size, noise = gap.size[gap.open], gap.noise[gap.open]
+    far = np.count_nonzero(size > 3 * MARGIN * noise)
+    if runs < _FEWEST_RUNS:
+        return bool(far >= max(_MANY_ELEMENTS, 0.75 * gap.a.size))
+    return bool(far >= _MANY_ELEMENTS or ((size > _VERY_FAR * noise) & (noise > 0)).any())
 
 
 def _close(gaps: Sequence[Gap], reached: Leaves) -> list[tuple[Gap, Array]]:

@@ -101,7 +101,7 @@ class Accounting:
     def locate(self, feeds: Feeds) -> str | None:
         """Marks the changes that differ on a failing input, and returns the tensor at which the graphs first part."""
         regions, guilty = self.regions, self.regions.changes
-        if len(guilty) > 1:
+        if len(guilty) > 1 or any(len(change.results) > 1 for change in guilty):
             only_real = self._task.costly or self._task.hasty
             regions.run_all(guilty, [feeds], only_real=only_real)
             trials = list(filter(None, regions.trials.values()))
@@ -116,6 +116,10 @@ class Accounting:
                 or [min(guilty, key=lambda change: self.accounts.get(change) is _TESTED)]
             )
         self.accounts |= dict.fromkeys(guilty, Account(State.DIFFERENT))
+        trial = regions.trials.get(guilty[0]) if guilty and len(guilty[0].results) > 1 else None
+        worst = trial and trial.finding and trial.finding.mismatch
+        if worst and worst.output in dict(guilty[0].results):
+            return worst.output
         return guilty[0].place if guilty else None
 
     def by_the_outputs(self, change: Change) -> Account:

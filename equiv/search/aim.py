@@ -46,11 +46,10 @@ def at_sizes(pair: Pair, sizes: Iterable[Mapping[str, int]], work: float, rest: 
 
 
 def sizes_near(domain: Domain, limits: Iterable[int]) -> Iterator[dict[str, int]]:
+    sizes = sorted(domain.sizes.items(), key=lambda entry: not entry[1].is_state)  # a long cache costs least
     for limit, offset in product(islice(dict.fromkeys(limits), _MAX_SIZES), _SIZES_NEAR):
         wanted = limit + offset if offset < 2 else 2 * limit + 1
-        yield from (
-            {name: wanted} for name, size in domain.sizes.items() if size.free and size.nearest(wanted) >= wanted
-        )
+        yield from ({name: wanted} for name, size in sizes if size.free and size.nearest(wanted) >= wanted)
 
 
 def aim_at(pair: Pair, sampler: Sampler, trials: Sequence[Trial]) -> Iterator[Feeds]:

@@ -20,9 +20,11 @@ from equiv.oracle.side import Side
 from equiv.prove.prover import Proof, prove
 from equiv.runtime.randomness import seeded
 from equiv.runtime.session import RuntimeFailure
-from equiv.search.task import COSTLY_WORK, Task
+from equiv.search.task import Task
 from equiv.tolerance import Feeds
 from equiv.verdict import Kind
+
+_LARGE_WORK = 1e8  # multiply-adds; all the noisy runs of such an input take seconds
 
 
 class Refused(Exception):
@@ -113,7 +115,7 @@ class Pair:
         return self.task.examples(None if self.task.hasty else self.proof.claim)
 
     def _is_large(self, feeds: Feeds) -> bool:
-        return self.oracle.original.graph.trace_at(point_of(feeds, self.domain)).work > COSTLY_WORK
+        return self.oracle.original.graph.trace_at(point_of(feeds, self.domain)).work > _LARGE_WORK
 
     def _diff_of(self, *graphs: Graph) -> Diff:
         chosen = self.task.settings.outputs

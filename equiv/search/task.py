@@ -19,7 +19,7 @@ _FEWEST_IF_HEAVY, _PROVED_IF_HEAVY = 10, 2  # its changed regions get the odd op
 _EXAMPLES_IF_PROVED = {Claim.EXACT: (FEWEST_EXAMPLES, 4, 3), Claim.REAL: (DEFAULT_EXAMPLES, FEWEST_EXAMPLES, 4)}
 # In multiply-adds. A light run takes less time than the Python around it, a costly one tens of milliseconds, and
 # a heavy one a good part of a second.
-_LIGHT_WORK, COSTLY_WORK, _HEAVY_WORK = 1e7, 1e9, 1e10
+_LIGHT_WORK, _COSTLY_WORK, _HEAVY_WORK = 1e7, 1e9, 1e10
 WORK_BUDGET = 1e11  # a few seconds on one core
 
 
@@ -51,7 +51,7 @@ class Task:
 
     @property
     def costly(self) -> bool:
-        return self.domain.work > COSTLY_WORK
+        return self.domain.work > _COSTLY_WORK
 
     @property
     def heavy(self) -> bool:

@@ -177,3 +177,16 @@ def test_branches_may_reuse_the_name_of_a_constant():
       then_branch = t () => (float[4] p) { k = Constant<value_float = %s>()  p = Mul(x, k) },
       else_branch = e () => (float[4] q) { k = Constant<value_float = %s>()  q = Add(x, k) }> }"""
     assert compared(text % (2.0, 3.0), text % (2.0, 4.0)).verdict == "different"
+
+
+def test_a_recurrent_layer_gets_no_empty_input():
+    text = "g (float[T,B,3] x) => (float[1,B,2] h) { y, h = GRU<hidden_size = 2%s>(x, w, r) }"
+    pair = (
+        model(text % more, w=normal(1, 6, 3), r=normal(1, 6, 2)) for more in ("", ', activations = ["Sigmoid", "Tanh"]')
+    )
+    result = compared(*pair)
+    assert (result.verdict, result.sizes["T"][0], result.sizes["B"][0]) == ("equivalent", 1, 1)
+
+
+def test_the_graphs_part_at_the_result_that_differs():
+    assert compared(decoder(1), decoder(1, local_window_size=3)).first_tensor == "attended0"

@@ -261,6 +261,7 @@ define(
     "LSTM GRU RNN",
     rounding=ABSOLUTE,
     inferred=True,
+    never_empty=lambda call, dims: dims(0)[:2],  # ONNX Runtime aborts, or leaves the state unwritten
     states=always([Carried(5, None, 1), Carried(6, None, 2)]),
     accepts={4: lambda call, dims: lengths(dims(0)[call.get("layout", 0)])},
 )
