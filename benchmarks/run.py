@@ -24,7 +24,7 @@ from equiv.testing import assert_pass_preserves, corpus
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from decoders import decoder
 
-ROUNDS = 5
+ROUNDS = 3
 PINNED = "--dim", "batch_size=2", "--dim", "sequence_length=32"
 
 
