@@ -1,6 +1,7 @@
 """The procedure that tells rounding from a bug on one input. docs/oracle.md explains it."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -146,13 +147,15 @@ class Oracle:
         """Closes the elements that noise moves as far as they differ."""
         # A flipped quantization step moves many elements at once, and only some runs flip it.
         may_stop_early = not any(RECORDS[name].steps for name in noise.operators if name in RECORDS)
+        measured: Counter[str] = Counter()  # a run in which noise changed an output's shape says nothing of it
         for count, (base, noisy) in enumerate(noise.runs(feeds, outputs, runs), 1):
             for gap in gaps:
                 if (gap.open.size or count == 1) and gap.name in noisy and noisy[gap.name].shape == gap.a.shape:
                     gap.allow(distance(base[gap.name], noisy[gap.name]))
+                    measured[gap.name] += 1
                     if self.heavy:
                         gap.allow_stragglers()
-            hopeless = may_stop_early and any(_plainly_unexplained(gap, count) for gap in gaps)
+            hopeless = may_stop_early and any(_plainly_unexplained(gap, measured[gap.name]) for gap in gaps)
             if (hopeless and (self.costly or self.is_large(feeds))) or not _any_open(gaps):
                 return
 
@@ -300,10 +303,10 @@ def _any_open(gaps: Sequence[Gap]) -> bool:
 def _plainly_unexplained(gap: Gap, runs: int) -> bool:
     """By chance, one run leaves a sixth of the elements this far behind a gap that is as large as their noise."""
     size, noise = gap.size[gap.open], gap.noise[gap.open]
-    far = np.count_nonzero(size > 3 * MARGIN * noise)
+    far = size > 3 * MARGIN * noise
     if runs < _FEWEST_RUNS:
-        return bool(far >= max(_MANY_ELEMENTS, 0.75 * gap.a.size))
-    return bool(far >= _MANY_ELEMENTS or ((size > _VERY_FAR * noise) & (noise > 0)).any())
+        return bool(np.count_nonzero(far & (noise > 0)) >= max(_MANY_ELEMENTS, 0.75 * gap.a.size))
+    return bool(np.count_nonzero(far) >= _MANY_ELEMENTS or ((size > _VERY_FAR * noise) & (noise > 0)).any())
 
 
 def _close(gaps: Sequence[Gap], reached: Leaves) -> list[tuple[Gap, Array]]:
