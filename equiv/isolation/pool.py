@@ -1,8 +1,6 @@
 """Several workers, each driven by a thread, and the scratch folder that they share."""
 
 import atexit
-import gc
-import importlib
 import os
 import queue
 import shutil
@@ -13,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self, TypeVar
 
+from equiv.isolation.serve import import_for_good
 from equiv.isolation.worker import PRELOAD, Worker
 
 T = TypeVar("T")
@@ -42,10 +41,7 @@ class Pool:
 
     def fork(self) -> None:
         """Imports what workers need, once, and starts them all as forks. For a process that has done nothing else."""
-        gc.disable()  # imports leave no garbage
-        importlib.import_module(PRELOAD)
-        gc.freeze()
-        gc.enable()
+        import_for_good(PRELOAD)
         for worker in self._workers:
             worker.fork()
 

@@ -29,10 +29,7 @@ def serve(parent: int, scratch: str, respawns: bool, preload: str) -> None:
             _leave_as_an_orphan(scratch)
 
     steps.listeners.append(send)
-    gc.disable()  # imports leave no garbage, and what they make need never be scanned
-    importlib.import_module(preload)
-    gc.freeze()
-    gc.enable()
+    import_for_good(preload)
     # This process has imported the runtime and never used it, so a fork of it is safe, and starts at once.
     while respawns and (child := os.fork()):
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -48,6 +45,13 @@ def serve(parent: int, scratch: str, respawns: bool, preload: str) -> None:
         except Exception:
             send("raised", traceback.format_exc())
     _leave_as_an_orphan(scratch)
+
+
+def import_for_good(module: str) -> None:
+    gc.disable()  # imports leave no garbage, and what they make need never be scanned
+    importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
 
 
 def _die_with(parent: int, scratch: str) -> None:
