@@ -8,11 +8,12 @@ import psutil
 from equiv.errors import EquivError
 from equiv.graph.model import PROTOBUF_LIMIT, Model
 from equiv.inputs.domain import Domain
-from equiv.runtime.session import PREPACK_BYTES
+from equiv.runtime.packing import packed_bytes
 from equiv.settings import Settings
 
 _PROCESS_BYTES = 150e6  # Python, with ONNX and the runtime
 _COPIES = 8  # of a model, at the peak of a pass that takes it whole
+_SESSIONS = 2  # that a worker keeps open, one for each graph
 # Mapped weights can be paged out, so even where they fill the default budget, runs get this share of it.
 _LEAST_SHARE = 0.25
 
@@ -21,12 +22,13 @@ _LEAST_SHARE = 0.25
 class Budget:
     total: float
     model: float
+    packed: float  # of the weights, which each session copies
     is_chosen: bool
 
     @classmethod
     def of(cls, model: Model, settings: Settings) -> Self:
         chosen = settings.max_memory and settings.max_memory * 1e9
-        return cls(chosen or psutil.virtual_memory().available / 2, model.size(), bool(chosen))
+        return cls(chosen or psutil.virtual_memory().available / 2, model.size(), packed_bytes(model), bool(chosen))
 
     @property
     def for_a_run(self) -> float:
@@ -43,5 +45,4 @@ class Budget:
         return next((count for count in range(most, 1, -1) if self._fixed(count) + count * each <= self.total), 1)
 
     def _fixed(self, workers: int) -> float:
-        packed = 2 * self.model * (self.model <= PREPACK_BYTES)  # each graph's session holds its own
-        return self.model + _PROCESS_BYTES + workers * (_PROCESS_BYTES + packed)
+        return self.model + _PROCESS_BYTES + workers * (_PROCESS_BYTES + _SESSIONS * self.packed)

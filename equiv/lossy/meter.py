@@ -187,7 +187,12 @@ class Meter:
         """Each with what it is measured from."""
         side, noise, stored = self._noise
         unmoved = operands | {entry.name: entry.array for entry in stored}
-        base = results if side.plain or noise.problem else noise.run(unmoved, only=()) or results
+        if not side.plain and not noise.problem:
+            base = noise.run(unmoved, only=()) or results
+        elif stored:  # a weight that is fed is not packed, which may select another kernel
+            base = side.run(unmoved)
+        else:
+            base = results
         for count in range(MOST_RUNS):
             nudged = self._nudged[count] if count < len(self._nudged) else {s.name: s.nudged(self._rng) for s in stored}
             self._nudged += [nudged] * (len(self._nudged) == count < FEWEST_RUNS)

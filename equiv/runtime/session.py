@@ -15,12 +15,12 @@ from equiv.graph.model import Model
 from equiv.graph.walk import all_nodes, opset
 from equiv.isolation.steps import step
 from equiv.ops.call import op
+from equiv.runtime import packing
 from equiv.runtime.providers import CPU, Runtime, register_plugins
 from equiv.runtime.values import is_exotic, run_with_exotic_types
 from equiv.tolerance import Feeds
 
-PREPACK_BYTES = 200e6  # prepacking is faster, but gives each session its own copy of the weights
-_SMALL_BYTES = 1e6
+_SMALL_BYTES = 1e6  # below this, starting threads and an arena takes longer than the runs that they speed up
 _BOILERPLATE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(cc|h):\d+ (.*?\) (const )?)?(\[with .*?\] )?(::<lambda\(\)> )?"
 )
@@ -33,7 +33,7 @@ class RuntimeFailure(Exception):
 
 class Session:
     def __init__(self, model: Model, runtime: Runtime, role: str, *, lean: bool = False) -> None:
-        """`role` names the graph in a crash. A `lean` session trades speed for memory and a quick start."""
+        """`role` names the graph in a crash. A `lean` session runs slower, for less memory and a quick start."""
         self._role = role
         self._run: Callable[[Feeds], list[Any]]
         self.inputs = {value.name for value in model.proto.graph.input}
@@ -60,13 +60,15 @@ class Session:
 
     def _open(self, model: Model, runtime: Runtime, lean: bool) -> None:
         options = session_options(model, runtime)
-        if lean or model.size() > PREPACK_BYTES:
-            options.add_session_config_entry("session.disable_prepacking", "1")
         if runtime.overlap and not lean:
             options.intra_op_num_threads = max(1, options.intra_op_num_threads // 2)
         elsewhere = runtime.provider.name != CPU.name
         if elsewhere:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        elif lean or model.size() > packing.LARGE_BYTES:  # another provider may place a node by what is constant
+            spared = packing.spared_weights(model)
+            model = packing.with_defaults(model, spared)
+            self.inputs -= spared.keys()
         each_run = ort.RunOptions()
         if not elsewhere and model.size() > _SMALL_BYTES:
             # Within a run an arena spares large tensors their page faults. It is emptied after each.
