@@ -1,5 +1,6 @@
 """Reads a model from a file, a ModelProto or ONNX text, and says what is wrong with one that it cannot read."""
 
+import math
 import os
 import re
 from collections.abc import Iterable
@@ -8,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
 import onnx
 from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
@@ -200,7 +202,16 @@ def _locate(tensor: TensorProto, model_file: Path) -> Place:
         beside = "this link, or name the link's target" if model_file.is_symlink() else "the model"
         raise EquivError(f"its external data file {name!r} is missing; put it beside {beside}")
     offset, size = int(entries.get("offset") or 0), file.stat().st_size
-    length = int(entries.get("length") or size - offset)
+    length = int(entries.get("length") or 0) or _stored_bytes(tensor)  # as ONNX Runtime reads it
     if min(offset, length) < 0 or offset + length > size:
         raise EquivError(f"its external data file {name!r} is truncated, or a Git LFS pointer: it has {size:,} bytes")
     return Place(file, offset, length)
+
+
+def _stored_bytes(tensor: TensorProto) -> int:
+    if tensor.data_type == TensorProto.STRING or tensor.data_type not in onnx.helper.get_all_tensor_dtypes():
+        raise EquivError(f"its external tensor {tensor.name!r} has no length, and no type that tells it")
+    # Types that are narrower than a byte are packed. Eight elements take as many bytes as one takes bits.
+    eight = np.zeros(8, onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type))
+    bits = len(onnx.numpy_helper.from_array(eight).raw_data)
+    return (math.prod(tensor.dims) * bits + 7) // 8
