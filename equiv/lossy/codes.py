@@ -143,7 +143,27 @@ class Encoding:
         ends = [(np.float32(end) - zero) * scale for end in limits(dtype)]
         clipped = np.clip(values, np.minimum(*ends), np.maximum(*ends))
         moved = half_step(clipped / scale if is_float(dtype) else clipped, dtype) * np.abs(scale)
-        return clipped, moved * (1 + self.truncates)
+        if self.truncates:
+            moved = 2 * moved
+        if self.node and self.node.op_type == "QuantizeLinear":
+            moved = moved + division_error(graph, self.node, clipped, scale)
+        return clipped, moved
+
+
+def division_error(graph: Graph, quantizer: NodeProto, values: Array, scale: Array) -> Array:
+    """The most that a QuantizeLinear moves each value by dividing in half precision, before it rounds to a code."""
+    grid = result_grid(quantizer)
+    precision = grid and (grid.precision or dtype_of(graph, operand(quantizer, grid.scale)))
+    if precision not in HALF_PRECISION:
+        return np.zeros((), np.float32)
+    dtype, size = numpy_type(precision), np.abs(scale).astype(np.float32)
+    with np.errstate(all="ignore"):
+        divisor = size.astype(dtype).astype(np.float32)
+        quotient = np.abs(values) / divisor
+        of_the_operands = half_step(values, dtype) * (size / divisor) + quotient * np.abs(size - divisor)
+        error = of_the_operands + half_step(quotient, dtype) * size
+    # A scale that the type cannot hold at all is a fault, and no rounding.
+    return np.where((divisor > 0) & np.isfinite(divisor), error, np.float32(0))
 
 
 def misread(graph: Graph, node: NodeProto) -> Iterator[str]:

@@ -13,7 +13,7 @@ from onnx.helper import make_node
 from equiv.graph.index import Graph
 from equiv.graph.model import Model
 from equiv.graph.signature import inputs, renamed
-from equiv.graph.walk import replace_nodes, subgraphs
+from equiv.graph.walk import attribute, opset, replace_nodes, set_attribute, subgraphs
 from equiv.lossy.codes import dtype_of, grids, operand
 from equiv.ops import record_of
 from equiv.ops.call import op
@@ -24,6 +24,7 @@ from equiv.runtime.session import Session
 WIDENED = "/for/"  # in the name of a half-precision operand's float32 copy
 # They cannot round, and run in any type. A table is not worth widening for the few rows that are read.
 _LEFT_ALONE = ("Cast", "CastLike", "Constant", "Gather", "Identity")
+_FIRST_OPSET_WITH_PRECISION = 23
 _SATURATION_PROBE = """<ir_version: 8, opset_import: ["" : 13]> g (uint8[1,2] a) => (int32[1,1] y)
 <int8[2,1] b = {127, 127}> { y = MatMulInteger(a, b) }"""
 
@@ -81,6 +82,8 @@ def rounded_after_each_node(source: Graph) -> Model:
             return [node]
         wide = {name: f"{name}{WIDENED}{max(node.output)}" for name in halves}
         results = {name: f"{name}/unrounded" for name in node.output if types.get(name) in HALF_PRECISION}
+        if _divides_in_float16(source, node):  # which its widened scale would no longer say
+            set_attribute(node, "precision", TensorProto.FLOAT16)
         node.input[:] = [wide.get(name, name) for name in node.input]
         node.output[:] = [results.get(name, name) for name in node.output]
         return [
@@ -92,6 +95,12 @@ def rounded_after_each_node(source: Graph) -> Model:
     for graph in _innermost_first(model.proto.graph):
         replace_nodes(graph, [entry for node in graph.node for entry in wrapped(node)])
     return model
+
+
+def _divides_in_float16(graph: Graph, node: NodeProto) -> bool:
+    if op(node) != "QuantizeLinear" or opset(graph.proto) < _FIRST_OPSET_WITH_PRECISION:
+        return False
+    return not attribute(node, "precision") and dtype_of(graph, node.input[1]) == TensorProto.FLOAT16
 
 
 def _innermost_first(graph: GraphProto) -> list[GraphProto]:

@@ -16,7 +16,17 @@ from onnx.helper import make_node
 
 from equiv.graph.index import Graph
 from equiv.graph.walk import reads
-from equiv.lossy.codes import Encoding, constant, dtype_of, half_step, narrows, result_grid, widens
+from equiv.lossy.codes import (
+    Encoding,
+    constant,
+    division_error,
+    dtype_of,
+    half_step,
+    narrows,
+    operand,
+    result_grid,
+    widens,
+)
 from equiv.lossy.excess import FEWEST_RUNS, MOST_RUNS, Excess
 from equiv.lossy.layers import Region, dequantization
 from equiv.lossy.weights import Weight, converted_weights, fed
@@ -115,11 +125,11 @@ class Meter:
         for name, (node, _) in self._entries.items():
             value, wanted = values[name + _ROUNDED], given[name]
             rounded[name] = np.asarray(np.where(np.isfinite(value), value, wanted), wanted.dtype)
-            if (
-                name not in self.region.encoded
-                and (scale := constant(self._after.graph, [*node.input, ""][1])) is not None
-            ):
-                clipped += int(np.count_nonzero(np.abs(rounded[name] - wanted) > np.abs(scale).max()))
+            scale = constant(self._after.graph, operand(node, 1))
+            if name not in self.region.encoded and scale is not None:
+                step = np.abs(widened(scale)).max()
+                reach = step + division_error(self._after.graph, node, wanted, step)
+                clipped += int(np.count_nonzero(np.abs(rounded[name] - wanted) > reach))
         is_exact = not (rounded or self._substitutes) and all(given[name] is operands[name] for name in given)
         expected = exact if is_exact else self._substituted.run(given | rounded | self._substitutes)
         if difference := structural_difference(expected, results):
@@ -233,18 +243,18 @@ class Meter:
     def _entries(self) -> dict[str, tuple[NodeProto, NodeProto]]:
         """For each operand that the layer reads only rounded: the node that rounds it, and one that undoes that."""
         graph, found = self._after.graph, {}
-        for operand in self.region.operands:
-            name, dtype = operand, dtype_of(graph, operand)
+        for start in self.region.operands:
+            name, dtype = start, dtype_of(graph, start)
             while dtype in (TensorProto.FLOAT, TensorProto.DOUBLE):
                 readers = [node for node in graph.nodes if name in reads(node) and not record_of(node).measures]
                 if len(readers) != 1 or readers[0].input[0] != name:
                     break
                 node, name = readers[0], readers[0].output[0]
                 if narrows(graph, node) and op(node) == "Cast":
-                    found[operand] = node, make_node("Cast", [name], [operand + _ROUNDED], to=dtype)
+                    found[start] = node, make_node("Cast", [name], [start + _ROUNDED], to=dtype)
                 elif narrows(graph, node):
                     grid = node.input[1:] or node.output[1:]
-                    found[operand] = node, dequantization(node, grid, name, operand + _ROUNDED)
+                    found[start] = node, dequantization(node, grid, name, start + _ROUNDED)
                 if not widens(graph, node):
                     break
         return found
@@ -274,14 +284,14 @@ class Meter:
 
     @cached_property
     def _unclipped(self) -> "Meter | None":
-        """The layer without the round trips in its midst, whose clipping is by design and no noise imitates."""
+        """The layer without the round trips in its midst, which may clip or divide coarsely as no noise does."""
         graph, model = self._after.graph, self.region.after.copy()
         known = {node.output[0] for node, _ in self._entries.values()} | {end for _, end in self._exits.values()}
         for node in model.proto.graph.node:
             maker = graph.makers.get(node.input[0]) if node.op_type == "DequantizeLinear" else None
             is_inner = maker and maker.op_type == "QuantizeLinear" and maker.output[0] in graph.live - known
-            if maker and is_inner and (maker.input[1:], _axis(maker)) == (node.input[1:], _axis(node)):
-                node.CopyFrom(make_node("Identity", maker.input[:1], node.output))
+            if maker and is_inner and _share_a_grid(graph, maker, node):
+                node.CopyFrom(make_node("Cast", maker.input[:1], node.output, to=dtype_of(graph, node.output[0])))
         if model.proto == self.region.after.proto:
             return None
         return Meter(replace(self.region, after=model), self.before, self._optimized)
@@ -292,6 +302,17 @@ def _quantizes(graph: Graph, node: NodeProto) -> bool:
         dtype = numpy_type(dtype_of(graph, node.output[0]))
         return is_integer(dtype) and dtype.kind in "iu"
     return bool(attempt(record_of(node).quantizes_inside, Call(node, [], 1)))
+
+
+def _share_a_grid(graph: Graph, quantizer: NodeProto, dequantizer: NodeProto) -> bool:
+    """By values, since each node gets a widened copy of a half-precision scale."""
+
+    def are_equal(slot: int) -> bool:
+        names = operand(quantizer, slot), operand(dequantizer, slot)
+        a, b = (constant(graph, name) for name in names)
+        return names[0] == names[1] or (a is not None and b is not None and np.array_equal(a, b))
+
+    return _axis(quantizer) == _axis(dequantizer) and are_equal(1) and are_equal(2)
 
 
 def _axis(node: NodeProto) -> tuple[int, int]:

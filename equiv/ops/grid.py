@@ -15,6 +15,8 @@ class Grid(NamedTuple):
     block: int = 0  # codes that share a scale
     bits: int = 0  # of a code, where bytes hold several along the last axis; the zero is then mid-range by default
     length: int = 0  # of a row of codes, where it is stored as padded blocks
+    groups: int | None = None  # the slot that may name the block of each code in a row
+    precision: int = 0  # the type in which values are divided by the scale, if that is not the scale's own
 
 
 def with_their_grids(*slots: int) -> list[Grid]:

@@ -243,10 +243,9 @@ microsoft(
     shapes=lambda call: [(*call.shape[:-1], call.get("N"))],
     demand=lambda call: equal(call.shape[-1], call.get("K"), f"its weight has {call.get('K')} rows"),
     products=lambda call: call.x.size * call.get("N"),
-    grids=lambda call: [Grid(1, 2, 3, -1, call.get("block_size"), call.get("bits", 4), call.get("K"))],
-    quantizes_inside=lambda call: (
-        call.get("accuracy_level", 0) > 1
-    ),  # below 4 it may use half precision, which is finer
+    grids=lambda call: [Grid(1, 2, 3, -1, call.get("block_size"), call.get("bits", 4), call.get("K"), groups=4)],
+    # At levels 2 and 3 it may use half precision, which is finer than bytes.
+    quantizes_inside=lambda call: call.get("accuracy_level", 0) > 1,
     meaning=lambda step: step.shaped([*step.x.shape[:-1], step.get("N")]),
 )
 # A token sees only the experts that the router picks for it.

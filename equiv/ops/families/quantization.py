@@ -116,7 +116,7 @@ def survives_a_round_trip(scales: Array) -> bool:
 
 
 def linear_grid(codes: int, call: Call) -> list[Grid]:
-    return [Grid(codes, 1, 2, call.get("axis", 1), call.get("block_size", 0))]
+    return [Grid(codes, 1, 2, call.get("axis", 1), call.get("block_size", 0), precision=call.get("precision", 0))]
 
 
 _changes_grid = partial(
