@@ -1,22 +1,23 @@
 """Rewrites a converted model so that the CPU computes what it declares, behind the original's interface."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
-from onnx import GraphProto, NodeProto, TensorProto
+from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
 from onnx.helper import make_node
 
 from equiv.graph.index import Graph
-from equiv.graph.model import Model
+from equiv.graph.model import Model, is_external, location, make_external
 from equiv.graph.signature import inputs, renamed
-from equiv.graph.walk import attribute, opset, replace_nodes, set_attribute, subgraphs
+from equiv.graph.walk import attribute, constant_tensor, opset, replace_nodes, set_attribute, subgraphs
+from equiv.graph.weights import place_of, store
 from equiv.lossy.codes import dtype_of, grids, operand
 from equiv.ops import record_of
-from equiv.ops.call import op
+from equiv.ops.call import MICROSOFT, op
+from equiv.ops.grid import Grid
 from equiv.ops.interval import HALF_PRECISION, REALS
 from equiv.runtime.providers import Runtime
 from equiv.runtime.session import Session
@@ -25,6 +26,20 @@ WIDENED = "/for/"  # in the name of a half-precision operand's float32 copy
 # They cannot round, and run in any type. A table is not worth widening for the few rows that are read.
 _LEFT_ALONE = ("Cast", "CastLike", "Constant", "Gather", "Identity")
 _FIRST_OPSET_WITH_PRECISION = 23
+# The slots of the kernel's left factor and of its right ones. Only uint8 on the left by int8 on the right saturates.
+_BYTE_PRODUCTS: dict[str, tuple[int, tuple[int, ...]]] = {
+    "MatMulInteger": (0, (1,)),
+    "ConvInteger": (1, (0,)),  # it multiplies the weight by the image
+    "QLinearMatMul": (0, (3,)),
+    "QLinearConv": (0, (3,)),
+    f"{MICROSOFT}.QLinearConv": (0, (3,)),
+    f"{MICROSOFT}.QGemm": (0, (3,)),
+    f"{MICROSOFT}.MatMulIntegerToFloat": (0, (1,)),
+    f"{MICROSOFT}.DynamicQuantizeMatMul": (0, (1,)),
+    f"{MICROSOFT}.QAttention": (0, (1,)),
+    f"{MICROSOFT}.DynamicQuantizeLSTM": (0, (1, 2)),
+}
+_SHIFT = 128  # from int8 to uint8, which flips the top bit
 _SATURATION_PROBE = """<ir_version: 8, opset_import: ["" : 13]> g (uint8[1,2] a) => (int32[1,1] y)
 <int8[2,1] b = {127, 127}> { y = MatMulInteger(a, b) }"""
 
@@ -115,28 +130,80 @@ def saturates() -> bool:
 
 
 def with_unsigned_weights(source: Graph) -> Model:
-    """The same numbers, with int8 weights that meet uint8 activations shifted to uint8, which never saturates."""
+    """The same numbers, with the int8 factor of each product that saturates shifted to uint8, which never does."""
     model = source.model.copy()
-
-    def shifted(node: NodeProto) -> list[NodeProto]:
-        before: list[NodeProto] = []
-
-        def emit(operator: str, *operands: str, **attributes: Any) -> str:
-            before.append(make_node(operator, operands, [f"{node.output[0]}/shift{len(before)}"], **attributes))
-            return before[-1].output[0]
-
-        def number(value: int) -> str:
-            return emit("Constant", value=onnx.numpy_helper.from_array(np.array(value, np.int32)))
-
-        signed = [g for g in grids(node) if g.codes > 0 and dtype_of(source, node.input[g.codes]) == TensorProto.INT8]
-        meets_unsigned = signed and dtype_of(source, node.input[0]) in (TensorProto.UINT8, *REALS)
-        for grid in signed if meets_unsigned else ():
-            for slot in (grid.codes, grid.zero) if grid.zero else ():
-                wide = emit("Cast", name, to=TensorProto.INT32) if (name := operand(node, slot)) else number(0)
-                node.input.extend([""] * (slot + 1 - len(node.input)))
-                node.input[slot] = emit("Cast", emit("Add", wide, number(128)), to=TensorProto.UINT8)
-        return [*before, node]
-
-    for graph in _innermost_first(model.proto.graph):
-        replace_nodes(graph, [entry for node in graph.node for entry in shifted(node)])
+    _Shifter(source).rewrite(model.proto.graph, {})
     return model
+
+
+class _Shifter:
+    def __init__(self, source: Graph) -> None:
+        self._source = source
+        self._count = 0
+
+    def rewrite(self, graph: GraphProto, outer: Mapping[str, TensorProto]) -> None:
+        """`outer` are the constants of the graphs around it."""
+        constants = {**outer, **{tensor.name: tensor for tensor in graph.initializer}}
+        for value in graph.input:
+            constants.pop(value.name, None)
+        nodes, shifted = list[NodeProto](), dict[str, str]()
+        for node in graph.node:
+            for inner in subgraphs(node):
+                self.rewrite(inner, constants)
+            if (tensor := constant_tensor(node)) is not None:
+                constants[node.output[0]] = tensor
+            for grid in _saturating(self._source, node):
+                self._give_a_zero(node, grid, constants)
+                for slot in (slot for slot in (grid.codes, grid.zero) if slot is not None):
+                    name = node.input[slot]
+                    if name not in shifted:
+                        nodes += self._shift(name, constants.get(name))
+                        shifted[name] = nodes[-1].output[0]
+                    node.input[slot] = shifted[name]
+            nodes.append(node)
+        replace_nodes(graph, nodes)
+
+    def _give_a_zero(self, node: NodeProto, grid: Grid, constants: dict[str, TensorProto]) -> None:
+        if grid.zero is None or operand(node, grid.zero):
+            return
+        scale = constants.get(operand(node, grid.scale))  # some kernels want the two in one shape
+        zero = numpy_helper.from_array(np.zeros(() if scale is None else tuple(scale.dims), np.int8))
+        name = self._fresh("zero")
+        constants[name] = zero
+        node.input.extend([""] * (grid.zero + 1 - len(node.input)))
+        node.input[grid.zero] = name
+
+    def _shift(self, name: str, tensor: TensorProto | None) -> list[NodeProto]:
+        """A constant stays one, so that it is still found to be a weight or a zero point, and packed."""
+        if tensor is not None:
+            return [make_node("Constant", [], [self._fresh(name)], value=self._shifted_constant(tensor))]
+        wide, shift, moved, result = (self._fresh(name) for _ in range(4))
+        return [
+            make_node("Cast", [name], [wide], to=TensorProto.INT32),
+            make_node("Constant", [], [shift], value=numpy_helper.from_array(np.array(_SHIFT, np.int32))),
+            make_node("Add", [wide, shift], [moved]),
+            make_node("Cast", [moved], [result], to=TensorProto.UINT8),
+        ]
+
+    def _shifted_constant(self, tensor: TensorProto) -> TensorProto:
+        if not is_external(tensor):
+            return numpy_helper.from_array(np.asarray(numpy_helper.to_array(tensor).view(np.uint8) ^ _SHIFT))
+        folder = self._source.model.folder
+        data = place_of(location(tensor), folder).mapped() ^ _SHIFT
+        shifted = TensorProto(data_type=TensorProto.UINT8, dims=tensor.dims)
+        make_external(shifted, store(data.data, folder), 0, data.size)
+        return shifted
+
+    def _fresh(self, name: str) -> str:
+        self._count += 1
+        return f"{name}/unsigned{self._count}"
+
+
+def _saturating(graph: Graph, node: NodeProto) -> list[Grid]:
+    """The grids of its int8 operands that the kernel multiplies by uint8."""
+    if op(node) not in _BYTE_PRODUCTS:
+        return []
+    left, right = _BYTE_PRODUCTS[op(node)]
+    if dtype_of(graph, operand(node, left)) not in (TensorProto.UINT8, *REALS):  # floats are quantized to uint8
+        return []
+    return [g for g in grids(node) if g.codes in right and dtype_of(graph, node.input[g.codes]) == TensorProto.INT8]
