@@ -33,9 +33,9 @@ from equiv.graph.weights import Place, refer, store
 ModelSource: TypeAlias = str | os.PathLike[str] | ModelProto
 
 MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext")
-MAX_FILE_BYTES = 2**31
-MAX_NODES = 500_000
-MAX_TEXT_NESTING = 64
+MAX_FILE_BYTES = 2**31  # protobuf's limit
+MAX_NODES = 500_000  # far above real exports; it bounds the time that a damaged file can take
+MAX_TEXT_NESTING = 64  # ONNX's parser recurses, so deep nesting could overflow its stack
 DATA_FOLDERS = "EQUIV_DATA_FOLDERS"  # no setting, so that a downloaded project cannot widen what its models may read
 _HASHING_THREADS = 4  # more would wait for the disk
 _TEXT_HEADER = re.compile(r"\s*(#.*\n\s*)*<\s*(ir_version|opset_import|producer_name|domain)")

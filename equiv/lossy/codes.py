@@ -1,5 +1,6 @@
 """Reads what a converted graph declares: the real numbers behind its codes, and the step between two of them."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -42,6 +43,11 @@ def dtype_of(graph: Graph, name: str) -> int:
     return 0 if fact.vague and not fact.type_proto.HasField("tensor_type") else fact.dtype
 
 
+def is_narrow(dtype: int) -> bool:
+    """Whether it holds numbers in 16 bits or fewer."""
+    return dtype != TensorProto.BOOL and numpy_type(dtype).itemsize <= 2
+
+
 def widens(graph: Graph, node: NodeProto) -> bool:
     """Whether its result is its first operand's numbers, in a type that holds them."""
     if op(node) == "Cast":
@@ -73,9 +79,10 @@ def spread(values: Array, shape: tuple[int, ...], grid: Grid) -> Array:
     axis = grid.axis % len(shape)
     if grid.block:
         blocks = values.reshape(*shape[:axis], -1, *shape[axis + 1 :])
-        return np.repeat(blocks, grid.block, axis)[(slice(None),) * axis + (slice(shape[axis]),)]
-    along = values.reshape(-1, *[1] * (len(shape) - axis - 1)) if values.ndim == 1 else values
-    return np.broadcast_to(along, shape)
+        return np.asarray(np.take(blocks, np.arange(shape[axis]) // grid.block, axis))
+    if values.ndim == 1:
+        values = np.expand_dims(values, tuple(range(1, len(shape) - axis)))
+    return np.broadcast_to(values, shape)
 
 
 def half_step(values: Array, dtype: np.dtype[Any]) -> Array:
@@ -83,6 +90,7 @@ def half_step(values: Array, dtype: np.dtype[Any]) -> Array:
     if not is_float(dtype):
         return np.full((), 0.5, np.float32)
     info = ml_dtypes.finfo(dtype)
+    # frexp's exponent is one above the value's own, so a step is eps / 2 times that power of two.
     exponent = np.frexp(np.maximum(np.abs(values), np.float32(info.smallest_normal)))[1]
     return np.asarray(np.ldexp(np.float32(info.eps) / 4, exponent))
 
@@ -106,12 +114,11 @@ class Encoding:
         while maker is not None and maker.input and dtype_of(graph, maker.output[0]) == dtype:
             if grid := result_grid(maker):
                 scale, zero = (constant(graph, operand(maker, slot)) for slot in (grid.scale, grid.zero))
-                is_known = scale is not None and not (moved and scale.size > 1)
-                return (
-                    cls(dtype, maker, grid, truncates)
-                    if is_known and (zero is not None or not operand(maker, grid.zero))
-                    else None
-                )
+                if scale is None or (zero is None and operand(maker, grid.zero)):
+                    return None
+                if moved and scale.size > 1:  # its channels may no longer lie along the grid's axis
+                    return None
+                return cls(dtype, maker, grid, truncates)
             truncates |= record_of(maker).rounding != EXACT
             maker, moved = graph.makers.get(maker.input[0]), True
         return None
@@ -119,7 +126,9 @@ class Encoding:
     @property
     def operands(self) -> list[str]:
         """Its scale and its zero."""
-        return [operand(self.node, slot) for slot in self.grid[1:3]] if self.node and self.grid else []
+        return (
+            [operand(self.node, slot) for slot in (self.grid.scale, self.grid.zero)] if self.node and self.grid else []
+        )
 
     def affine(self, graph: Graph, shape: tuple[int, ...]) -> tuple[Array, Array]:
         def each(name: str) -> Array:
@@ -195,13 +204,9 @@ def _narrowness(graph: Graph) -> Counter[object]:
             elif operand(node, grid.codes) not in graph.live:
                 found[codes.dtype, grid.bits, codes.shape] = 1
     for name, tensor in graph.constants.items():
-        if (
-            tensor.data_type != TensorProto.BOOL
-            and numpy_type(tensor.data_type).itemsize <= 2
-            and name in graph.readers
-        ):
+        if is_narrow(tensor.data_type) and name in graph.readers:
             found[tensor.data_type] = 1
     types = [dtype_of(graph, name) for name in graph.live]
     reals = sum(dtype in REALS for dtype in types)
     # In tenths, so that a rewrite of a mixed model does not count.
-    return found + Counter({dtype: -(-10 * types.count(dtype) // max(reals, 1)) for dtype in HALF_PRECISION})
+    return found + Counter({dtype: math.ceil(10 * types.count(dtype) / max(reals, 1)) for dtype in HALF_PRECISION})

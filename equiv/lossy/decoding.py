@@ -15,12 +15,12 @@ from onnx import NodeProto, TensorProto
 
 from equiv.graph.index import Graph
 from equiv.graph.walk import attribute
-from equiv.lossy.codes import constant, grids, operand, spread
+from equiv.lossy.codes import constant, grids, is_narrow, operand, spread
 from equiv.ops import record_of
 from equiv.ops.call import op
 from equiv.ops.fact import UNKNOWN
 from equiv.ops.grid import Grid
-from equiv.ops.interval import HALF_PRECISION, numpy_type
+from equiv.ops.interval import HALF_PRECISION
 from equiv.tolerance import Array, epsilon, is_float, limits, widened
 
 _SINGLE_ROUNDING = 2.0**-22  # relative: four roundings to float32, between a quantizer and the decoding
@@ -99,7 +99,7 @@ def as_weight(graph: Graph, name: str) -> Stored | None:
         return stored
     if on_a_grid := _use_as_codes(graph, name):
         return Stored(name, array, on_a_grid[1].bits) if dtype == TensorProto.UINT8 else stored
-    if dtype == TensorProto.BOOL or numpy_type(dtype).itemsize > 2 or array.size == 1:
+    if not is_narrow(dtype) or array.size == 1:
         return None
     return stored if array.ndim > 1 or any(decodings(graph, stored)) else None
 
@@ -253,7 +253,7 @@ def _by_row(parameter: _Parameter, shape: tuple[int, ...], rows: int, block: int
     if values.size == 1:
         return values.reshape(())
     table = values[np.newaxis] if parameter.rows is None else np.moveaxis(values, parameter.rows, 0)
-    count, *row = (shape[rows], *np.delete(shape, rows).tolist())
+    count, row = shape[rows], [size for axis, size in enumerate(shape) if axis != rows % len(shape)]
     sizes = [count, *row]
     if table.ndim != len(sizes):
         table, sizes = table.reshape(len(table), -1), [count, math.prod(row)]
@@ -268,11 +268,11 @@ def _stretched(table: Array, axis: int, size: int, block: int, interleaved: bool
     if blocks in (1, size):
         return table
     if interleaved:
-        return np.take(table, np.arange(size) % blocks, axis)
+        return np.asarray(np.take(table, np.arange(size) % blocks, axis))
     if not block or math.ceil(size / block) != blocks:
         # A short last block leaves the length open. Powers of two are the custom.
         block = size // blocks if size % blocks == 0 else 2 ** max(0, math.ceil(math.log2(size / blocks)))
-    return np.take(table, np.arange(size) // block, axis)
+    return np.asarray(np.take(table, np.arange(size) // block, axis))
 
 
 def _slack(parameter: Array) -> float:

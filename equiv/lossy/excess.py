@@ -7,12 +7,13 @@ import numpy as np
 from equiv.oracle.gaps import MARGIN
 from equiv.tolerance import Array
 
-FEWEST_RUNS, MOST_RUNS = 2, 24
+FEWEST_RUNS = 2  # noisy ones, which clear most sound layers
+MOST_RUNS = 24  # before a layer is blamed: enough to know a figure's deviation to about 15%
 _DEVIATIONS = 6  # of a figure over the noisy runs; a gap made of few independent errors varies that much by chance
 # Rounding errors may all point one way, as for equal weights. So a pattern counts only if it alone is about as large
 # as the usual loss, which is 0.58 of the declared one.
 _PATTERN_SHARE = 0.5
-_MOST_OF_IT = 0.85
+_MOST_OF_IT = 0.85  # a pattern this large holds over 70% of the gap's power, so it is fair to name the gap by it
 _NEGLIGIBLE = 0.1  # of the declared loss; a bias is rounded too finely for noisy runs to show
 
 
@@ -40,12 +41,12 @@ class Excess:
         ratios = np.nan_to_num(self._ratios(_DEVIATIONS if len(self._noise) >= MOST_RUNS else 0), nan=np.inf)
         # A form is named only if it is most of the loss, or if the loss is not too large as a whole.
         tells = np.where(self._is_pattern, self._figures >= _MOST_OF_IT * self._figures[0], ratios[0] <= 1)
-        at = int(np.argmax(ratios * (tells & (ratios > 1))))
+        at = int(np.argmax(np.where(tells & (ratios > 1), ratios, 0)))
         return float(ratios.max() if ratios.max() > 1 else ratios[0]), self._names[at]
 
     def _ratios(self, deviations: float) -> Array:
         mean, spread = np.mean(self._noise, 0), np.std(self._noise, 0)
-        floor = np.maximum(self._is_pattern * _PATTERN_SHARE * mean[0], _NEGLIGIBLE)
+        floor = np.maximum(np.where(self._is_pattern, _PATTERN_SHARE * mean[0], 0), _NEGLIGIBLE)
         return np.asarray(self._figures / np.maximum.reduce([MARGIN * mean, mean + deviations * spread, floor]))
 
     def _views(self, gap: Array) -> Iterator[tuple[str, bool, float]]:

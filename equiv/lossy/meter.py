@@ -27,6 +27,7 @@ from equiv.lossy.codes import (
     result_grid,
     widens,
 )
+from equiv.lossy.decoding import Stored
 from equiv.lossy.excess import FEWEST_RUNS, MOST_RUNS, Excess
 from equiv.lossy.layers import Region, dequantization
 from equiv.lossy.weights import Weight, converted_weights, fed
@@ -43,6 +44,7 @@ from equiv.verdict import Kind
 _ROUNDED = "/rounded"
 _LOWEST_CAP = 1e4  # that a float16 converter puts on constants
 _KERNEL_ROUNDING = 64  # epsilons of float32, by which two kernels' results usually differ; noisy runs cover more
+_TYPICAL_QUANTILE = 0.25  # of a result's sizes; low, since a causal mask's penalty fills half of a tensor
 
 
 @dataclass(frozen=True)
@@ -142,11 +144,9 @@ class Meter:
         if self.region.encoded.get(name) not in HALF_PRECISION or not value.size:
             return value
         low, high = limits(numpy_type(self.region.encoded[name]))
-        return (
-            value
-            if low <= value.min() and value.max() <= high
-            else np.where(np.isinf(value), value, value.clip(low, high))
-        )
+        if low <= value.min() and value.max() <= high:
+            return value
+        return np.where(np.isinf(value), value, value.clip(low, high))
 
     def _loss(self, name: str, expected: Array, results: Leaves, operands: Feeds) -> Loss:
         result = results[name]
@@ -160,7 +160,7 @@ class Meter:
             if encoding := self._exits.get(name, (None, ""))[0]:
                 within, slack = encoding.rounding(graph, a)
                 clipped, a = int(np.count_nonzero(np.abs(within - a) > slack)) if encoding.grid else 0, within
-            typical = np.quantile(np.abs(thinned(a)), 0.25, method="lower")  # below any mask's penalty
+            typical = np.quantile(np.abs(thinned(a)), _TYPICAL_QUANTILE, method="lower")
             slack = slack + _KERNEL_ROUNDING * epsilon(a.dtype) * (np.abs(a) + typical) + np.finfo(a.dtype).tiny
             slack = slack + half_step(a, expected.dtype) if expected.itemsize < a.itemsize else slack
         gap = np.asarray(b - a if is_float(expected.dtype) else distance(expected, result).reshape(a.shape))
@@ -205,7 +205,8 @@ class Meter:
             base = results
         for count in range(MOST_RUNS):
             nudged = self._nudged[count] if count < len(self._nudged) else {s.name: s.nudged(self._rng) for s in stored}
-            self._nudged += [nudged] * (len(self._nudged) == count < FEWEST_RUNS)
+            if count == len(self._nudged) and count < FEWEST_RUNS:  # every input needs these; more would cost memory
+                self._nudged.append(nudged)
             noisy = (
                 side.run(operands | nudged) if noise.problem or not noise.operators else noise.run(operands | nudged)
             )
@@ -213,7 +214,7 @@ class Meter:
                 yield base, noisy
 
     @cached_property
-    def _noise(self) -> tuple[Side, Noise, list[Any]]:
+    def _noise(self) -> tuple[Side, Noise, list[Stored]]:
         graph, stored = self._after.graph, [weight.stored for weight in self.weights if not weight.is_rounded]
         side = self._after.derived(
             fed(self.region.after, {entry.name: entry.array for entry in stored}), self._after.role
@@ -274,11 +275,8 @@ class Meter:
             name = result
             while (maker := graph.makers.get(name)) is not None and widens(graph, maker):
                 name = maker.input[0]
-            if (
-                name != result
-                and (encoding := Encoding.of(graph, name))
-                and (encoding.grid or encoding.dtype in HALF_PRECISION)
-            ):
+            encoding = Encoding.of(graph, name) if name != result else None
+            if encoding and (encoding.grid or encoding.dtype in HALF_PRECISION):
                 found[result] = encoding, name
         return found
 
