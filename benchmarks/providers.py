@@ -19,6 +19,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import numpy as np
 
 import equiv
+from equiv.decide import findings_in, worst_of
 from equiv.engine.request import providers_of
 from equiv.engine.subject import subject_of
 from equiv.graph.load import load
@@ -42,10 +43,11 @@ def witness(folder, scratch, strict):
             return {name: x.astype(object) if x.dtype.kind == "U" else x for name, x in arrays.items()}
     subject = subject_of(warm_pool(), folder / "original.onnx", scratch, Settings(strict=strict))
     with warm_pool().worker() as worker:
-        found = guarded_search(worker, subject.task(load(folder / "optimized.onnx", scratch), Runtime(CPU))).worst
+        ledger = guarded_search(worker, subject.task(load(folder / "optimized.onnx", scratch), Runtime(CPU)))
+    found = worst_of(findings_in(ledger, subject.settings))
     if found.kind is Kind.INVALID:  # the CPU does not load it, whatever the input
         return any_input(subject.model, Runtime(CPU), subject.domain)
-    return None if found.part else found.feeds
+    return None if found.observation.part else found.observation.feeds
 
 
 def difference(folder, scratch, provider, feeds):

@@ -32,7 +32,7 @@ from equiv.inputs.landmarks import landmarks
 from equiv.inputs.recipe import Recipe, recipes
 from equiv.ops.dice import Dice
 from equiv.options import with_options
-from equiv.search.thinning import sieves, thinned
+from equiv.search.whole.thinning import sieves, thinned
 from equiv.settings import Settings
 
 __all__ = ["inputs", "models"]

@@ -1,9 +1,12 @@
 """What a check found."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from equiv.decide.grades import State
 
 K = TypeVar("K")
 REPORT_SCHEMA = 1
@@ -27,11 +30,13 @@ class Verdict(StrEnum):
 
 
 class Kind(StrEnum):
+    """Among findings that are as severe, the later one is shown."""
+
     EDGE = "edge"
-    LESS_STABLE = "less-stable"
     SMALL = "small"
     BUDGET = "budget"
     INTERFACE = "interface"
+    LESS_STABLE = "less-stable"  # the last drift, since `optimize` acts on it
     VALUES = "values"
     SHAPE = "shape"
     DTYPE = "dtype"
@@ -39,13 +44,13 @@ class Kind(StrEnum):
     RUNTIME_ERROR = "runtime-error"
 
 
-class State(StrEnum):
-    """Of one change, from the best to the worst."""
+class Origin(StrEnum):
+    """Of an input; docs/inputs.md defines each."""
 
-    PROVED = "proved"
-    TESTED = "tested"
-    OPEN = "open"
-    DIFFERENT = "different"
+    SAMPLE = "sample"
+    EVERYDAY = "everyday"
+    HOSTILE = "hostile"
+    FREE = "free"
 
 
 class Claim(StrEnum):
@@ -61,7 +66,7 @@ class Group:
 
     pattern: str
     count: int
-    state: State
+    state: "State"
     proof: Claim | None = None
     reason: str | None = None
     tensors: tuple[str, ...] = ()
@@ -73,8 +78,15 @@ class Group:
         return {name: value for name, value in vars(self).items() if name != "graphs"}
 
 
-def tally(groups: Sequence[Group]) -> dict[str, int]:
-    return {str(state): sum(group.count for group in groups if group.state is state) for state in State}
+@dataclass(frozen=True)
+class Changes:
+    """What `diff` finds."""
+
+    groups: tuple[Group, ...]
+    counts: Mapping[str, int]  # by state
+    proof: Claim | None
+    unproved: str | None  # what kept the whole from being proved
+    assumptions: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -144,7 +156,9 @@ class Result:
     fault: str | None = None  # tells a culprit's faults apart: the reproducer's operators, or where it crashed
     reproducer: str | None = None
     message: str = ""
+    origin: Origin | None = None  # of the input behind a finding
     notes: tuple[str, ...] = ()
+    limits: tuple[str, ...] = ()  # what narrowed the check, or widened it
     mismatch: Mismatch | None = None
     measurement: Measurement | None = None
     input_shapes: Mapping[str, tuple[int, ...]] | None = None

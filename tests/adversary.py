@@ -4,6 +4,7 @@ import contextlib
 import random
 import tempfile
 from collections import Counter
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
@@ -12,8 +13,8 @@ import numpy as np
 import onnx
 from concrete import Concrete, Symbolic
 
+from equiv.decide import judge
 from equiv.diff.changes import Diff
-from equiv.evidence import Severity
 from equiv.fuzz.analysis import GENERATORS
 from equiv.fuzz.finishing import finish
 from equiv.fuzz.generate import generate_sketch
@@ -28,6 +29,7 @@ from equiv.graph.model import Model
 from equiv.graph.walk import all_nodes, all_tensors
 from equiv.inputs.expand import expand, plan
 from equiv.inputs.infer import infer_domain
+from equiv.inputs.origins import Origins
 from equiv.inputs.recipe import Recipe
 from equiv.ops import RECORDS
 from equiv.ops.dice import Dice
@@ -160,9 +162,10 @@ def refutation(original, optimized, claim, rng):
             return f"at {point} only the optimized graph fails: {failure}"
         if not structural_difference(before, after) and all(identical(before[name], after[name]) for name in before):
             continue
-        oracle.may_be_empty = {(name, axis) for name in feeds for axis in range(8)}
-        finding = oracle.compare(feeds, before).finding
-        if finding.severity is Severity.FAULT or (claim == "exact" and finding.severity is Severity.DRIFT):
+        oracle.origins = Origins(may_be_empty={(name, axis) for name in feeds for axis in range(8)})
+        # As in a region, where an overflow is no fault: a proof in exact arithmetic does not speak of one.
+        finding = judge(replace(oracle.compare(feeds, before).observation, local=True))
+        if finding.fails(strict=claim == "exact"):
             return f"at {point}: {finding.message} {finding.mismatch}"
     return None
 

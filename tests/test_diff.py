@@ -5,7 +5,7 @@ import pytest
 from support import model, normal
 
 from equiv.diff.changes import Diff
-from equiv.diff.groups import described, pattern
+from equiv.diff.describe import described, pattern
 from equiv.diff.parameters import moved
 from equiv.graph.index import Graph
 from equiv.graph.model import Model

@@ -112,13 +112,13 @@ def diff(original: str, optimized: str, file: Path | None, **flags: Any) -> None
 
         print_problems([], config.unused([Path(original)]))
         require_unread(pool, writes, Reads([original, optimized]), config)
-        evidence = diff(pool, original, optimized, settings)
+        changes = diff(pool, original, optimized, settings)
     if file:
-        write_diff(evidence, file)
+        write_diff(changes, file)
     with printing_beside(writes.values()):
-        for line in diff_lines(evidence):
+        for line in diff_lines(changes):
             click.echo(printable(line))
-    sys.exit(1 if evidence.groups else 0)
+    sys.exit(1 if changes.groups else 0)
 
 
 @click.command()

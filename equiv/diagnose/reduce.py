@@ -29,7 +29,7 @@ def reduce(trials: Trials, first_tensor: str | None) -> None:
         _fewer_nodes(trials, first_tensor)
     else:
         _one_change(trials, first_tensor)
-    other_inputs = () if trials.task.settings.samples_only else (_smaller_axes, _plainer_values)
+    other_inputs = (_smaller_axes, _plainer_values) if trials.task.effort.generated_inputs else ()
     for step in (_without_constant_nodes, _plain_input_names, *other_inputs):
         step(trials)
 

@@ -25,7 +25,7 @@ from equiv.optimizers.family import Stage
 from equiv.search.task import Task
 from equiv.text import versions
 from equiv.tolerance import Feeds
-from equiv.verdict import Verdict
+from equiv.verdict import Origin, Verdict
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -42,6 +42,7 @@ class Reproducer:
     feeds: Feeds | None
     stages: tuple[Stage, ...]
     verdict: Verdict
+    origin: Origin | None
     culprit: str | None
     fault: str | None
     provider: str
@@ -92,7 +93,7 @@ def _fill(caller: Caller, folder: Path, model_name: str, task: Task, diagnosis: 
         "culprit": diagnosis.culprit,
         "fault": fault_of(case),
         "provider": task.runtime.provider.name,
-        **{key: result[key] for key in ("verdict", "kind", "message", "mismatch", "measurement")},
+        **{key: result[key] for key in ("verdict", "kind", "origin", "message", "mismatch", "measurement")},
         "first_tensor": diagnosis.first_tensor,
         "inputs": None if case.feeds is None else layout,
         "options": {name: getattr(settings, name) for name in _OPTIONS} | {"outputs": outputs or None},
@@ -145,6 +146,7 @@ def read_reproducer(folder: Path, scratch: Path, max_bytes: float) -> Reproducer
                 for stage in manifest["stages"]
             ),
             verdict=verdict,
+            origin=Origin(manifest["origin"]) if manifest.get("origin") else None,
             culprit=manifest["culprit"] and str(manifest["culprit"]),
             fault=manifest.get("fault") and str(manifest["fault"]),
             provider=str(manifest["provider"]),

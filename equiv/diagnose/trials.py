@@ -8,16 +8,16 @@ from typing import Any, TypeVar
 
 from equiv.decide import Outcome, decide
 from equiv.errors import EquivError
-from equiv.evidence import Evidence
 from equiv.graph.index import Graph
 from equiv.graph.model import Model
 from equiv.inputs.domain import Domain
 from equiv.isolation.worker import Caller, WorkerFailed
+from equiv.ledger import Ledger
 from equiv.ops.demands import Values
 from equiv.optimizers.apply import apply
 from equiv.optimizers.family import Pipeline
 from equiv.search.guarded import guarded_recheck
-from equiv.search.task import Task
+from equiv.search.task import Task, Witness
 from equiv.tolerance import Feeds
 from equiv.verdict import Kind, Result, Verdict
 
@@ -36,11 +36,12 @@ class Case:
 
     @property
     def feeds(self) -> Feeds | None:
-        return self.outcome.finding.feeds
+        return self.outcome.finding.observation.feeds
 
 
 def with_feeds(outcome: Outcome, feeds: Feeds | None) -> Outcome:
-    return replace(outcome, finding=replace(outcome.finding, feeds=feeds))
+    observation = replace(outcome.finding.observation, feeds=feeds)
+    return replace(outcome, finding=replace(outcome.finding, observation=observation))
 
 
 class OutOfTime(Exception):
@@ -52,7 +53,7 @@ class Trials:
         self._caller, self.task, self._failure = caller, task, case.outcome.result
         self.best = case
         self.innocent: list[Pipeline] = []  # a variant on which one of these fails too shows another fault
-        self.locally = case.outcome.finding.local
+        self.locally = case.outcome.finding.observation.local
         self._deadline = time.monotonic() + task.settings.diagnose_time
 
     def keep(self, case: Case | None) -> bool:
@@ -85,7 +86,7 @@ class Trials:
             if applied.timed_out and self._timeout() < self.task.settings.timeout:
                 raise OutOfTime  # it was cut short, which says nothing
             same = crash_site(applied.crash) == crash_site(self._failure.message)
-            outcome = with_feeds(decide(Evidence(crash=applied.crash), self.task.settings), feeds)
+            outcome = with_feeds(decide(Ledger(crash=applied.crash), self.task.settings), feeds)
             return Case(model, None, pipeline, outcome) if same else None
         if applied.model is None or not applied.matched or self._failure.verdict is Verdict.CRASHED:
             return None
@@ -102,8 +103,9 @@ class Trials:
         outputs = tuple(name for name in self.task.settings.outputs if name in graph.outputs)
         settings = replace(self.task.settings, outputs=outputs, timeout=self._timeout())
         task = replace(self.task, original=original, optimized=optimized, settings=settings, domain=domain)
-        evidence = guarded_recheck(self._caller, task, feeds, shrink=shrink, locally=self.locally and is_whole)
-        outcome = decide(evidence, settings)
+        witness = Witness(feeds, self._failure.origin)
+        ledger = guarded_recheck(self._caller, task, witness, shrink=shrink, locally=self.locally and is_whole)
+        outcome = decide(ledger, settings)
         return Case(original, optimized, None, outcome) if _symptom(outcome.result) == _symptom(self._failure) else None
 
     def _timeout(self) -> float:

@@ -16,7 +16,7 @@ from equiv.optimizers.convert import needs_calibration
 from equiv.optimizers.family import Pipeline
 from equiv.runtime.providers import CPU, Runtime
 from equiv.runtime.session import RuntimeFailure, Session
-from equiv.search.rejections import Rejections
+from equiv.search.whole.rejections import Rejections
 from equiv.tolerance import Feeds
 
 # Eight inputs: a range grows only with the logarithm of their number, and each costs two runs.

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from equiv.evidence import Evidence
 from equiv.graph.hashes import structure
 from equiv.graph.model import Model
 from equiv.isolation.worker import Worker
+from equiv.ledger import Ledger
 from equiv.optimizers.apply import Applied, apply
 from equiv.optimizers.family import Pipeline, Stage
 from equiv.optimizers.spec import FAMILIES
@@ -52,9 +52,9 @@ class Candidate:
         return Fingerprint(self.applied.model) if self.applied.model else None
 
     @property
-    def evidence(self) -> Evidence:
+    def ledger(self) -> Ledger:
         """What applying it has shown."""
-        return Evidence(crash=self.applied.crash, obstacle=self.applied.refusal)
+        return Ledger(crash=self.applied.crash, obstacle=self.applied.refusal)
 
     def fired(self, original: Fingerprint, round_trip: "Candidate | None") -> bool:
         """Tools that always rewrite annotations have fired only if the nodes or the constants differ."""

@@ -66,10 +66,10 @@ def compare_models(
         yield Progress(f"{subject.name}: comparing on {provider.name}", done, len(providers))
         task = replace(subject.task(optimized, subject.runtime(provider)), function=function)
         with pool.worker() as worker:
-            evidence = guarded_search(worker, task)
-            results.append(replace(subject.result(evidence, provider, None), optimized=name))
+            ledger = guarded_search(worker, task)
+            results.append(replace(subject.result(ledger, provider, None), optimized=name))
             yield Progress(f"{subject.name}: diagnosing", done, len(providers))
-            result, diagnosis = subject.finish(worker, task, evidence)
+            result, diagnosis = subject.finish(worker, task, ledger)
         results[-1] = replace(result, optimized=name)
         if diagnosis:
             yield diagnosis

@@ -1,12 +1,14 @@
 """`diff`: the changes between two models, with no input fed."""
 
+from dataclasses import replace
+
+from equiv.decide import groups_of, tally
 from equiv.diff.changes import Diff
-from equiv.diff.groups import Account, grouped
+from equiv.diff.describe import entry_of, with_drawings
 from equiv.engine.compare import loaded_pair
 from equiv.engine.request import NameCheck, one_source
 from equiv.engine.subject import load_problem, prepared
 from equiv.errors import EquivError
-from equiv.evidence import Evidence
 from equiv.graph.cut import transparent
 from equiv.graph.index import Graph
 from equiv.graph.load import ModelSource, name_of
@@ -19,10 +21,10 @@ from equiv.prove.prover import prove, unproved
 from equiv.runtime.providers import Runtime
 from equiv.search.pair import Refused, require_valid
 from equiv.settings import Settings
-from equiv.verdict import State
+from equiv.verdict import Changes
 
 
-def diff(pool: Pool, original: ModelSource, optimized: ModelSource, settings: Settings) -> Evidence:
+def diff(pool: Pool, original: ModelSource, optimized: ModelSource, settings: Settings) -> Changes:
     with pool.folder() as folder:
         pair = loaded_pair(pool, one_source(original), one_source(optimized), folder, settings)
         settings = NameCheck().narrowed(settings, pair[0])
@@ -45,7 +47,7 @@ def _graph(model: Model, chosen: tuple[str, ...]) -> Graph:
     return Graph(graph.extract([name for name in chosen if name in graph.outputs])) if chosen else graph
 
 
-def _changes(original: Model, optimized: Model, settings: Settings, obstacle: str | None) -> Evidence:
+def _changes(original: Model, optimized: Model, settings: Settings, obstacle: str | None) -> Changes:
     found = Diff(_graph(original, settings.outputs), _graph(optimized, settings.outputs))
     runtime = Runtime(custom_ops=settings.custom_ops)
     try:
@@ -53,10 +55,10 @@ def _changes(original: Model, optimized: Model, settings: Settings, obstacle: st
             require_valid(original, Side(optimized, runtime, "optimized", ()), use_checker=True)
         proof = unproved(found, obstacle) if obstacle else prove(found, settings)
     except Refused as refused:
-        proof = unproved(found, refused.evidence.worst.message)
-    accounts = {
-        c: Account(State.PROVED if f.claim else State.OPEN, f.reason, f.claim) for c, f in proof.changes.items()
+        proof = unproved(found, refused.message)
+    entries = {
+        change: replace(entry_of(found, change), proof=shown.claim, reason=shown.reason, left_out=shown.reason)
+        for change, shown in proof.changes.items()
     }
-    return Evidence(
-        groups=grouped(found, accounts), proof=proof.claim, unproved=proof.obstacle, assumptions=proof.assumptions
-    )
+    groups = groups_of(with_drawings(found, entries, settings), settings)
+    return Changes(groups, tally(groups), proof.claim, proof.obstacle, proof.assumptions)

@@ -14,17 +14,17 @@ from equiv.engine.candidates import ROUND_TRIP, Candidate, Fingerprint, round_tr
 from equiv.engine.faults import Faults, calls_a_function
 from equiv.engine.subject import prepared
 from equiv.errors import EquivError
-from equiv.evidence import Evidence, Severity
 from equiv.fuzz.explore import Explorer
 from equiv.fuzz.guide import Hints, Spot, hints_of, spans_of, traced
 from equiv.fuzz.patterns import pattern_seeds
 from equiv.graph.model import Model
 from equiv.isolation.worker import Caller, Worker, WorkerFailed
+from equiv.ledger import Ledger
 from equiv.optimizers.apply import apply
 from equiv.optimizers.family import Pipeline
 from equiv.optimizers.spec import FAMILIES
 from equiv.runtime.providers import Provider, Runtime
-from equiv.search.guarded import guarded_search
+from equiv.search.guarded import guarded_hunt
 from equiv.settings import Settings
 from equiv.verdict import Claim, Result, Verdict
 
@@ -63,9 +63,9 @@ class Target:
             doubt = "the pass never fired; give it a model on which it does, as in `equiv fuzz MODEL --passes ...`"
         elif not self.compared:
             doubt = "no graph on which the pass fired could be compared"
-        evidence = Evidence.of(Severity.DOUBT, None, doubt) if doubt else Evidence()
+        ledger = Ledger.lacking(doubt) if doubt else Ledger()
         known = sorted(faults.of(self.pipeline, self.provider.name), key=lambda fault: fault.is_exotic)
-        found = [fault.result for fault in known] or [self.warning or decide(evidence, settings).result]
+        found = [fault.result for fault in known] or [self.warning or decide(ledger, settings).result]
         notes = list(self.pipeline.notes)
         if not settings.keep_going:
             exotic = (fault.result.reproducer for fault in known[1:] if fault.is_exotic)
@@ -186,10 +186,10 @@ class Fuzzer:
         """False if it fails in a way that is known."""
         target, provider = self._target, self._runtime.provider.name
 
-        def judged(evidence: Evidence) -> Result:
-            return replace(decide(evidence, self._settings).result, provider=provider)
+        def judged(ledger: Ledger) -> Result:
+            return replace(decide(ledger, self._settings).result, provider=provider)
 
-        if candidate.applied.crash and self._faults.explains(self.pipeline, judged(candidate.evidence), model.proto):
+        if candidate.applied.crash and self._faults.explains(self.pipeline, judged(candidate.ledger), model.proto):
             return False
         try:
             examples = self._settings.examples or _EXAMPLES[(target.fired - 1) % len(_EXAMPLES)]
@@ -197,13 +197,13 @@ class Fuzzer:
         except EquivError:
             return True
         task = subject.task(candidate.applied.model or model, self._runtime, candidate.pipeline)
-        evidence = guarded_search(worker, replace(task, hasty=True))
+        ledger = guarded_hunt(worker, task)
         if candidate.applied.crash:
             # It counts only on a graph that the runtime accepts, which the search of it against itself shows.
-            if judged(evidence).verdict is not Verdict.EQUIVALENT:
+            if judged(ledger).verdict is not Verdict.EQUIVALENT:
                 return True
-            evidence = candidate.evidence
-        result = judged(evidence)
+            ledger = candidate.ledger
+        result = judged(ledger)
         target.examples += result.examples
         target.compared += result.verdict in (Verdict.EQUIVALENT, Verdict.APPROXIMATE, Verdict.DRIFT)
         if not result.fails(self._settings.strict):
@@ -212,8 +212,8 @@ class Fuzzer:
             return True
         if self._faults.explains(self.pipeline, result, model.proto):
             return False
-        result, diagnosis = subject.finish(worker, task, evidence, candidate.pipeline)
-        if evidence.proof is Claim.EXACT:
+        result, diagnosis = subject.finish(worker, task, ledger, candidate.pipeline)
+        if ledger.proof is Claim.EXACT:
             result = replace(result, culprit=None, notes=(*result.notes, _OUR_OWN))
         result = replace(result, pass_=self.pipeline.label, graphs=target.graphs, fired=target.fired)
         fault, (stage, *others) = self._faults.add(result, diagnosis, model.proto), self.pipeline.stages

@@ -15,16 +15,16 @@ from equiv.engine.events import Event, Progress, SoFar
 from equiv.engine.subject import Subject, load_problem, with_providers_compared
 from equiv.engine.triage import Triage, sketchable
 from equiv.errors import EquivError
-from equiv.evidence import Evidence
 from equiv.graph.model import Model
 from equiv.isolation.pool import Pool
 from equiv.isolation.worker import Worker
+from equiv.ledger import Ledger
 from equiv.optimizers.apply import Applied
 from equiv.optimizers.family import Pipeline, Stage
 from equiv.optimizers.spec import families_of
 from equiv.runtime.providers import Provider
 from equiv.search.guarded import guarded_search
-from equiv.search.task import FEWEST_EXAMPLES, Task
+from equiv.search.task import Task
 from equiv.verdict import Result
 
 K = TypeVar("K")
@@ -33,12 +33,11 @@ Steps = Generator[Event, None, T]
 # The stages, and the provider where their result depends on it.
 _Application = tuple[tuple[Stage, ...], str]
 
-_EXAMPLES_IF_IDLE = 3  # enough to see that new annotations broke nothing
 _IDLE = "the pass did not fire"
 
 
 class _Search(NamedTuple):
-    """Two that compare equal give the same evidence."""
+    """Two that compare equal give the same ledger."""
 
     identity: object
     fired: bool
@@ -67,7 +66,7 @@ class ModelCheck:
         self._candidates: dict[_Application, Candidate] = {}
         self._triaged = False
         self._problems: dict[str, str | None] = {}
-        self._evidence: dict[_Search, Evidence] = {}
+        self._ledgers: dict[_Search, Ledger] = {}
         self._so_far: dict[tuple[str | None, str], Result] = {}
 
     def run(
@@ -83,7 +82,7 @@ class ModelCheck:
                     runtime, timeout = subject.runtime(provider), subject.settings.timeout
                     self._problems[provider.name] = load_problem(worker, subject.model, runtime, timeout)
             if problem := self._problems[provider.name]:
-                results += [subject.result(Evidence(obstacle=problem), provider, pipeline) for pipeline in pipelines]
+                results += [subject.result(Ledger(obstacle=problem), provider, pipeline) for pipeline in pipelines]
             else:
                 results += yield from self._run_on(provider, pipelines, time)
             self._note(*results)
@@ -129,7 +128,7 @@ class ModelCheck:
 
         def note(_: _Application, candidate: Candidate) -> None:
             if candidate.applied.model is None and candidate.pipeline in pipelines:
-                self._note(subject.result(candidate.evidence, provider, candidate.pipeline))
+                self._note(subject.result(candidate.ledger, provider, candidate.pipeline))
 
         later = sketchable(subject, pipelines)
         submit(pipeline for pipeline in pipelines if pipeline not in later)
@@ -140,10 +139,10 @@ class ModelCheck:
 
     def _search(
         self, pipelines: Sequence[Pipeline], provider: Provider, time: float | None
-    ) -> Steps[dict[Pipeline, Evidence]]:
+    ) -> Steps[dict[Pipeline, Ledger]]:
         """Runs one search for each distinct graph that the passes made."""
         searches = {pipeline: self._search_for(pipeline, provider) for pipeline in pipelines}
-        new = {search: p for p, search in searches.items() if search.identity and search not in self._evidence}
+        new = {search: p for p, search in searches.items() if search.identity and search not in self._ledgers}
         full = [search for search in new if search.fired]
         share = time and time * min(self._workers, len(full)) / max(len(full), 1)
         # The searches of a last, incomplete round have more cores each.
@@ -154,41 +153,41 @@ class ModelCheck:
             settings = replace(task.settings, time=share if search.fired else None)
             graph = self._candidate(new[search], provider).fingerprint
             if not search.fired and graph and graph.structure == self._original.structure:
-                settings = replace(settings, examples=FEWEST_EXAMPLES if task.light else _EXAMPLES_IF_IDLE)
+                settings = replace(settings, examples=task.effort.inputs_if_idle)
             task = replace(task, settings=settings, has_siblings=search.fired and len(full) > 1)
             futures[search] = self._pool.submit(partial(guarded_search, task=task))
 
-        def note(search: _Search, evidence: Evidence) -> None:
-            self._evidence[search] = evidence
+        def note(search: _Search, ledger: Ledger) -> None:
+            self._ledgers[search] = ledger
             for pipeline in (p for p in pipelines if searches[p] == search and p != ROUND_TRIP):
                 self._note(self._subject.result(self._found(search, pipeline, provider), provider, pipeline))
 
         for pipeline in (p for p in pipelines if not searches[p].identity and p != ROUND_TRIP):
             self._note(self._subject.result(self._found(searches[pipeline], pipeline, provider), provider, pipeline))
-        self._evidence |= yield from self._gathered("comparing", futures, note)
+        self._ledgers |= yield from self._gathered("comparing", futures, note)
         return {pipeline: self._found(search, pipeline, provider) for pipeline, search in searches.items()}
 
     def _search_for(self, pipeline: Pipeline, provider: Provider) -> _Search:
         """It has no identity if nothing needs to run."""
         candidate, trip = self._candidate(pipeline, provider), round_trip_of(pipeline)
         fired = candidate.fired(self._original, self._candidate(trip, provider) if trip else None)
-        graph, shortcuts = candidate.fingerprint, self._subject.settings.shortcuts
+        graph, reuses = candidate.fingerprint, self._subject.effort.reuses_searches
         checked = all(family.satisfies_checker for family in families_of(pipeline))
         if graph is None or graph.digest == self._original.digest:
             return _Search(None, fired)
-        may_skip = shortcuts and not self._subject.domain.samples
+        may_skip = reuses and not self._subject.domain.samples
         if not fired and (_follows_provider(pipeline) or (may_skip and graph.same_program(self._original))):
             return _Search(None, fired)
-        return _Search((provider.name, graph.digest, checked, None if shortcuts else pipeline.stages), fired)
+        return _Search((provider.name, graph.digest, checked, None if reuses else pipeline.stages), fired)
 
-    def _found(self, search: _Search, pipeline: Pipeline, provider: Provider) -> Evidence:
-        found = self._evidence.get(search) or self._candidate(pipeline, provider).evidence
+    def _found(self, search: _Search, pipeline: Pipeline, provider: Provider) -> Ledger:
+        found = self._ledgers.get(search) or self._candidate(pipeline, provider).ledger
         return found if search.fired else replace(found, idle=_IDLE)
 
     def _finish(
-        self, pipeline: Pipeline, provider: Provider, evidence: Evidence, worker: Worker
+        self, pipeline: Pipeline, provider: Provider, ledger: Ledger, worker: Worker
     ) -> tuple[Result, Diagnosis | None]:
-        return self._subject.finish(worker, self._task(pipeline, provider, self._workers), evidence, pipeline)
+        return self._subject.finish(worker, self._task(pipeline, provider, self._workers), ledger, pipeline)
 
     def _task(self, pipeline: Pipeline, provider: Provider, sharing: int) -> Task:
         optimized = self.optimized(pipeline, provider) or self._subject.model

@@ -1,10 +1,11 @@
 """`optimize`: applies the passes that check out, and writes the result once it has been checked too."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from equiv.config import Config
+from equiv.decide import is_fit_to_keep
 from equiv.engine.compare import compare_models
 from equiv.engine.events import Event, Written
 from equiv.engine.ignored import ignored
@@ -18,7 +19,6 @@ from equiv.graph.save import require_savable, save
 from equiv.graph.walk import all_nodes
 from equiv.isolation.pool import Pool
 from equiv.optimizers.spec import FAMILIES
-from equiv.verdict import Result, Verdict
 
 
 def optimize(pool: Pool, config: Config, target: str, out: Path, passes: str) -> Iterator[Event]:
@@ -46,24 +46,18 @@ def optimize(pool: Pool, config: Config, target: str, out: Path, passes: str) ->
                 results = yield from step.run([pipeline], providers, settings.time and settings.time / len(pipelines))
                 kept = tuple(sorted(name for stage in pipeline.stages if converts for name in stage.off))
                 yield from (replace(result, kept=kept) for result in results)
-                if converts and not accepted(results, settings.strict):
+                if converts and not is_fit_to_keep(results, settings.strict):
                     return  # a model that is not converted is not what was asked for
-                if accepted(results, settings.strict) and (better := step.optimized(pipeline, providers[0])):
+                if is_fit_to_keep(results, settings.strict) and (better := step.optimized(pipeline, providers[0])):
                     start = replace(start, settings=replace(settings, lossy=True)) if converts else start
                     with pool.worker() as worker:
                         subject = prepared(worker, name, better, settings)
                     step = ModelCheck(pool, subject, workers)
         final = yield from compare_models(pool, start, subject.model, providers)
-        if accepted(final, settings.strict):
+        if is_fit_to_keep(final, settings.strict):
             save(subject.model, out, external_data=bool(original.data_files))
             size = max(subject.model.size(), out.stat().st_size if out.is_file() else 0)  # text takes more
             yield Written(str(out), (_count(original), _count(subject.model)), (original.size(), size))
-
-
-def accepted(results: Sequence[Result], strict: bool) -> bool:
-    """Whether some provider cleared the change, and none objected or was left in doubt."""
-    ran = [result for result in results if result.verdict not in (Verdict.SKIPPED, Verdict.UNCHANGED)]
-    return bool(ran) and not any(result.fails(strict) or result.verdict is Verdict.INCONCLUSIVE for result in ran)
 
 
 def _count(model: Model) -> int:

@@ -15,8 +15,8 @@ from equiv.isolation.worker import WorkerFailed
 from equiv.optimizers.apply import apply
 from equiv.optimizers.family import Pipeline
 from equiv.runtime.providers import Provider
+from equiv.search.conversion.weighing import Weighing, meets_budget, weigh
 from equiv.search.task import Task
-from equiv.search.weighing import Weighing, meets_budget, weigh
 
 T = TypeVar("T")
 

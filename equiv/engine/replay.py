@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from equiv.config import Config
+from equiv.decide import findings_in, worst_of
 from equiv.diagnose.reproducer import Reproducer, read_reproducer
 from equiv.engine.calibration import calibrated
 from equiv.engine.candidates import Candidate
@@ -12,15 +13,16 @@ from equiv.engine.events import DriftFails, Event, Ignored, Progress
 from equiv.engine.ignored import without_effect
 from equiv.engine.request import pipelines_of, providers_of
 from equiv.engine.subject import Subject, prepared
-from equiv.evidence import Evidence, Severity
 from equiv.graph.hashes import structure
 from equiv.isolation.pool import Pool
 from equiv.isolation.worker import Worker
+from equiv.ledger import Ledger
 from equiv.optimizers.family import Pipeline
 from equiv.optimizers.spec import is_available
 from equiv.options import with_options
 from equiv.runtime.providers import Provider
 from equiv.search.guarded import guarded_recheck, guarded_search
+from equiv.search.task import Witness
 from equiv.settings import Settings
 from equiv.verdict import Verdict
 
@@ -61,7 +63,7 @@ def _stored_pipeline(worker: Worker, stored: Reproducer, settings: Settings) -> 
 
 def _replayed(
     worker: Worker, subject: Subject, stored: Reproducer, pipeline: Pipeline | None, provider: Provider
-) -> Evidence:
+) -> Ledger:
     runtime, optimized = subject.runtime(provider), stored.optimized
     notes: tuple[str, ...] = ()
     how = f"to apply the pass again, install it or add --passes {'+'.join(map(str, stored.stages))}"
@@ -69,14 +71,14 @@ def _replayed(
         candidate = Candidate.of(worker, subject.model, pipeline, runtime, subject.settings.timeout)
         optimized = candidate.applied.model
         if optimized is None:
-            return candidate.evidence
+            return candidate.ledger
     elif optimized is None:
-        return Evidence.of(Severity.DOUBT, None, f"the pass crashed, so there is no stored pair; {how}")
+        return Ledger.lacking(f"the pass crashed, so there is no stored pair; {how}")
     elif stored.stages:
         notes = (f"this compared the stored pair; {how}",)
     task = replace(subject.task(optimized, runtime, pipeline), use_checker=stored.use_checker)
-    evidence = guarded_recheck(worker, task, stored.feeds, locally=stored.locally)
-    if evidence.worst.severity not in (Severity.DRIFT, Severity.FAULT):  # a fix must hold on more than one input
-        evidence = guarded_search(worker, task)
+    ledger = guarded_recheck(worker, task, Witness(stored.feeds, stored.origin), locally=stored.locally)
+    if not worst_of(findings_in(ledger, task.settings)).differs:  # a fix must hold on more than one input
+        ledger = guarded_search(worker, task)
     is_idle = pipeline and structure(optimized.proto) == structure(subject.model.proto)
-    return replace(evidence, idle="the pass no longer fires" if is_idle else None, notes=evidence.notes + notes)
+    return replace(ledger, idle="the pass no longer fires" if is_idle else None, notes=ledger.notes + notes)

@@ -9,22 +9,23 @@ from equiv.diagnose.diagnosis import Diagnosis, diagnose
 from equiv.diagnose.fault import fault_of
 from equiv.diagnose.reproducer import write_reproducer
 from equiv.diagnose.trials import Case
+from equiv.effort import Effort
 from equiv.engine.budget import Budget
 from equiv.engine.request import NameCheck
 from equiv.errors import EquivError
-from equiv.evidence import Evidence
 from equiv.graph.load import ModelSource, load, name_of
 from equiv.graph.model import Model
 from equiv.inputs.domain import Domain
 from equiv.inputs.infer import infer_domain
 from equiv.isolation.pool import Pool, usable_cores
 from equiv.isolation.worker import Caller, InProcess, Worker, WorkerFailed
+from equiv.ledger import Ledger
 from equiv.optimizers.family import Pipeline
 from equiv.optimizers.spec import families_of
 from equiv.runtime.providers import CPU, Provider, Runtime
 from equiv.runtime.session import RuntimeFailure, Session
-from equiv.search.given import sample_notes
-from equiv.search.task import Task
+from equiv.search.task import Task, effort_for
+from equiv.search.whole.given import sample_notes
 from equiv.settings import Settings
 from equiv.verdict import Kind, Result, Verdict, grouped_by
 
@@ -38,6 +39,10 @@ class Subject:
     settings: Settings
     domain: Domain
     budget: Budget
+
+    @property
+    def effort(self) -> Effort:
+        return effort_for(self.settings, self.domain)
 
     def runtime(self, provider: Provider, sharing: int = 1) -> Runtime:
         """`sharing` searches run at once, and split the cores."""
@@ -54,27 +59,29 @@ class Subject:
             original_runtime=replace(runtime, provider=CPU) if self.settings.cross_provider else None,
         )
 
-    def result(self, evidence: Evidence, provider: Provider, pipeline: Pipeline | None) -> Result:
-        result = decide(evidence, self.settings).result
-        result = replace(result, notes=tuple(dict.fromkeys([*result.notes, *sample_notes(evidence, self.domain)])))
+    def result(self, ledger: Ledger, provider: Provider, pipeline: Pipeline | None) -> Result:
+        result = decide(ledger, self.settings).result
+        result = replace(
+            result, notes=tuple(dict.fromkeys([*result.notes, *sample_notes(ledger, self.domain, self.settings)]))
+        )
         if pipeline:
             result = replace(result, pass_=pipeline.label, notes=result.notes + pipeline.notes)
         return replace(result, model=self.name, provider=provider.name)
 
     def finish(
-        self, caller: Caller, task: Task, evidence: Evidence, pipeline: Pipeline | None = None
+        self, caller: Caller, task: Task, ledger: Ledger, pipeline: Pipeline | None = None
     ) -> tuple[Result, Diagnosis | None]:
         """The result for the report; a failure gets its culprit and its reproducer."""
-        result = self.result(evidence, task.runtime.provider, pipeline)
+        result = self.result(ledger, task.runtime.provider, pipeline)
         if not result.fails(self.settings.strict or self.settings.cross_provider) or task.function:
             return result, None
         optimized = None if result.verdict is Verdict.CRASHED else task.optimized
-        outcome = decide(evidence, self.settings)
-        part, whole = outcome.finding.part, pipeline.passes if pipeline else None
+        outcome = decide(ledger, self.settings)
+        part, whole = outcome.finding.observation.part, pipeline.passes if pipeline else None
         if result.kind is Kind.BUDGET:  # no one input or layer is at fault
             return replace(result, culprit=whole), None
         case = Case(*part, None, outcome) if part else Case(self.model, optimized, pipeline, outcome)
-        if part and evidence.layers:  # as small as it gets
+        if part and ledger.layers:  # as small as it gets
             diagnosis = Diagnosis(case, None, result.first_tensor, locally=False, complete=True)
         else:
             diagnosis = diagnose(caller, task, case)

@@ -21,15 +21,14 @@ from equiv.optimizers.family import DEFAULT, Pipeline, Stage
 from equiv.optimizers.onnxoptimizer import OnnxOptimizer
 from equiv.runtime.providers import Runtime
 
-_WORTH_IT_BYTES = 2e6
-_WORTH_IT_PASSES = 4
+_WORTH_IT_PASSES = 4  # the checks of the sketches take three calls on the whole model
 _TAG = b"equiv's weight: "
 
 
 def sketchable(subject: Subject, pipelines: Sequence[Pipeline]) -> list[Pipeline]:
     alone = [p for p in pipelines if len(p.stages) == 1 and p.uses(OnnxOptimizer.name) and p.stages[0].name != DEFAULT]
-    fits = _WORTH_IT_BYTES <= subject.model.size() <= PROTOBUF_LIMIT
-    return alone if subject.settings.shortcuts and fits and len(alone) >= _WORTH_IT_PASSES else []
+    fits = subject.effort.sketched_bytes <= subject.model.size() <= PROTOBUF_LIMIT
+    return alone if fits and len(alone) >= _WORTH_IT_PASSES else []
 
 
 class Triage:

@@ -36,6 +36,12 @@ def choose_sizes(kind: str, sizing: Sizing) -> dict[str, int]:
     return point | chosen
 
 
+def spanning(spans: Mapping[str, tuple[int, int]], point: Mapping[str, int]) -> dict[str, tuple[int, int]]:
+    """The least and the greatest of each size, with this point among them."""
+    seen = {name: (size, *spans.get(name, ())) for name, size in point.items()}
+    return {**spans, **{name: (min(sizes), max(sizes)) for name, sizes in seen.items()}}
+
+
 def _small(sizing: Sizing) -> dict[str, int]:
     point = {name: sizing.nth(name, int(sizing.rng.integers(2, _SMALL + 1))) for name in sizing.free}
     for name in sizing.free:

@@ -24,6 +24,7 @@ class Size:
     step: int = 1
     terms: Mapping[str, int] = field(default_factory=dict)
     also_one: bool = False  # 1 runs too, by broadcasting
+    broadcasts: bool = False  # its rule comes from operands that must broadcast, so 1 against n may fit either way
     pinned: bool = False  # by the user
     is_state: bool = False  # the length of a cache, which starts at 0
     is_step: bool = False  # what a cache grows by in one run
@@ -31,6 +32,7 @@ class Size:
     # The greatest values that are cheap enough for any input, and for a few.
     usual: int = 8
     utmost: int = 8
+    cramped_by: str | None = None  # the option that would allow more, where memory and not time sets `utmost`
     reason: str = "nothing constrains it"
 
     @property
@@ -97,6 +99,7 @@ class Domain:
     most_bytes: float = 0
     feedbacks: tuple[Feedback, ...] = ()
     alternatives: tuple[Alternatives, ...] = ()
+    attention_masks: tuple[str, ...] = ()
     sample_names: tuple[str, ...] = ()  # their files, or their places in `inputs`
     sample_notes: tuple[str, ...] = ()  # where the samples are not just what the user gave
 

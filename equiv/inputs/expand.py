@@ -13,6 +13,7 @@ from equiv.inputs.dimensions import Sizing, choose_sizes
 from equiv.inputs.domain import Domain, completed, input_bytes
 from equiv.inputs.fill import STRAYING_KINDS, Filling
 from equiv.inputs.recipe import Recipe
+from equiv.inputs.specials import planted
 from equiv.ops.demands import FITTED, Role, Values
 from equiv.tolerance import Array, Feeds, is_float, widened
 
@@ -103,7 +104,10 @@ def filled(
     elif example.tame and kind in STRAYING_KINDS:
         kind = "normal"
     filling = Filling(shape, dtype, recipe.scale * scale, recipe.pick, np.asarray(landmarks), rng, recipe.seed)
-    return tensor(kind, values, example.point, filling)
+    array = tensor(kind, values, example.point, filling)
+    if recipe.specials and values.specials and name not in example.aims:
+        return planted(array, values.specials, recipe.specials, recipe.pick, rng)
+    return array
 
 
 def point_of(feeds: Feeds, domain: Domain, rest: Mapping[str, int] | None = None) -> dict[str, int]:

@@ -16,6 +16,7 @@ from equiv.inputs.domain import Alternatives, Domain, Feedback, Room, Size, comp
 from equiv.inputs.roles import Shapes, infer_values
 from equiv.inputs.samples import with_samples
 from equiv.inputs.sizes import SizeInference
+from equiv.inputs.specials import attention_masks
 from equiv.inputs.states import feedbacks, state_dimensions
 from equiv.ops import record_of
 from equiv.ops.call import attempt, cite
@@ -39,6 +40,7 @@ def infer_domain(model: Model, settings: Settings, run_bytes: float = math.inf) 
     _require_room(ports, inference.smallest, settings)
     facts, shapes = _symbolic_shapes(graph, inference)
     values = infer_values(graph, facts, shapes)
+    masks = tuple(attention_masks(graph, values))
     values |= {
         name: _chosen_range(graph.ports[name], *span) for name, span in settings.ranges.items() if name in values
     }
@@ -68,6 +70,7 @@ def infer_domain(model: Model, settings: Settings, run_bytes: float = math.inf) 
         most_bytes=inference.most_bytes,
         feedbacks=tuple(states),
         alternatives=tuple(alternatives),
+        attention_masks=masks,
     )
     return with_samples(domain, settings, outputs(graph.proto))
 

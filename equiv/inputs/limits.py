@@ -14,7 +14,8 @@ from equiv.tolerance import Array
 
 # Exporters write "to the end" as 999999999, or as the largest integer.
 NO_LIMIT = 999_999_999
-_MAX_DOUBLINGS = 32
+_MAX_DOUBLINGS = 32  # which is past NO_LIMIT
+_AGAINST_ONE = 3  # the least size that is neither 1 nor as common a constant as 2
 _TRIAL_SIZES = (2, 19)  # far enough apart that a stride does not hide the difference
 
 
@@ -72,6 +73,21 @@ def crossings(domain: Domain, limit: Limit, run: Callable[[Point], Array | None]
     found = [sizes for name in free if (sizes := crossing([name]))]
     found.sort(key=lambda sizes: limit.graph.trace_at(point_with(domain, sizes)).work)  # a long cache before a prompt
     return found or [sizes for sizes in ([crossing(free)] if len(free) > 1 else []) if sizes]
+
+
+def broadcasts(graph: Graph, domain: Domain, name: str) -> list[dict[str, int]]:
+    """The sizes at which a dimension that is tied by broadcasting is 1 against n, and those at which it is n against 1.
+
+    Only those at which every node's operands fit.
+    """
+    usual = point_with(domain, {}, _AGAINST_ONE)
+    leaders = {leader: 1 for leader in domain.sizes[name].terms if domain.sizes[leader].nearest(1) == 1}
+    points = [usual | {name: 1}]
+    if leaders:
+        points.append(usual | leaders)
+        points.append(completed(usual | leaders, domain.sizes) | {name: usual[name]})  # as do its other followers
+    distinct = {tuple(point.items()): point for point in points if point != usual}.values()
+    return [point for point in distinct if not graph.trace_at(point).conflict]
 
 
 def is_affordable(graph: Graph, domain: Domain, point: Mapping[str, int], work: float) -> bool:

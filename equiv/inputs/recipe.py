@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 from equiv.inputs.dimensions import SIZE_KINDS
 from equiv.inputs.fill import VALUE_KINDS
+from equiv.inputs.specials import SPREADS, count_of
+from equiv.ops.demands import Special
 
 SCALES = (1.0, 0.1, 10.0, 3.0, 0.01, 100.0, 1e-3, 1e3)
 
@@ -19,9 +21,10 @@ class Recipe:
     pick: int = 0  # which constant or dimension, for the kinds that single one out
     feed_defaults: bool = False
     seed: int = 0
+    specials: str | None = None  # how the values that the original handles on purpose are spread, if at all
 
 
-# Hypothesis's explicit examples: each kind gets its turn, the most telling first, since a slow model gets only those.
+# These run before any draw: each kind gets its turn, the most telling first, since a slow model gets only those.
 TELLING = (
     Recipe("normal", "small"),
     Recipe("normal", "unequal", 3.0),
@@ -62,8 +65,14 @@ TELLING = (
 )
 
 
+def with_specials(specials: Iterable[Special]) -> list[Recipe]:
+    """For inputs that handle these on purpose: each such value in each spread."""
+    picks = max(map(count_of, specials), default=0)
+    return [Recipe("normal", "small", pick=pick, specials=spread) for pick in range(picks) for spread in SPREADS]
+
+
 def recipes(
-    value_kinds: Iterable[str] = VALUE_KINDS, size_kinds: Iterable[str] = SIZE_KINDS
+    value_kinds: Iterable[str] = VALUE_KINDS, size_kinds: Iterable[str] = SIZE_KINDS, *, specials: bool = False
 ) -> st.SearchStrategy[Recipe]:
     return st.builds(
         Recipe,
@@ -73,4 +82,5 @@ def recipes(
         pick=st.integers(0, 63),
         feed_defaults=st.booleans(),
         seed=st.integers(0, 2**32 - 1),
+        specials=st.sampled_from([None, *SPREADS]) if specials else st.none(),
     )

@@ -11,6 +11,7 @@ from equiv.graph.index import Graph
 from equiv.graph.signature import Port
 from equiv.graph.walk import dependents
 from equiv.inputs.flow import traced_back
+from equiv.inputs.specials import specials_of
 from equiv.ops import record_of
 from equiv.ops.call import Call, attempt, cite
 from equiv.ops.demands import MASK, Extent, Role, Values
@@ -33,9 +34,13 @@ def infer_values(graph: Graph, facts: Mapping[str, Fact], shapes: Shapes) -> dic
                 for source, wanted in traced_back(graph, name, values, _of_operand):
                     if source in found and (settled := _as_input(graph, source, node, wanted)):
                         found[source].append(settled)
-    return {
+    inferred = {
         name: _combined(all_) if all_ else _guessed(graph, graph.ports[name], sizers) for name, all_ in found.items()
     }
+    for name, specials in specials_of(graph).items():
+        if inferred[name].role in (Role.FREE, Role.FINITE, Role.DIVISOR):
+            inferred[name] = replace(inferred[name], specials=specials)
+    return inferred
 
 
 def _accepted(graph: Graph, call: Call, slot: int, shapes: Shapes) -> Values | None:

@@ -48,8 +48,9 @@ class SizeInference:
         self._price()
         for name, (leader, cause) in followers.items():
             size, reason = self.sizes[leader], f"{cite(cause.node)}: {cause.demand.text}"
+            broadcasts = cause.demand.broadcasts
             size = Size(0, terms={leader: 1}) if size.free or size.pinned else size
-            self.sizes[name] = replace(size, also_one=cause.demand.broadcasts, reason=reason)
+            self.sizes[name] = replace(size, also_one=broadcasts, broadcasts=broadcasts, reason=reason)
             self.point[name], self.smallest[name] = self.point[leader], self.smallest[leader]
         self.sizes = {name: self.sizes[name] for name in all_names}
 
@@ -67,8 +68,9 @@ class SizeInference:
         if step is None and value > 2 and all(map(fits, (2, value // 2 + 1, value - 1))):  # it began above its limit
             return Size(reason=reason)
         if step is None:
-            also_one = all(entry.demand.broadcasts for entry in conflicts) and value != 1 and fits(1)
-            return Size(value, value, also_one=also_one, reason=reason)
+            broadcasts = all(entry.demand.broadcasts for entry in conflicts)
+            also_one = broadcasts and value != 1 and fits(1)
+            return Size(value, value, also_one=also_one, broadcasts=broadcasts, reason=reason)
         fewer = last_that_holds(lambda steps: fits(value - steps * step), (value - 1) // step)
         return Size(value - fewer * step, step=step, reason=reason)
 
@@ -120,6 +122,7 @@ class SizeInference:
         """Sets how large each dimension may grow before a run costs too much time or memory."""
         base = self._interpreter.trace(self.smallest)
         self.least_bytes = self.most_bytes = base.peak_bytes
+        cramped: dict[str, str] = {}
         for name, size in self.sizes.items():
             if not size.free:
                 continue
@@ -127,6 +130,8 @@ class SizeInference:
             def affordable(value: int, work: float, name: str = name) -> bool:
                 trace = self._interpreter.trace(completed({**self.smallest, name: value}, self.sizes))
                 fits = trace.work <= work and self._room.holds(trace, base)
+                if trace.work <= work and not fits:
+                    cramped[name] = "--max-memory" if trace.peak_bytes > self._room.run else "--max-input-mb"
                 self.most_bytes = max(self.most_bytes, trace.peak_bytes * fits)
                 return fits
 
@@ -137,7 +142,9 @@ class SizeInference:
             usual = greatest(_USUAL_STEPS, max(_USUAL_WORK, min(2.1 * base.work, _UTMOST_WORK)))
             reaches_its_end = size.high and (size.pinned or affordable(size.high, max(_END_WORK, 2.1 * base.work)))
             utmost = (reaches_its_end and size.high) or greatest(_UTMOST_STEPS, max(_UTMOST_WORK, 3.1 * base.work))
-            self.sizes[name] = replace(size, usual=utmost if size.pinned else usual, utmost=max(usual, utmost))
+            usual, utmost = utmost if size.pinned else usual, max(usual, utmost)
+            cramped_by = None if size.pinned else cramped.get(name)
+            self.sizes[name] = replace(size, usual=usual, utmost=utmost, cramped_by=cramped_by)
         ordinary = {name: min(size.nearest(_ORDINARY), size.usual) for name, size in self.sizes.items() if size.free}
         self.work = self._interpreter.trace(completed({**self.smallest, **ordinary}, self.sizes)).work
 

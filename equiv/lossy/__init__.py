@@ -1,1 +1,1 @@
-"""Judges a conversion to fewer bits: each layer's loss against what its types and scales declare."""
+"""Decodes the loss that a conversion to fewer bits declares, and measures its real loss and quality."""

@@ -29,8 +29,9 @@ from equiv.lossy.codes import (
 )
 from equiv.lossy.decoding import Stored
 from equiv.lossy.excess import FEWEST_RUNS, MOST_RUNS, Excess
-from equiv.lossy.layers import Region, dequantization
+from equiv.lossy.layer import LayerPair, dequantization
 from equiv.lossy.weights import Weight, converted_weights, fed
+from equiv.observation import Symptom
 from equiv.ops import record_of
 from equiv.ops.call import Call, attempt, op
 from equiv.ops.interval import HALF_PRECISION, numpy_type
@@ -39,7 +40,6 @@ from equiv.oracle.noise import Noise
 from equiv.oracle.side import Side
 from equiv.runtime.session import RuntimeFailure
 from equiv.tolerance import Array, Feeds, epsilon, is_float, is_integer, limits, widened
-from equiv.verdict import Kind
 
 _ROUNDED = "/rounded"
 _LOWEST_CAP = 1e4  # that a float16 converter puts on constants
@@ -54,11 +54,14 @@ class Loss:
     name: str
     ratio: float
     form: str = ""  # what the loss looks like, if it is beyond the declared one
-    kind: Kind = Kind.VALUES
-    overflows: bool = False
+    symptom: Symptom = Symptom.BEYOND_DECLARED_LOSS  # if it is
     clipped: int = 0  # elements
     # What it should be, what it is, and the declared loss of each element.
     arrays: tuple[Array, Array, Array] | None = None
+
+    @property
+    def overflows(self) -> bool:
+        return self.symptom is Symptom.OVERFLOWS
 
 
 class Reading(NamedTuple):
@@ -69,26 +72,26 @@ class Reading(NamedTuple):
 
 
 class Meter:
-    def __init__(self, region: Region, original: Side, optimized: Side) -> None:
-        self.region, self._optimized = region, optimized
-        self.before = original.derived(region.before, "layer of the original")
+    def __init__(self, layer: LayerPair, original: Side, optimized: Side) -> None:
+        self.layer, self._optimized = layer, optimized
+        self.before = original.derived(layer.before, "layer of the original")
         self._before, self._after = (
-            Graph(region.before),
-            optimized.derived(region.after, "layer of the optimized model"),
+            Graph(layer.before),
+            optimized.derived(layer.after, "layer of the optimized model"),
         )
         self._rng, self._nudged = np.random.default_rng(0), list[dict[str, Array]]()
 
     @cached_property
     def is_unchanged(self) -> bool:
-        kinds = [[(op(node), node.attribute) for node in nodes] for nodes in self.region.nodes]
+        kinds = [[(op(node), node.attribute) for node in nodes] for nodes in self.layer.nodes]
         if (
             kinds[0] == kinds[1]
-            and len(kinds[0]) == len(self.region.operands) == 1
-            and record_of(self.region.nodes[0][0]).measures
+            and len(kinds[0]) == len(self.layer.operands) == 1
+            and record_of(self.layer.nodes[0][0]).measures
         ):
             return True
-        old, new = self._before.numbering.own, Graph(self.region.after).numbering.own
-        return all(old[name] == new[name] for name in self.region.names)
+        old, new = self._before.numbering.own, Graph(self.layer.after).numbering.own
+        return all(old[name] == new[name] for name in self.layer.names)
 
     @cached_property
     def weights(self) -> list[Weight]:
@@ -122,13 +125,13 @@ class Meter:
         try:
             values = self._with_entries.values(given)
         except RuntimeFailure as failure:
-            return Reading([Loss(name, math.inf, str(failure), Kind.RUNTIME_ERROR) for name in exact], {}, given)
-        results, rounded, clipped = leaves({name: values[name] for name in self.region.names}), {}, 0
+            return Reading([Loss(name, math.inf, str(failure), Symptom.REFUSED) for name in exact], {}, given)
+        results, rounded, clipped = leaves({name: values[name] for name in self.layer.names}), {}, 0
         for name, (node, _) in self._entries.items():
             value, wanted = values[name + _ROUNDED], given[name]
             rounded[name] = np.asarray(np.where(np.isfinite(value), value, wanted), wanted.dtype)
             scale = constant(self._after.graph, operand(node, 1))
-            if name not in self.region.encoded and scale is not None:
+            if name not in self.layer.encoded and scale is not None:
                 step = np.abs(widened(scale)).max()
                 reach = step + division_error(self._after.graph, node, wanted, step)
                 clipped += int(np.count_nonzero(np.abs(rounded[name] - wanted) > reach))
@@ -141,9 +144,9 @@ class Meter:
 
     def _saturated(self, name: str, value: Any) -> Any:
         """If an operand overflows, that is the fault of the layer that makes it."""
-        if self.region.encoded.get(name) not in HALF_PRECISION or not value.size:
+        if self.layer.encoded.get(name) not in HALF_PRECISION or not value.size:
             return value
-        low, high = limits(numpy_type(self.region.encoded[name]))
+        low, high = limits(numpy_type(self.layer.encoded[name]))
         if low <= value.min() and value.max() <= high:
             return value
         return np.where(np.isinf(value), value, value.clip(low, high))
@@ -166,7 +169,8 @@ class Meter:
         gap = np.asarray(b - a if is_float(expected.dtype) else distance(expected, result).reshape(a.shape))
         if not np.isfinite(b).all():
             halves = any(dtype_of(graph, entry) == TensorProto.FLOAT16 for entry in graph.makers)
-            return Loss(name, math.inf, "it gives NaN or Inf", overflows=halves, arrays=(a, b, slack))
+            symptom = Symptom.OVERFLOWS if halves else Symptom.NOT_FINITE
+            return Loss(name, math.inf, "it gives NaN or Inf", symptom, arrays=(a, b, slack))
         if (np.abs(gap) > slack).any() and is_float(expected.dtype):
             slack = slack + self._original_rounding(name, operands)
         over = np.abs(gap) - slack
@@ -217,7 +221,7 @@ class Meter:
     def _noise(self) -> tuple[Side, Noise, list[Stored]]:
         graph, stored = self._after.graph, [weight.stored for weight in self.weights if not weight.is_rounded]
         side = self._after.derived(
-            fed(self.region.after, {entry.name: entry.array for entry in stored}), self._after.role
+            fed(self.layer.after, {entry.name: entry.array for entry in stored}), self._after.role
         )
         known = {node.output[0] for node, _ in self._entries.values()} | {end for _, end in self._exits.values()}
         shared = set(self._before.numbering.own.values())
@@ -238,13 +242,13 @@ class Meter:
     def _substituted(self) -> Side:
         if not self._substitutes:
             return self.before
-        return self.before.derived(fed(self.region.before, self._substitutes), self.before.role)
+        return self.before.derived(fed(self.layer.before, self._substitutes), self.before.role)
 
     @cached_property
     def _entries(self) -> dict[str, tuple[NodeProto, NodeProto]]:
         """For each operand that the layer reads only rounded: the node that rounds it, and one that undoes that."""
         graph, found = self._after.graph, {}
-        for start in self.region.operands:
+        for start in self.layer.operands:
             name, dtype = start, dtype_of(graph, start)
             while dtype in (TensorProto.FLOAT, TensorProto.DOUBLE):
                 readers = [node for node in graph.nodes if name in reads(node) and not record_of(node).measures]
@@ -262,7 +266,7 @@ class Meter:
 
     @cached_property
     def _with_entries(self) -> Side:
-        model = self.region.after.copy()
+        model = self.layer.after.copy()
         model.proto.graph.node.extend(node for _, node in self._entries.values())
         model.proto.graph.output.extend(ValueInfoProto(name=name + _ROUNDED) for name in self._entries)
         return self._after.derived(model, self._after.role)
@@ -271,7 +275,7 @@ class Meter:
     def _exits(self) -> dict[str, tuple[Encoding, str]]:
         """For each result that is rounded last of all: how, and the rounded tensor."""
         graph, found = self._after.graph, {}
-        for result in self.region.names:
+        for result in self.layer.names:
             name = result
             while (maker := graph.makers.get(name)) is not None and widens(graph, maker):
                 name = maker.input[0]
@@ -283,16 +287,16 @@ class Meter:
     @cached_property
     def _unclipped(self) -> "Meter | None":
         """The layer without the round trips in its midst, which may clip or divide coarsely as no noise does."""
-        graph, model = self._after.graph, self.region.after.copy()
+        graph, model = self._after.graph, self.layer.after.copy()
         known = {node.output[0] for node, _ in self._entries.values()} | {end for _, end in self._exits.values()}
         for node in model.proto.graph.node:
             maker = graph.makers.get(node.input[0]) if node.op_type == "DequantizeLinear" else None
             is_inner = maker and maker.op_type == "QuantizeLinear" and maker.output[0] in graph.live - known
             if maker and is_inner and _share_a_grid(graph, maker, node):
                 node.CopyFrom(make_node("Cast", maker.input[:1], node.output, to=dtype_of(graph, node.output[0])))
-        if model.proto == self.region.after.proto:
+        if model.proto == self.layer.after.proto:
             return None
-        return Meter(replace(self.region, after=model), self.before, self._optimized)
+        return Meter(replace(self.layer, after=model), self.before, self._optimized)
 
 
 def _quantizes(graph: Graph, node: NodeProto) -> bool:

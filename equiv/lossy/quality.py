@@ -11,7 +11,7 @@ from equiv.graph.index import Graph
 from equiv.ops import record_of
 from equiv.ops.call import op
 from equiv.ops.interval import REALS
-from equiv.oracle.findings import finite_or_none
+from equiv.oracle.discrepancies import finite_or_none
 from equiv.oracle.gaps import Leaves
 from equiv.tolerance import Array, is_float
 from equiv.verdict import Quality
@@ -99,7 +99,7 @@ class Scorecard:
 
     def add(self, a: Leaves, b: Leaves) -> None:
         for name, value in a.items():
-            if value.dtype.kind not in "Oc":
+            if value.size and value.dtype.kind not in "Oc":
                 self._sums.setdefault(name, Sums()).add(value, b[name], scores=name in self._scores)
 
     @property
@@ -108,6 +108,12 @@ class Scorecard:
             name: Quality(**{figure: finite_or_none(value) for figure, value in sums.figures.items()})
             for name, sums in self._sums.items()
         }
+
+    def sqnrs(self) -> list[tuple[str, float]]:
+        """Of the float outputs, the least first. One that is all zeros in the original has none."""
+        floats = {name: sums for name, sums in self._sums.items() if sums.original and not sums.are_labels}
+        measured = ((name, sums.figures["sqnr"]) for name, sums in floats.items())
+        return sorted((entry for entry in measured if math.isfinite(entry[1])), key=lambda entry: entry[1])
 
     def limits(self) -> Iterator[tuple[str, str, float, float | None]]:
         """(output, figure, limit, value). One for a single output replaces one for all. None: it was not measured."""

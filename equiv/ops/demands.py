@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from enum import StrEnum
+from enum import Flag, StrEnum, auto
 from typing import Any
 
 from equiv.ops.call import Call
@@ -74,6 +74,14 @@ class Role(StrEnum):
     FREE = "any value"
 
 
+class Special(Flag):
+    """Values that are no accident."""
+
+    NONE = 0
+    NAN = auto()  # for a missing value
+    PENALTY = auto()  # -Inf or the lowest float, in a mask that is added to scores
+
+
 FITTED = (Role.SHAPE, Role.PARTS, Role.COUNT)  # to the sizes of another operand
 
 
@@ -96,10 +104,16 @@ class Values:
     sets_size: bool = False  # large values cost memory
     firm: bool = True  # every element meets the operator, so the original accepts nothing beyond least..most
     looks_up: bool = False  # it indexes constant tables, and does nothing else
+    specials: Special = Special.NONE  # the original handles these on purpose
 
     def __str__(self) -> str:
         low, high = (f"{end:g}" if abs(end) > 1e15 or end % 1 else int(end) for end in (self.low, self.high))
         sizes = " by ".join(map(str, self.extents))
+        remarks = {
+            ", none repeated": self.distinct is not None,
+            ", NaN for a missing one": Special.NAN in self.specials,
+            ", -Inf to mask": Special.PENALTY in self.specials,
+        }
         return {
             Role.INDEX: f"index within {sizes}" if sizes else f"index {self.least:g}..{high}",
             Role.MASK: "mask of 0 and 1",
@@ -110,7 +124,7 @@ class Values:
             Role.RANGE: "mostly " * ((self.low, self.high) != (self.least, self.most)) + f"{low}..{high}",
             Role.FINITE: f"mostly {low}..{high}",
             Role.DIVISOR: "not 0",
-        }.get(self.role, "any value") + ", none repeated" * (self.distinct is not None)
+        }.get(self.role, "any value") + "".join(remark for remark, applies in remarks.items() if applies)
 
 
 MASK = Values(Role.MASK, 0, 1, 0, 1, reason="takes it as a mask")

@@ -73,9 +73,12 @@ class Operator:
     measures: bool = False  # it reads only its operand's shape
     adds_up: bool = False  # so of a mask it counts the ones
     attends: bool = False  # it weighs positions against each other, so a mask may come before it
+    adds_mask: int | None = None  # the operand that it adds to its scores
+    handles_nan: Rule[bool] = None  # in its first operand, on purpose
     positions: tuple[int, ...] = ()  # the results that are indices, which have no notion of "near"
     orders: bool = False  # its first operand's elements, among which the specification gives a NaN no place
     steps: bool = False  # it lets a small change by only rarely
+    gates: bool = False  # it works on each element alone, and may be flat over all that one is given
     selective: bool = False  # a parameter of it may act only on rare operands
     # A label for each subgraph, and the operands that decide whether it runs.
     subgraphs: Mapping[str, str] = field(default_factory=dict)

@@ -1,1 +1,1 @@
-"""Decides whether a gap is rounding or a bug."""
+"""Measures a gap, and what explains it. It judges nothing."""

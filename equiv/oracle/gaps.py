@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from equiv.observation import Symptom
 from equiv.tolerance import Array, epsilon, fixed_rule, is_float, limits, widened
-from equiv.verdict import Kind
 
 # A gap is rounding if some noisy run moved the element at least 1/MARGIN as far. Just under two, so that a flip by
 # one quantization step never explains two.
@@ -14,7 +14,6 @@ MARGIN = 1.9
 _SAMPLE = 2**16  # elements, which is plenty for a median
 # Measured on int8 transformers: above this share of a tensor, noise comes from flipped steps and not from rounding.
 _CHAOTIC, _CHAOTIC_IN_EPS = 2e-3, 64
-_LONG_ROW = 64  # elements, enough for their quartile to stand for further noisy runs
 
 Leaves = dict[str, Array]
 
@@ -33,16 +32,25 @@ def _opened(name: str, value: Any) -> Iterator[tuple[str, Array]]:
         yield name, array.astype(object) if array.dtype.kind in "US" else array
 
 
-def structural_difference(a: Leaves, b: Leaves) -> tuple[Kind, str] | None:
+def structural_difference(a: Leaves, b: Leaves) -> tuple[Symptom, str] | None:
     if a.keys() != b.keys():
         name = min(a.keys() ^ b.keys())
-        return Kind.SHAPE, f"only the {'original' if name in a else 'optimized model'} gives {name!r}"
+        return Symptom.OTHER_SHAPE, f"only the {'original' if name in a else 'optimized model'} gives {name!r}"
     for name, value in a.items():
         if value.dtype != b[name].dtype:
-            return Kind.DTYPE, f"output {name!r} was {value.dtype}, and is now {b[name].dtype}"
+            return Symptom.OTHER_TYPE, f"output {name!r} was {value.dtype}, and is now {b[name].dtype}"
         if value.shape != b[name].shape:
-            return Kind.SHAPE, f"output {name!r} had shape {list(value.shape)}, and now has {list(b[name].shape)}"
+            return (
+                Symptom.OTHER_SHAPE,
+                f"output {name!r} had shape {list(value.shape)}, and now has {list(b[name].shape)}",
+            )
     return None
+
+
+def has_no_elements(feeds: Mapping[str, Any], outputs: Leaves) -> bool:
+    """Whether a run is no evidence. Beside an empty input, a lone number is only a parameter."""
+    sizes = [value.size for value in leaves(feeds).values()]
+    return 0 in sizes and (max(sizes) <= 1 or not any(value.size for value in outputs.values()))
 
 
 def identical(a: Array, b: Array) -> bool:
@@ -108,6 +116,11 @@ class Gap:
         values = self.a.reshape(-1)[where]
         return np.ones(values.shape) if values.dtype.kind in "Oc" else np.abs(widened(values))
 
+    def is_finite(self, where: Array) -> Array:
+        """Whether the optimized graph's elements are."""
+        values = self.b.reshape(-1)[where]
+        return np.isfinite(widened(values)) if is_float(values.dtype) else np.ones(values.shape, bool)
+
     def beyond(self, atol: float, rtol: float) -> Array:
         """The open elements that break a fixed rule."""
         with np.errstate(all="ignore"):
@@ -137,10 +150,10 @@ class Gap:
             explained = noise > 0 if self._is_index else self.size[self.open] <= MARGIN * noise
         self.open = self.open[~explained]
 
-    def allow_stragglers(self) -> None:
+    def allow_stragglers(self, long_row: float) -> None:
         """Closes the elements that noise reached and by chance moved little, if most of their row moved further."""
         length = self.a.shape[-1] if self.a.ndim else 0
-        if self.open.size and length >= _LONG_ROW and is_float(self.a.dtype):
+        if self.open.size and length >= long_row and is_float(self.a.dtype):
             typical = np.partition(self.noise.reshape(-1, length), length // 4)[:, length // 4]
             covered = self.size[self.open] <= MARGIN * typical[self.open // length]
             self.open = self.open[(self.noise[self.open] == 0) | ~covered]

@@ -178,8 +178,15 @@ class _Writer:
         if kind is Magnitude.RESULT_OR_INPUT:
             return self._emit("Add", size, self._emit("Abs", self._widened(operands[0], elem_type)))
         if kind is Magnitude.RESULT_OR_TYPICAL:
-            return self._emit("Add", size, self._emit("ReduceMean", size, keepdims=0))
+            return self._emit("Add", size, self._emit("ReduceMean", self._finite(size, elem_type), keepdims=0))
         return size
+
+    def _finite(self, size: str, elem_type: int) -> str:
+        """Or one NaN would take the noise from every other element."""
+        if not self._has_where:
+            return size
+        is_finite = self._emit("Less", size, self._constant(np.inf, elem_type))
+        return self._emit("Where", is_finite, size, self._constant(0, elem_type))
 
     def _summed(self, node: NodeProto, operands: Sequence[str], terms: Terms | None, size: str, elem_type: int) -> str:
         sizes = [

@@ -1,5 +1,6 @@
 """Runs a graph with rounding noise injected, wherever rounding could set it apart from the other graph."""
 
+import math
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -8,6 +9,7 @@ from onnx import NodeProto
 from equiv.graph.index import Graph
 from equiv.graph.walk import ancestors, dependents, reads
 from equiv.ops import record_of
+from equiv.ops.call import op
 from equiv.ops.fact import UNKNOWN
 from equiv.ops.interval import HALF_PRECISION, REALS, Interval
 from equiv.ops.tensors import BYTES
@@ -15,9 +17,10 @@ from equiv.oracle.gaps import Leaves
 from equiv.oracle.instrument import DRAWS, DRAWS_COUNT, GAIN, instrumented
 from equiv.oracle.side import Side
 from equiv.runtime.session import RuntimeFailure
-from equiv.tolerance import Feeds
+from equiv.tolerance import Array, Feeds, epsilon
 
 _FOREIGN_GAIN = 2.0  # the rules were fitted to the CPU's kernels, and the probes try only a few of another's
+_FINEST_GRID = 2.0**-12  # below it, a shift that is taken back may as well be two biases that cancel
 _SMALL_WHOLE = Interval(-(2**11), 2**11)  # even float16 holds these exactly
 
 
@@ -30,7 +33,7 @@ class Noise:
         The tensors in `quiet` get no noise, and those in `dithered` all that their quantization declares.
         """
         graph, self._side = side.graph, side
-        exact = _masks(graph) | _size_arithmetic(graph) | set(quiet)
+        exact = whole_numbers(graph) | _size_arithmetic(graph) | _deliberate_rounding(graph) | set(quiet)
         shared = _shared(graph, other.graph) if other else set()
 
         def is_quiet(node: NodeProto) -> bool:
@@ -77,8 +80,8 @@ class Noise:
             return None
 
 
-def _masks(graph: Graph) -> set[str]:
-    """Whole numbers, such as `(1 - mask) * -3.4e38`, in which noise would drown the attention scores."""
+def whole_numbers(graph: Graph) -> set[str]:
+    """Exact ones, such as `(1 - mask) * -3.4e38`, in which noise would drown the attention scores."""
     # Sums of bytes outgrow what a float holds exactly.
     bytes_ = [name for name in graph.live if graph.facts.get(name, UNKNOWN).dtype in BYTES]
     large = dependents(graph.proto.graph, bytes_, through_shapes=False) if bytes_ else set()
@@ -87,6 +90,41 @@ def _masks(graph: Graph) -> set[str]:
         for name, fact in graph.facts.items()
         if fact.whole and (name not in large or fact.interval.within(_SMALL_WHOLE))
     }
+
+
+def _deliberate_rounding(graph: Graph) -> set[str]:
+    """The tensors of `(x + c) - c` with a huge c, whose only purpose is to round x."""
+    found: set[str] = set()
+    for node in graph.all_nodes:
+        shift = _shift(graph, node)
+        if shift is None or not _rounds(shift):
+            continue
+        for reader in graph.readers.get(node.output[0], ()):
+            back = _shift(graph, reader)
+            is_subtracted = op(reader) == "Sub" and reader.input[1] == node.output[0]
+            if back is not None and back.size == 1 and (is_subtracted or back.item() == -shift.item()):
+                found.update((node.output[0], reader.output[0]))
+    return found
+
+
+def _shift(graph: Graph, node: NodeProto) -> Array | None:
+    """The constant that the node adds."""
+    if op(node) not in ("Add", "Sub", "Sum") or len(node.input) != 2:
+        return None
+    for slot, name in enumerate(node.input):
+        fact = graph.facts.get(name, UNKNOWN)
+        if fact.is_constant and fact.dtype in REALS and fact.size and fact.interval.lo == fact.interval.hi:
+            value = fact.data.reshape(-1)[:1]
+            return -value if op(node) == "Sub" and slot == 1 else value
+    return None
+
+
+def _rounds(shift: Array) -> bool:
+    """Whether it leaves no fraction, or is the usual constant for some finer grid: 1 or 1.5 times a power of two."""
+    size = abs(float(shift[0]))
+    step = size * epsilon(shift.dtype)
+    # In half precision the runtime may compute the two nodes in float32, where they round nothing.
+    return shift.itemsize >= 4 and (step >= 1 or (step >= _FINEST_GRID and math.frexp(size)[0] in (0.5, 0.75)))
 
 
 def _size_arithmetic(graph: Graph) -> set[str]:

@@ -1,4 +1,4 @@
-"""The procedure that tells rounding from a bug on one input. docs/oracle.md explains it."""
+"""Measures the gap between two graphs on one input, and what accounts for it. docs/oracle.md explains it."""
 
 import contextlib
 from collections import Counter
@@ -9,38 +9,51 @@ from typing import NamedTuple
 
 import numpy as np
 
-from equiv.evidence import Finding, Severity
+from equiv.effort import NoisePlan
+from equiv.inputs.origins import Origins
+from equiv.observation import Discrepancy, Observation, Oddity, Provenance, Symptom
 from equiv.ops import RECORDS, record_of
 from equiv.ops.call import op
-from equiv.oracle.edge import Edge, edge_of_input, without_negative_indices, without_negative_zeros
-from equiv.oracle.findings import agreement, on_input, pointing_at
-from equiv.oracle.gaps import MARGIN, Gap, Leaves, distance, identical, rms, structural_difference
+from equiv.oracle.discrepancies import Suspects, on_input, pointing_at, widest
+from equiv.oracle.gaps import MARGIN, Gap, Leaves, distance, has_no_elements, identical, rms, structural_difference
 from equiv.oracle.lift import Lifted, has_half_constants
 from equiv.oracle.noise import Noise
+from equiv.oracle.not_finite import where_the_original_is_not_finite
+from equiv.oracle.padding import Padding
+from equiv.oracle.plainer import without_negative_indices, without_negative_zeros
 from equiv.oracle.side import Side
 from equiv.oracle.taint import Taint
 from equiv.runtime.session import RuntimeFailure
 from equiv.settings import Settings
-from equiv.tolerance import Array, Feeds, fixed_rule, is_float, limits, widened
-from equiv.verdict import Kind
+from equiv.tolerance import Feeds, fixed_rule, is_float, widened
+from equiv.verdict import Origin
 
 # Given the gaps and whether they break the fixed rule: whether to measure noise.
 WorthNoise = Callable[[Sequence[Gap], bool], bool]
 
-NOISE_RUNS = 32  # an element that rounding alone moved outruns so many with negligible odds
 # On a costly model, this many elements far beyond their noise after a few runs will not be explained by more.
 _FEWEST_RUNS, _MANY_ELEMENTS = 4, 64
 _VERY_FAR = 1000  # nor will one element: four runs all move it a thousandth of their reach with odds of 1e-12
-_SHRINKS_IN_FLOAT64 = 10
+_SHRINKS_IN_FLOAT64 = 10  # rounding shrinks by 2**29, and a fault not at all
 _FLOAT64_NOISE = 2.0**-29 * 1000  # of float32's, with room, since one noisy run may move an element little
+_RESIDUE = 1e-3  # of its noise, below which an exact result is only what terms that cancel leave
 _BEYOND = "the gap is more than rounding"
 _OPEN = "the specification leaves the original's result open"
+_OF_VALUES = (Symptom.UNEXPLAINED, Symptom.BEYOND_TOLERANCE, Symptom.NOT_FINITE, Symptom.CONSTANT_LOST)
 
 
 class Comparison(NamedTuple):
-    finding: Finding
+    observation: Observation
     gaps: Sequence[Gap] = ()
-    edge: Edge | None = None
+
+
+class _Run(NamedTuple):
+    """One input, and the original's outputs."""
+
+    feeds: Feeds
+    provenance: Provenance
+    outputs: Leaves
+    noisy_runs: int
 
 
 @dataclass(eq=False)
@@ -48,12 +61,12 @@ class Oracle:
     original: Side
     optimized: Side
     settings: Settings
-    costly: bool = False
-    may_be_empty: Collection[tuple[str, int]] = ()  # (input, axis)
+    plan: NoisePlan = field(default_factory=NoisePlan)
+    origins: Origins = field(default_factory=Origins)
+    padding: Padding = field(default_factory=Padding)
     table_rows: Mapping[str, int] = field(default_factory=dict)  # of the inputs that only index constant tables
     ignored: Collection[str] = ()  # of these outputs only the shape and the type are compared
-    is_large: Callable[[Feeds], bool] = lambda feeds: False
-    heavy: bool = False  # each noisy run takes seconds
+    work_of: Callable[[Feeds], float] = lambda feeds: 0
     run_to_run: float | None = None
 
     def __post_init__(self) -> None:
@@ -68,37 +81,37 @@ class Oracle:
         return Noise(self.optimized, self.original if self._same_bits else None)
 
     def compare(
-        self, feeds: Feeds, a: Leaves | None = None, *, runs: int = NOISE_RUNS, worth_noise: WorthNoise | None = None
+        self, feeds: Feeds, a: Leaves | None = None, *, runs: int | None = None, worth_noise: WorthNoise | None = None
     ) -> Comparison:
         """`a` is what the original gives; if it is not given, RuntimeFailure says that the original rejects the input.
 
         Without `worth_noise`, noise is measured on any input with a gap.
         """
-        edge = edge_of_input(feeds, self.may_be_empty)
-        finding, gaps, _ = self._measure(feeds, self.original.run(feeds) if a is None else a, runs, worth_noise, edge)
-        if finding.severity <= Severity.VOID:
-            return Comparison(finding, gaps, edge)
-        if self._is_invalid_input(feeds):
-            return Comparison(Finding(Severity.VOID, message=_OPEN), (), edge)
-        edge = edge or self._hidden_edge(feeds, finding, runs)
-        if edge and edge.needs_ieee and not self._special_values_count(feeds):
-            edge = edge._replace(severity=Severity.NOTE, what=f"{edge.what}, and on this provider alone")
-        elif not edge and self._is_lost_precision(feeds, finding):
-            message = "the outputs differ in this provider's reduced precision, and not in float32"
-            finding = replace(finding, severity=Severity.DRIFT, kind=Kind.LESS_STABLE, message=message)
-        return Comparison(on_input(finding, feeds, edge), gaps, edge)
+        outputs = self.original.run(feeds) if a is None else a
+        run = _Run(feeds, self.origins.of(feeds), outputs, runs or self.plan.runs)
+        found, gaps = self._measure(run, worth_noise)
+        if not found and run.provenance.origin is Origin.SAMPLE and has_no_elements(feeds, outputs):
+            found = [Discrepancy(Symptom.NO_RESULT, "the sample has no elements")]
+        elif found and self._is_invalid_input(feeds):
+            found, gaps = [Discrepancy(Symptom.NO_RESULT, _OPEN)], []
+        observation = Observation(tuple(found), run.provenance, widest(gaps))
+        if not found:
+            return Comparison(observation, gaps)
+        provenance = run.provenance._replace(oddity=run.provenance.oddity or self._hidden_oddity(run, found))
+        observation = replace(observation, provenance=provenance, on_cpu=self._observed_on_cpu(run))
+        return Comparison(on_input(observation, feeds), gaps)
 
     def is_residue(self, feeds: Feeds, name: str) -> bool:
-        """Whether the output is only what rounding leaves of terms that cancel: a thousandth of its noise or less."""
+        """Whether the output is only what rounding leaves of terms that cancel."""
         exact, outputs, noisy = self._lifted(self.original).run(feeds), self.original.run(feeds), self.noise.run(feeds)
         if exact is None or noisy is None or name not in exact or structural_difference(outputs, noisy):
             return False
-        return rms(np.abs(widened(exact[name]))) <= 1e-3 * rms(distance(outputs[name], noisy[name]))
+        return rms(np.abs(widened(exact[name]))) <= _RESIDUE * rms(distance(outputs[name], noisy[name]))
 
     def spread(self, side: Side, feeds: Feeds, first: Leaves, gaps: Sequence[Gap] = ()) -> bool:
         """Whether the side fails to repeat itself. How far it strays counts as noise for `gaps`."""
         self.run_to_run = self.run_to_run or 0.0
-        for count in range(NOISE_RUNS):
+        for count in range(self.plan.runs):
             again = side.run(feeds)
             if structural_difference(first, again) or all(identical(first[name], again[name]) for name in first):
                 return bool(count)
@@ -110,179 +123,167 @@ class Oracle:
                 break
         return True
 
-    def _measure(
-        self, feeds: Feeds, a: Leaves, runs: int, worth_noise: WorthNoise | None, edge: Edge | None
-    ) -> Comparison:
+    def _measure(self, run: _Run, worth_noise: WorthNoise | None) -> tuple[list[Discrepancy], list[Gap]]:
         try:
-            b = self.optimized.run(feeds)
+            b = self.optimized.run(run.feeds)
         except RuntimeFailure as failure:
-            return self._unless_undefined(feeds, Kind.RUNTIME_ERROR, f"only the optimized model fails: {failure}")
-        if difference := structural_difference(a, b):
-            if difference[0] is Kind.SHAPE and not self.settings.fixed_rule_only and self._shape_wavers(feeds, a, runs):
-                return Comparison(Finding(Severity.VOID, message="rounding alone changes an output's shape"))
-            return self._unless_undefined(feeds, *difference)
+            return [self._unless_undefined(run, Symptom.REFUSED, f"only the optimized model fails: {failure}")], []
+        if difference := structural_difference(run.outputs, b):
+            if difference[0] is Symptom.OTHER_SHAPE and self._shape_wavers(run):
+                return [Discrepancy(Symptom.NO_RESULT, "rounding alone changes an output's shape")], []
+            return [self._unless_undefined(run, *difference)], []
         gaps = [
             Gap(name, value, b[name], is_index=name in self._indices)
-            for name, value in a.items()
+            for name, value in run.outputs.items()
             if name not in self.ignored
         ]
         broken = [(gap, gap.beyond(*fixed_rule(gap.a.dtype, self.settings.atol, self.settings.rtol))) for gap in gaps]
         breaks_the_rule = any(among.size for _, among in broken)
-        findings: list[Finding | None] = []
+        found: list[Discrepancy | None] = []
         if self.settings.fixed_rule_only:
-            findings.append(
-                pointing_at(Severity.FAULT, Kind.VALUES, "the gap exceeds atol + rtol * |original|", broken)
-            )
+            found.append(pointing_at(Symptom.BEYOND_TOLERANCE, "the gap exceeds atol + rtol * |original|", broken))
         elif worth_noise(gaps, breaks_the_rule) if worth_noise else _any_open(gaps):
-            self._explain(self.noise, feeds, a, gaps, runs)
-            findings += self._unexplained(feeds, a, b, gaps, runs, breaks_the_rule, edge) if _any_open(gaps) else ()
-        if any(gap.aside.size or gap.signs.size for gap in gaps) and self._special_values_count(feeds):
-            findings += self._not_finite(feeds, gaps, edge)
-            signs = [(gap, gap.signs) for gap in gaps if self._same_kernels]
-            findings.append(pointing_at(Severity.DRIFT, Kind.EDGE, "a zero changed its sign", signs))
-        return Comparison(
-            max(filter(None, findings), key=lambda entry: entry.rank, default=None) or agreement(gaps), gaps
-        )
+            self._explain(self.noise, run, run.outputs, gaps)
+            if _any_open(gaps):
+                found += self._beyond_noise(run, b, gaps, breaks_the_rule)
+        if any(gap.aside.size for gap in gaps):
+            found += where_the_original_is_not_finite(self._taint(self.original), run.feeds, run.provenance, gaps)
+        if self._same_kernels:
+            found.append(pointing_at(Symptom.ZERO_SIGN, "a zero changed its sign", [(gap, gap.signs) for gap in gaps]))
+        return list(filter(None, found)), gaps
 
-    def _unless_undefined(self, feeds: Feeds, kind: Kind, message: str) -> Comparison:
-        if kind is not Kind.DTYPE and any(
-            mask.any() for mask in self._taint(self.original).of_undefined(feeds).values()
-        ):
-            return Comparison(Finding(Severity.VOID, message=_OPEN))
-        return Comparison(Finding(Severity.FAULT, kind, message))
+    def _unless_undefined(self, run: _Run, symptom: Symptom, message: str) -> Discrepancy:
+        if symptom is not Symptom.OTHER_TYPE:
+            undefined = self._taint(self.original).of_undefined(run.feeds)
+            if any(mask.any() for mask in undefined.values()):
+                return Discrepancy(Symptom.NO_RESULT, _OPEN)
+        return Discrepancy(symptom, message)
 
-    def _explain(self, noise: Noise, feeds: Feeds, outputs: Leaves, gaps: Sequence[Gap], runs: int) -> None:
+    def _explain(self, noise: Noise, run: _Run, outputs: Leaves, gaps: Sequence[Gap]) -> None:
         """Closes the elements that noise moves as far as they differ."""
         # A flipped quantization step moves many elements at once, and only some runs flip it.
         may_stop_early = not any(RECORDS[name].steps for name in noise.operators if name in RECORDS)
         measured: Counter[str] = Counter()  # a run in which noise changed an output's shape says nothing of it
-        for count, (base, noisy) in enumerate(noise.runs(feeds, outputs, runs), 1):
+        for count, (base, noisy) in enumerate(noise.runs(run.feeds, outputs, run.noisy_runs), 1):
             for gap in gaps:
                 if (gap.open.size or count == 1) and gap.name in noisy and noisy[gap.name].shape == gap.a.shape:
                     gap.allow(distance(base[gap.name], noisy[gap.name]))
+                    gap.allow_stragglers(self.plan.straggler_row)
                     measured[gap.name] += 1
-                    if self.heavy:
-                        gap.allow_stragglers()
             hopeless = may_stop_early and any(_plainly_unexplained(gap, measured[gap.name]) for gap in gaps)
-            if (hopeless and (self.costly or self.is_large(feeds))) or not _any_open(gaps):
+            if not _any_open(gaps) or (hopeless and self.work_of(run.feeds) >= self.plan.patient_work):
                 return
 
-    def _unexplained(
-        self,
-        feeds: Feeds,
-        a: Leaves,
-        b: Leaves,
-        gaps: Sequence[Gap],
-        runs: int,
-        breaks_the_rule: bool,
-        edge: Edge | None,
-    ) -> Iterator[Finding | None]:
-        """Each excuse closes only the elements that it covers."""
-        self.spread(self.original, feeds, a, gaps)
-        _close(gaps, self._taint(self.original).of_undefined(feeds))
+    def _beyond_noise(
+        self, run: _Run, b: Leaves, gaps: Sequence[Gap], breaks_the_rule: bool
+    ) -> Iterator[Discrepancy | None]:
+        """Each cause takes only the elements that it covers."""
+        self.spread(self.original, run.feeds, run.outputs, gaps)
+        _close(gaps, self._taint(self.original).of_undefined(run.feeds))
         if self.noise.problem:
             message = f"the outputs break the fixed rule, and noise cannot be measured: {self.noise.problem}"
-            yield pointing_at(Severity.FAULT, Kind.VALUES, message, _open(gaps)) if breaks_the_rule else None
+            yield pointing_at(Symptom.BEYOND_TOLERANCE, message, _open(gaps)) if breaks_the_rule else None
             return
-        if edge:  # whatever the cause, it is a warning at worst
-            yield pointing_at(Severity.FAULT, Kind.VALUES, _BEYOND, _open(gaps))
+        if run.provenance.oddity:  # that is cause enough
+            yield pointing_at(Symptom.UNEXPLAINED, _BEYOND, _open(gaps))
             return
-        for side in (side for side in (self.original, self.optimized) if _any_open(gaps)):
+        yield from self._at_padding(run, gaps)
+        yield from self._after_nan_or_inf(run, gaps)
+        if not _any_open(gaps):
+            return
+        large, own_noise = [(gap, gap.beyond_rtol()) for gap in gaps], {gap.name: gap.noise.copy() for gap in gaps}
+        if not any(among.size for _, among in large):
+            yield pointing_at(Symptom.WITHIN_RTOL, f"{_BEYOND}, yet within rtol of the value", _open(gaps))
+            return
+        # What the optimized graph draws at random is not its rounding.
+        if not self.spread(self.optimized, run.feeds, b) or self.settings.cross_provider:
+            self._explain(self._optimized_noise, run, b, gaps)
+        unexplained = [(gap, gap.beyond_rtol()) for gap in gaps]
+        if any(among.size for _, among in unexplained):
+            yield from _by_finiteness(unexplained, Symptom.UNEXPLAINED, _BEYOND, Symptom.NOT_FINITE)
+            return
+        symptom, message = self._in_float64(run.feeds, large, own_noise)
+        for gap, among in large:  # the report sets the gap against the original's noise
+            gap.noise[among] = own_noise[gap.name][among]
+        yield from _by_finiteness(large, symptom, message, Symptom.OVERFLOWS)
+
+    def _at_padding(self, run: _Run, gaps: Sequence[Gap]) -> Iterator[Discrepancy | None]:
+        for gap in gaps:
+            if gap.open.size and (found := self.padding.of(run.feeds, gap.name, gap.a.shape)):
+                mask, is_padding = found
+                message = f"the outputs differ at positions that {mask!r} marks as padding"
+                closed = _close([gap], {gap.name: is_padding & np.isfinite(gap.size)})
+                yield pointing_at(Symptom.AT_PADDING, message, closed)
+
+    def _after_nan_or_inf(self, run: _Run, gaps: Sequence[Gap]) -> Iterator[Discrepancy | None]:
+        """The elements that an overflow inside either graph reaches, or that depend on where a NaN is sorted."""
+        feeds = run.feeds
+        for side in (self.original, self.optimized):
+            if not _any_open(gaps):
+                return
             taint = self._taint(side)
             spoilt = taint.spoilt(feeds) or []
             if overflows := [entry for entry in spoilt if entry.overflowed]:
-                message = f"the outputs differ after {op(overflows[0].node)} overflows"
-                yield pointing_at(Severity.DRIFT, Kind.EDGE, message, _close(gaps, taint.of_spoilt(feeds, overflows)))
-            if spoilt and side is self.original and _any_open(gaps):
-                message = "the outputs differ where the original orders a NaN of its own making"
-                yield pointing_at(Severity.DRIFT, Kind.EDGE, message, _close(gaps, taint.of_unordered(feeds)))
-        suspects, own_noise = _open(gaps), [gap.noise.copy() for gap in gaps]
-        if (fault := pointing_at(Severity.FAULT, Kind.VALUES, _BEYOND, suspects)) is None:
-            return
-        if not self.spread(self.optimized, feeds, b) or self.settings.cross_provider:
-            self._explain(self._optimized_noise, feeds, b, gaps, runs)
-        if _any_open(gaps):
-            yield pointing_at(Severity.DRIFT, Kind.SMALL, f"{_BEYOND}, yet within rtol of the value", _open(gaps))
-            yield pointing_at(Severity.FAULT, Kind.VALUES, _BEYOND, [(gap, gap.beyond_rtol()) for gap in gaps])
-        else:
-            yield self._in_float64(feeds, fault, suspects, own_noise)
+                reached = _close(gaps, taint.of_spoilt(feeds, overflows))
+                cause = f"after {op(overflows[0].node)} overflows"
+                symptom = Symptom.AFTER_OLD_OVERFLOW if side is self.original else self._of_an_overflow(feeds, reached)
+                yield from _by_finiteness(reached, symptom, f"the outputs differ {cause}", Symptom.OVERFLOWS, cause)
+            if side is self.original and (spoilt or run.provenance.has_nan_or_inf) and _any_open(gaps):
+                message = "the outputs differ where the original orders a NaN"
+                yield pointing_at(Symptom.NAN_ORDERED, message, _close(gaps, taint.of_unordered(feeds)))
 
-    def _in_float64(
-        self, feeds: Feeds, fault: Finding, suspects: Sequence[tuple[Gap, Array]], noise: Sequence[Array]
-    ) -> Finding:
-        """Only the optimized graph's own noise covers the gap, which counts if more precision removes it."""
-        message = "the optimized model rounds worse than the original" + ", as far as NaN or Inf" * (
-            fault.measurement.gap is None
-        )
-        less_stable = replace(fault, severity=Severity.DRIFT, kind=Kind.LESS_STABLE, message=message)
+    def _of_an_overflow(self, feeds: Feeds, reached: Suspects) -> Symptom:
+        """In the optimized graph, where it leaves finite values. It is lost precision unless float64 has it too."""
+        finite = [(gap, among[np.isfinite(gap.size[among])]) for gap, among in reached]
+        stays = any(among.size for _, among in finite) and self._stays_in_float64(feeds, finite, {})
+        return Symptom.AFTER_NEW_OVERFLOW if stays else Symptom.GONE_IN_FLOAT64
+
+    def _in_float64(self, feeds: Feeds, suspects: Suspects, own_noise: Leaves) -> tuple[Symptom, str]:
+        """Of a gap that only the optimized graph's own noise covers."""
+        stays = self._stays_in_float64(feeds, suspects, own_noise)
+        if stays:
+            return Symptom.UNEXPLAINED, f"{_BEYOND}: it stays in float64"
+        if stays is not None:
+            return Symptom.GONE_IN_FLOAT64, "the optimized model rounds worse than the original"
+        if all((gap.size[among] <= fixed_rule(gap.a.dtype)[1] * rms(gap.magnitude())).all() for gap, among in suspects):
+            return Symptom.WITHIN_RTOL, f"{_BEYOND}, yet within rtol of the tensor's size"
+        advice = "and the graphs do not run in float64 to tell why; set --atol and --rtol, or narrow --range"
+        return Symptom.NO_FLOAT64, f"only the optimized model's own noise covers the gap, {advice}"
+
+    def _stays_in_float64(self, feeds: Feeds, suspects: Suspects, own_noise: Leaves) -> bool | None:
+        """None if the graphs do not run there. `own_noise` is the original's, where the gaps hold both graphs'."""
         a, b = self._lifted(self.original).run(feeds), self._lifted(self.optimized).run(feeds)
-        if (
-            a is None
-            or b is None
-            or structural_difference(a, b)
-            or any(a[g.name].shape != g.a.shape for g, _ in suspects)
-        ):
-            if all(
-                (gap.size[among] <= fixed_rule(gap.a.dtype)[1] * rms(gap.magnitude())).all() for gap, among in suspects
-            ):
-                return replace(less_stable, kind=Kind.SMALL, message=f"{_BEYOND}, yet within rtol of the tensor's size")
-            advice = "and the graphs do not run in float64 to tell why; set --atol and --rtol, or narrow --range"
-            return replace(
-                fault, severity=Severity.DOUBT, message=f"only the optimized model's own noise covers the gap, {advice}"
-            )
+        if a is None or b is None or structural_difference(a, b):
+            return None
+        if any(a[gap.name].shape != gap.a.shape for gap, _ in suspects):
+            return None
         # Constants that the rewrite folded or narrowed stay rounded, which lifting cannot undo.
         narrowed = has_half_constants(self.optimized.graph) and not has_half_constants(self.original.graph)
-        for (gap, among), own in zip(suspects, noise, strict=True):
-            slack = MARGIN * (gap.noise if narrowed and is_float(gap.a.dtype) else own)[among]
-            slack += fixed_rule(gap.a.dtype)[1] * gap.magnitude(among) + _FLOAT64_NOISE * gap.noise[among]
-            if (
-                distance(a[gap.name], b[gap.name])[among] > np.maximum(gap.size[among] / _SHRINKS_IN_FLOAT64, slack)
-            ).any():
-                return replace(fault, message=f"{_BEYOND}: it stays in float64")
-        return less_stable
+        for gap, among in suspects:
+            both, own = gap.noise[among], own_noise.get(gap.name, gap.noise)[among]
+            slack = MARGIN * (both if narrowed and is_float(gap.a.dtype) else own)
+            slack += fixed_rule(gap.a.dtype)[1] * gap.magnitude(among) + _FLOAT64_NOISE * both
+            left = distance(a[gap.name], b[gap.name])[among]
+            if (left > np.maximum(gap.size[among] / _SHRINKS_IN_FLOAT64, slack)).any():
+                return True
+        return False
 
-    def _not_finite(self, feeds: Feeds, gaps: Sequence[Gap], edge: Edge | None) -> Iterator[Finding | None]:
-        """The elements that differ where the original is NaN or Inf."""
-        if not any(gap.aside.size for gap in gaps):
-            return
-        taint, where = self._taint(self.original), "the outputs differ where the original is NaN or Inf"
-        spoilt = None if edge else taint.spoilt(feeds)
-        overflow = taint.of_spoilt(feeds, spoilt, infinities=True) if spoilt else {}
-        for gap in gaps:
-            a, b = (widened(side).reshape(-1)[gap.aside] if gap.aside.size else gap.aside for side in (gap.a, gap.b))
-            both, reached = (
-                ~np.isfinite(a) & ~np.isfinite(b),
-                overflow.get(gap.name, np.zeros(gap.a.size, bool))[gap.aside],
-            )
-            if spoilt == []:  # so the graph holds this value on purpose, as a mask does
-                plain = np.abs(b) < limits(gap.a.dtype)[1] / 2
-                yield pointing_at(Severity.FAULT, Kind.VALUES, where, [(gap, gap.aside[plain])])
-                both &= False
-            yield pointing_at(Severity.DRIFT, Kind.EDGE, where, [(gap, gap.aside[~(both | reached)])])
-            yield pointing_at(
-                Severity.NOTE, Kind.EDGE, "the outputs differ where neither is finite", [(gap, gap.aside[both])]
-            )
-            yield pointing_at(
-                Severity.NOTE, Kind.EDGE, "the outputs differ where the original overflows", [(gap, gap.aside[reached])]
-            )
-
-    def _hidden_edge(self, feeds: Feeds, finding: Finding, runs: int) -> Edge | None:
-        """What is an edge only if the fault goes without it."""
-        if finding.kind is Kind.VALUES:
-            edge = Edge(Severity.DRIFT, "a negative zero in the input", needs_ieee=True)
-            cleaned = without_negative_zeros(feeds)
-        elif finding.kind is Kind.RUNTIME_ERROR:
-            edge = Edge(Severity.DRIFT, "a negative index into a table")
-            cleaned = without_negative_indices(feeds, self.table_rows)
+    def _hidden_oddity(self, run: _Run, found: Sequence[Discrepancy]) -> Oddity | None:
+        """What is odd about an input only if the gap goes without it."""
+        symptoms = {entry.symptom for entry in found}
+        if run.provenance.origin is Origin.SAMPLE:
+            return None
+        if Symptom.REFUSED in symptoms:
+            oddity, plainer = Oddity.NEGATIVE_INDEX, without_negative_indices(run.feeds, self.table_rows)
+        elif not symptoms.isdisjoint(_OF_VALUES):
+            oddity, plainer = Oddity.NEGATIVE_ZERO, without_negative_zeros(run.feeds)
         else:
             return None
         with contextlib.suppress(RuntimeFailure):
-            if (
-                cleaned
-                and self._measure(cleaned, self.original.run(cleaned), runs, None, None).finding.kind
-                is not finding.kind
-            ):
-                return edge
+            if plainer:
+                again, _ = self._measure(run._replace(feeds=plainer, outputs=self.original.run(plainer)), None)
+                if not any(entry.symptom in (Symptom.REFUSED, *_OF_VALUES) for entry in again):
+                    return oddity
         return None
 
     def _is_invalid_input(self, feeds: Feeds) -> bool:
@@ -294,35 +295,25 @@ class Oracle:
             return True
         return False
 
-    def _special_values_count(self, feeds: Feeds) -> bool:
-        """Where a provider's kernels lose NaN, Inf or a zero's sign, a gap in those counts if the CPU has one too."""
+    def _observed_on_cpu(self, run: _Run) -> Observation | None:
+        """Only for a provider whose kernels lose NaN, Inf or a zero's sign."""
         if self.settings.cross_provider or self.optimized.runtime.provider.traits.ieee:
-            return True
-        return self._severity_on_cpu(feeds) in (Severity.DRIFT, Severity.DOUBT, Severity.FAULT)
-
-    def _is_lost_precision(self, feeds: Feeds, finding: Finding) -> bool:
-        """A narrow format also overflows, and rounds whole numbers and constants, which noise does not stand for."""
-        return (
-            bool(self.optimized.runtime.provider.traits.reduced)
-            and finding.kind is Kind.VALUES
-            and not (self.settings.cross_provider or self.settings.fixed_rule_only)
-            and self._severity_on_cpu(feeds) not in (None, Severity.DOUBT, Severity.FAULT)
-        )
-
-    def _severity_on_cpu(self, feeds: Feeds) -> Severity | None:
-        try:
-            return self._on_cpu.compare(feeds).finding.severity if self._on_cpu else None
-        except RuntimeFailure:
             return None
+        try:
+            return self._on_cpu.compare(run.feeds).observation if self._on_cpu else Observation()
+        except RuntimeFailure:
+            return Observation()
 
     @cached_property
     def _on_cpu(self) -> "Oracle | None":
         original, optimized = self.original.on_cpu, self.optimized.on_cpu
         return replace(self, original=original, optimized=optimized) if original and optimized else None
 
-    def _shape_wavers(self, feeds: Feeds, a: Leaves, runs: int) -> bool:
-        runs = min(runs, _FEWEST_RUNS * 3) if self.costly else runs
-        return any(structural_difference(base, noisy) for base, noisy in self.noise.runs(feeds, a, runs))
+    def _shape_wavers(self, run: _Run) -> bool:
+        if self.settings.fixed_rule_only:
+            return False
+        noisy_runs = self.noise.runs(run.feeds, run.outputs, min(run.noisy_runs, self.plan.shape_runs))
+        return any(structural_difference(base, noisy) for base, noisy in noisy_runs)
 
     @cached_property
     def _same_kernels(self) -> bool:
@@ -342,7 +333,17 @@ class Oracle:
         return found
 
 
-def _open(gaps: Sequence[Gap]) -> list[tuple[Gap, Array]]:
+def _by_finiteness(
+    suspects: Suspects, symptom: Symptom, message: str, if_not_finite: Symptom, cause: str = ""
+) -> Iterator[Discrepancy | None]:
+    """One discrepancy for the elements that the optimized graph makes NaN or Inf, and one for the rest."""
+    parts = [(gap, among, gap.is_finite(among)) for gap, among in suspects]
+    lost = f"only the optimized model gives NaN or Inf{', ' if cause else ''}{cause}"
+    yield pointing_at(if_not_finite, lost, [(gap, among[~is_finite]) for gap, among, is_finite in parts])
+    yield pointing_at(symptom, message, [(gap, among[is_finite]) for gap, among, is_finite in parts])
+
+
+def _open(gaps: Sequence[Gap]) -> Suspects:
     return [(gap, gap.open) for gap in gaps]
 
 
@@ -359,7 +360,7 @@ def _plainly_unexplained(gap: Gap, runs: int) -> bool:
     return bool(np.count_nonzero(far) >= _MANY_ELEMENTS or ((size > _VERY_FAR * noise) & (noise > 0)).any())
 
 
-def _close(gaps: Sequence[Gap], reached: Leaves) -> list[tuple[Gap, Array]]:
+def _close(gaps: Sequence[Gap], reached: Leaves) -> Suspects:
     """Returns the elements that it closed."""
     closed = []
     for gap in (gap for gap in gaps if len(reached.get(gap.name, ())) == gap.a.size > 0):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from onnx import NodeProto
 
 from equiv.diff.changes import Change, Diff
-from equiv.diff.groups import described
+from equiv.diff.describe import described
 from equiv.graph.walk import producers
 from equiv.ops.call import cite
 from equiv.ops.interval import HALF_PRECISION
@@ -30,7 +30,7 @@ _PATIENCE = 15_000
 _ROUNDS = 3  # of the original; each may show more of what it demands of its inputs' sizes
 
 
-class Finding(NamedTuple):
+class ChangeProof(NamedTuple):
     claim: Claim | None
     reason: str  # why the change is equal, or what blocked its proof
     alone: bool = True  # and not only together with a later one
@@ -40,7 +40,7 @@ class Finding(NamedTuple):
 class Proof:
     """A change is proved on the premise that those before it hold, by proof or by test."""
 
-    changes: Mapping[Change, Finding] = field(default_factory=dict)
+    changes: Mapping[Change, ChangeProof] = field(default_factory=dict)
     claim: Claim | None = None  # for the whole pair
     obstacle: str | None = None  # to that claim
     assumptions: tuple[str, ...] = ()
@@ -57,12 +57,12 @@ def prove(diff: Diff, settings: Settings) -> Proof:
     except (Undecided, LookupError, ValueError, TypeError, RecursionError):
         obstacle = "the prover cannot follow one of the graphs"
     # These need no more than the diff has shown.
-    evident = {change: Finding(Claim.EXACT, change.proof) for change in diff.changes if change.proof}
+    evident = {change: ChangeProof(Claim.EXACT, change.proof) for change in diff.changes if change.proof}
     return Proof({**unproved(diff, obstacle).changes, **evident}, obstacle=obstacle)
 
 
 def unproved(diff: Diff, obstacle: str) -> Proof:
-    return Proof({change: Finding(None, obstacle) for change in diff.changes}, obstacle=obstacle)
+    return Proof({change: ChangeProof(None, obstacle) for change in diff.changes}, obstacle=obstacle)
 
 
 class _Attempt(NamedTuple):
@@ -106,7 +106,7 @@ class _Prover:
         weakest = Claim.REAL if Claim.REAL in claims else Claim.EXACT
         failing = dict(self._unmet(attempt))
         changes = {
-            change: self._finding(change, attempt, failing, weakest if is_whole else None)
+            change: self._of_a_change(change, attempt, failing, weakest if is_whole else None)
             for change in self._diff.changes
         }
         changes |= {change: changes[change]._replace(claim=Claim.REAL) for change in widening}
@@ -155,11 +155,13 @@ class _Prover:
             if not self._facts.imply(need, alike):
                 yield _key(node), f"the new {cite(node)} may fail {need}"
 
-    def _finding(self, change: Change, attempt: _Attempt, failing: Mapping[str, str], whole: Claim | None) -> Finding:
+    def _of_a_change(
+        self, change: Change, attempt: _Attempt, failing: Mapping[str, str], whole: Claim | None
+    ) -> ChangeProof:
         if not change.results:
             is_met = whole is not None and not failing and not change.is_interface
             claim = Claim.EXACT if change.proof or is_met else None
-            return Finding(
+            return ChangeProof(
                 claim,
                 change.proof
                 or (
@@ -173,13 +175,13 @@ class _Prover:
         ends = [attempt.ends[new] for _, new in change.results]
         if whole is None and not all(ends):
             old, new = next(end for end in change.results if not attempt.ends[end[1]])
-            return Finding(None, why_not(self._diff, change, self._old.values[old], attempt.reached[new]))
+            return ChangeProof(None, why_not(self._diff, change, self._old.values[old], attempt.reached[new]))
         if cause := next((failing[name] for name in producers(change.after) if name in failing), None):
-            return Finding(None, cause)
+            return ChangeProof(None, cause)
         if not all(ends):
-            return Finding(whole, "a later change makes up for it", alone=False)
+            return ChangeProof(whole, "a later change makes up for it", alone=False)
         found = max(filter(None, ends), key=lambda end: (end.claim is Claim.REAL, end.ulps))
-        return Finding(found.claim, why_equal(change, found, self._old.reasons, attempt.evaluation.reasons))
+        return ChangeProof(found.claim, why_equal(change, found, self._old.reasons, attempt.evaluation.reasons))
 
     def _obstacles(self, attempt: _Attempt, failing: Mapping[str, str], is_whole: bool) -> Iterator[str]:
         old, new = self._diff.graphs

@@ -4,10 +4,9 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from equiv.evidence import Evidence
 from equiv.files import write_text
 from equiv.text import counted
-from equiv.verdict import REPORT_SCHEMA, Claim, Group, State, tally
+from equiv.verdict import REPORT_SCHEMA, Changes, Claim, Group
 
 _MAX_SHOWN = 24  # of one group's parameters
 _CLAIMS = {
@@ -25,8 +24,8 @@ def proof_lines(claim: Claim | None, assumptions: Sequence[str]) -> list[str]:
     return [f"proved {claim}: {_CLAIMS[claim]}", *(f"assuming that {text}" for text in assumptions)] if claim else []
 
 
-def heading(group: Group, unsettled: str = State.OPEN) -> str:
-    standing = f"proved {group.proof}" if group.proof else unsettled if group.state is State.OPEN else group.state
+def heading(group: Group, unsettled: str = "open") -> str:
+    standing = f"proved {group.proof}" if group.proof else unsettled if group.state == "open" else group.state
     account = ": ".join(filter(None, [standing, group.reason]))
     return f"{group.count:,} \N{MULTIPLICATION SIGN} {group.pattern}  [{account}]"
 
@@ -39,25 +38,25 @@ def group_lines(group: Group) -> list[str]:
     return [*[f"at {places}"] * bool(places), *group.parameters[:_MAX_SHOWN], *rest]
 
 
-def diff_lines(evidence: Evidence) -> Iterator[str]:
-    groups = evidence.groups or ()
-    for group in groups:
+def diff_lines(changes: Changes) -> Iterator[str]:
+    for group in changes.groups:
         yield heading(group, "not proved")
         yield from (f"    {line}" for line in group_lines(group))
-    counts = tally(groups)
-    yield counts_text(counts) + "; `equiv compare` tests the open ones" * bool(counts[State.OPEN])
-    yield from proof_lines(evidence.proof, evidence.assumptions) if groups else ()
-    yield from [f"no proof of the whole: {evidence.unproved}"] if evidence.unproved and not counts[State.OPEN] else ()
+    is_open = changes.counts["open"] > 0
+    yield counts_text(changes.counts) + ("; `equiv compare` tests the open ones" if is_open else "")
+    if changes.groups:
+        yield from proof_lines(changes.proof, changes.assumptions)
+    if changes.unproved and not is_open:
+        yield f"no proof of the whole: {changes.unproved}"
 
 
-def write_diff(evidence: Evidence, path: Path) -> None:
-    groups = evidence.groups or ()
+def write_diff(changes: Changes, path: Path) -> None:
     document = {
         "schema": REPORT_SCHEMA,
-        "changes": tally(groups),
-        "proof": evidence.proof,
-        "assumptions": evidence.assumptions,
-        "unproved": evidence.unproved,
-        "groups": [g.to_dict() for g in groups],
+        "changes": changes.counts,
+        "proof": changes.proof,
+        "assumptions": changes.assumptions,
+        "unproved": changes.unproved,
+        "groups": [group.to_dict() for group in changes.groups],
     }
     write_text(path, json.dumps(document, indent=1) + "\n")

@@ -7,15 +7,21 @@ from dataclasses import dataclass
 from equiv.report.changes import counts_text, heading, proof_lines
 from equiv.report.losses import loss_lines
 from equiv.text import counted
-from equiv.verdict import Measurement, Report, Result, State, Verdict, grouped_by
+from equiv.verdict import Measurement, Origin, Report, Result, Verdict, grouped_by
 
 CLEARED = (Verdict.EQUIVALENT, Verdict.APPROXIMATE)
 PARTIAL = "partial: the run was interrupted"
+_INPUTS: dict[Origin | None, str] = {
+    Origin.SAMPLE: "sample input",
+    Origin.EVERYDAY: "everyday input",
+    Origin.HOSTILE: "hostile input",
+    Origin.FREE: "free input",
+}
 _MAX_INPUTS_SHOWN, _MAX_GROUPS_SHOWN = 6, 3
 
 
 @dataclass(frozen=True)
-class Finding:
+class Topic:
     """Results with one cause."""
 
     results: Sequence[Result]
@@ -42,12 +48,12 @@ def models_of(result: Result) -> str:
     return f"{result.model} vs {result.optimized}" if result.optimized else result.model
 
 
-def findings(report: Report) -> list[Finding]:
+def findings(report: Report) -> list[Topic]:
     """Everything that needs a reader's attention, the worst first."""
     notable = (result for result in report.results if result.verdict not in (*CLEARED, Verdict.UNCHANGED))
     groups = grouped_by(notable, lambda r: (r.model, r.label, r.culprit or (r.message, r.mismatch), r.fault, r.known))
     ordered = sorted(groups.values(), key=lambda group: (group[0].known, -group[0].verdict.severity))
-    return [Finding(sorted(group, key=lambda result: result.pass_ != result.culprit)) for group in ordered]
+    return [Topic(sorted(group, key=lambda result: result.pass_ != result.culprit)) for group in ordered]
 
 
 def details(result: Result, seed: int) -> Iterator[str]:
@@ -64,12 +70,12 @@ def details(result: Result, seed: int) -> Iterator[str]:
     if result.input_shapes:
         shapes = [f"{name}{list(shape)}" for name, shape in result.input_shapes.items()]
         shown = ", ".join(shapes[:_MAX_INPUTS_SHOWN]) + (", ..." if len(shapes) > _MAX_INPUTS_SHOWN else "")
-        yield f"input {shown}; seed {seed}; {counted(result.examples, 'example')} run"
+        yield f"{_INPUTS.get(result.origin, 'input')} {shown}; seed {seed}; {counted(result.examples, 'example')} run"
     if result.changes and result.graphs is None:
         yield counts_text(result.changes)
-        yield from _rewrites(result, (State.DIFFERENT, State.OPEN)) if sum(result.changes.values()) > 1 else ()
+        yield from _rewrites(result, ("different", "open")) if sum(result.changes.values()) > 1 else ()
     yield from loss_lines(result)
-    yield from filter(None, [_sizes(result)])
+    yield from filter(None, [_sizes(result), _limits(result)])
     yield from proof_lines(result.proof, result.assumptions)
     if result.graphs is not None:
         yield f"{counted(result.graphs, 'graph')} tried; the pass fired on {result.fired:,}"
@@ -93,8 +99,16 @@ def cleared_lines(result: Result) -> list[str]:
     if measurement := result.measurement:
         figures += ["no gap"] * (measurement.gap == 0) + [gap_and_noise(measurement)]
     advice = _tolerance(measurement) if measurement else ""
-    proof = [*proof_lines(result.proof, result.assumptions), *_rewrites(result, (State.TESTED, State.PROVED))]
-    lines = [", ".join(filter(None, figures)), *loss_lines(result), _sizes(result), *proof, advice, *result.notes]
+    proof = [*proof_lines(result.proof, result.assumptions), *_rewrites(result, ("tested", "proved"))]
+    lines = [
+        ", ".join(filter(None, figures)),
+        *loss_lines(result),
+        _sizes(result),
+        _limits(result),
+        *proof,
+        advice,
+        *result.notes,
+    ]
     return list(filter(None, lines))
 
 
@@ -104,9 +118,15 @@ def _sizes(result: Result) -> str:
     return shown and f"sizes reached: {shown}"
 
 
-def _rewrites(result: Result, states: Sequence[State]) -> list[str]:
+def _limits(result: Result) -> str:
+    """Those that vary from run to run stand among the notes."""
+    others = [limit for limit in result.limits if limit not in result.notes]
+    return f"limits: {'; '.join(others)}" if others else ""
+
+
+def _rewrites(result: Result, states: Sequence[str]) -> list[str]:
     """The first groups of changes in these states."""
-    groups = [group for state in states for group in result.groups if group.state is state and group.tensors]
+    groups = [group for state in states for group in result.groups if group.state == state and group.tensors]
     rest = sum(group.count for group in groups[_MAX_GROUPS_SHOWN:])
     return [*map(heading, groups[:_MAX_GROUPS_SHOWN]), *[f"... and {rest:,} more; --json lists them all"] * bool(rest)]
 

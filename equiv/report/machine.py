@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from equiv.files import write_text
-from equiv.report.findings import PARTIAL, Finding, details
+from equiv.report.findings import PARTIAL, Topic, details
 from equiv.text import printable
 from equiv.verdict import Report, Verdict
 
@@ -23,7 +23,7 @@ def write_junit(report: Report, path: Path) -> None:
     namesakes = Counter((result.model, result.pass_, result.provider) for result in report.results)
     for result in report.results:
         # Viewers merge cases of one name. A lone case keeps its name whether it passes or fails, and so its history.
-        cause = Finding([result]).cause if namesakes[result.model, result.pass_, result.provider] > 1 else ""
+        cause = Topic([result]).cause if namesakes[result.model, result.pass_, result.provider] > 1 else ""
         name = printable(f"{result.pass_ or 'compare'} [{result.provider}] {cause}".rstrip())
         case = ElementTree.SubElement(suite, "testcase", classname=printable(result.model), name=name)
         if result.known or result.verdict is Verdict.UNCHANGED:
@@ -36,7 +36,7 @@ def write_junit(report: Report, path: Path) -> None:
             )
         message = printable(f"{'known ' * result.known}{result.label}: {result.message}")
         body = ElementTree.SubElement(case, tag, {} if tag == "system-out" else {"message": message})
-        heading = f"{result.label}  {Finding([result]).subject}" if result.optimized else result.label
+        heading = f"{result.label}  {Topic([result]).subject}" if result.optimized else result.label
         body.text = "\n".join(map(printable, [heading, *details(result, report.seed)]))
     for error in map(printable, report.errors):
         ElementTree.SubElement(

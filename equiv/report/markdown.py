@@ -10,7 +10,7 @@ from pathlib import Path
 
 from equiv.errors import EquivError
 from equiv.files import is_stream, real, write_text
-from equiv.report.findings import CLEARED, Finding, cleared_lines, details, findings, headline, summary
+from equiv.report.findings import CLEARED, Topic, cleared_lines, details, findings, headline, summary
 from equiv.text import printable
 from equiv.verdict import Report
 
@@ -56,14 +56,14 @@ def _blocks(report: Report, outcome: str | None) -> Iterator[str]:
     yield from _listed("Errors", report.errors)
     yield from _listed("Warnings", report.warnings)
     for result in conversions:
-        yield _section(result.label, [Finding([result]).subject, *cleared_lines(result)])
+        yield _section(result.label, [Topic([result]).subject, *cleared_lines(result)])
     yield from _listed("In the baseline", [_line(finding) for finding in found if finding.first.known])
     yield from _listed("No longer failing; remove with `--update-baseline`", report.fixed)
     others = [result for result in cleared if result not in conversions]
-    yield from _listed("Cleared", [f"{_line(Finding([result]))}  {cleared_lines(result)[0]}" for result in others])
+    yield from _listed("Cleared", [f"{_line(Topic([result]))}  {cleared_lines(result)[0]}" for result in others])
 
 
-def _line(finding: Finding) -> str:
+def _line(finding: Topic) -> str:
     return "  ".join(filter(None, [finding.first.label, finding.subject, finding.cause]))
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from equiv.decide import is_fit_to_keep
 from equiv.engine.events import Written
-from equiv.engine.optimize import accepted
 from equiv.report.findings import PARTIAL, details
 from equiv.report.losses import kept_lines, loss_lines
 from equiv.report.terminal import print_problems, say
@@ -21,7 +21,7 @@ def print_optimization(report: Report, written: Written | None) -> None:
         if worst.verdict is Verdict.UNCHANGED:
             idle += 1
             continue
-        kept = accepted(results, report.strict)
+        kept = is_fit_to_keep(results, report.strict)
         heading = "final check" if label is None else "applied" if kept else "left out"
         proof = f", proved {worst.proof}" * all(
             result.proof for result in results if result.verdict is not Verdict.SKIPPED

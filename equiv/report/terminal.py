@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from equiv.report.findings import CLEARED, Finding, cleared_lines, details, findings, summary
+from equiv.report.findings import CLEARED, Topic, cleared_lines, details, findings, summary
 from equiv.text import printable
 from equiv.verdict import Report, Verdict
 
@@ -36,7 +36,7 @@ def print_report(report: Report) -> None:
     cleared = [result for result in report.results if result.verdict in CLEARED]
     for result in cleared[:_MAX_CLEARED_SHOWN]:
         figures, *others = cleared_lines(result)
-        say(f"  {Finding([result]).subject}  {figures}", label=result.label, style=_STYLES[result.verdict])
+        say(f"  {Topic([result]).subject}  {figures}", label=result.label, style=_STYLES[result.verdict])
         for line in others:
             say(f"    {line}")
     if len(cleared) > _MAX_CLEARED_SHOWN:

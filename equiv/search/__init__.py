@@ -1,1 +1,1 @@
-"""One pair of graphs on one provider: the loop over inputs."""
+"""Meets the obligations of a pair's changes within the plan of effort, and writes the ledger. It judges nothing."""

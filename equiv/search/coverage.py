@@ -1,37 +1,34 @@
 """Keeps account of what the inputs on which two graphs agreed could have shown."""
 
 import math
-import statistics
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from equiv.evidence import Severity
+from equiv.effort import Effort, NoisePlan
 from equiv.graph.hashes import digest
+from equiv.graph.index import Graph
+from equiv.ops import record_of
+from equiv.ops.demands import Values
 from equiv.ops.fact import UNKNOWN
 from equiv.ops.record import always
-from equiv.oracle.findings import finite_or_none
 from equiv.oracle.gaps import Gap, thinned
-from equiv.oracle.oracle import Comparison, Oracle
-from equiv.tolerance import Feeds, epsilon, fixed_rule, is_float
-from equiv.verdict import Kind, Measurement
+from equiv.oracle.oracle import Oracle
+from equiv.search.thrift import Thrift
+from equiv.tolerance import Feeds, epsilon, is_float
 
 # The coarsest resolution that counts as evidence: 1% of a tensor's size, or this many epsilons in half precision.
 _SHARP, _SHARP_IN_EPS = 1e-2, 64
-_FIRST_MEASURED = 2  # inputs whose noise is measured whatever their gap
-_KEPT_INPUTS, _KEPT_DROWNED = 4, 12
-# A gap sets a record at twice the last one, and is usual if noise has explained its like four times over.
-_RECORD, _ROOM = 2, 4
-_SUGGESTION_MARGIN = 2
+_KEPT_INPUTS = 4  # the first plain ones differ in their sizes and signs
 
 
 @dataclass
 class OutputCoverage:
     resolution: float = math.inf
     sharp_enough: float = _SHARP
-    # Up to two distinct finite values of the output; one means that it never responded.
-    seen: set[str] = field(default_factory=set)
+    contents: set[str] = field(default_factory=set)  # a digest of the finite values of each input, until they vary
+    varies: bool = False
     exact: bool = True
 
     @property
@@ -40,76 +37,56 @@ class OutputCoverage:
 
 
 class Coverage:
-    def __init__(self, oracle: Oracle, *, thrifty: bool, measure: bool) -> None:
-        """A `thrifty` search measures noise only on inputs whose gap sets a record, or breaks the fixed rule."""
-        self._oracle, self._thrifty = oracle, thrifty
-        self._to_measure = measure * (1 if oracle.heavy else _FIRST_MEASURED)
+    def __init__(self, oracle: Oracle, effort: Effort, plan: NoisePlan) -> None:
+        self._oracle, self._effort, self.thrift = oracle, effort, Thrift(plan)
         self.outputs: dict[str, OutputCoverage] = {}
         self.ordinary: list[Feeds] = []
         self.drowned: list[Feeds] = []  # a fault that needs one of these can show only between inner tensors
-        self._worst: tuple[tuple[bool, float], Measurement] = (False, -1), Measurement()
-        self._costly = thrifty and oracle.costly
-        self._explained: dict[str, list[float]] = {}
-        self._records: dict[str, float] = {}
-        self._rtol, self._atol, self._unit_atol = 0.0, 0.0, 0.0
-        self._whole_numbers_moved = False
 
     def worth_noise(self, gaps: Sequence[Gap], breaks_the_rule: bool) -> bool:
-        if breaks_the_rule:
-            return not (self._costly and all(self._is_usual(gap) for gap in gaps if gap.open.size))
-        if self._to_measure and (not self._thrifty or any(gap.open.size for gap in gaps)):
-            self._to_measure -= 1
+        if self.thrift.worth_noise(gaps, breaks_the_rule):
             return True
-        sizes = {gap.name: gap.relative for gap in gaps if gap.open.size}
-        blurred = any(self.outputs[n].is_drowned for n in sizes if n in self.outputs)
-        if not self._thrifty or (blurred and len(self.ordinary) < _KEPT_INPUTS):
-            return bool(sizes)
-        records = {name: size for name, size in sizes.items() if size > _RECORD * self._records.get(name, 0)}
-        self._records |= records
-        return bool(records)
+        # A later input may be sharper.
+        is_blurred = any(gap.open.size and self.outputs.get(gap.name, OutputCoverage()).is_drowned for gap in gaps)
+        return is_blurred and not breaks_the_rule and len(self.ordinary) < _KEPT_INPUTS
 
-    def _is_usual(self, gap: Gap) -> bool:
-        explained = self._explained.get(gap.name, [])
-        return len(explained) >= (
-            1 if self._oracle.heavy else _FIRST_MEASURED
-        ) and gap.relative <= _RECORD * statistics.median_low(explained)
-
-    def add(self, feeds: Feeds, comparison: Comparison, *, unit_scale: bool = False, plain: bool = False) -> None:
-        """A `plain` input is fit to run regions on."""
-        finding, gaps, edge = comparison
-        if edge or finding.severity not in (Severity.AGREES, Severity.NOTE, Severity.DRIFT):
-            return
+    def add(self, feeds: Feeds, gaps: Sequence[Gap], *, plain: bool = False) -> None:
+        """Of an input that is evidence. A `plain` one is fit to run regions on."""
         if (plain and len(self.ordinary) < _KEPT_INPUTS) or not self.ordinary:
             self.ordinary.append(feeds)
-        elif len(self.drowned) < _KEPT_DROWNED and any(gap.is_chaotic and gap.size.any() for gap in gaps):
+        elif len(self.drowned) < self._effort.drowned_inputs and any(gap.is_chaotic and gap.size.any() for gap in gaps):
             self.drowned.append(feeds)
+        self.thrift.learn(gaps)
         for gap in gaps:
             self._add_output(gap)
-        if finding.kind is not Kind.EDGE:
-            for gap in gaps:
-                self._add_tolerance(gap, unit_scale)
-            size = finding.measurement.noise is not None, max((gap.relative for gap in gaps), default=0)
-            self._worst = max(self._worst, (size, finding.measurement), key=lambda entry: entry[0])
 
     def of(self, output: str) -> dict[str, OutputCoverage]:
         """A sequence has an entry for each of its tensors."""
         return {name: entry for name, entry in self.outputs.items() if name == output or name.startswith(f"{output}[")}
 
-    def blindness(self, output: str, *, follows_values: bool, must_vary: bool = True) -> str | None:
+    def blindness(self, output: str, *, follows_values: bool, must_vary: bool) -> str | None:
         """Why a fault in this output would not have shown."""
-        oracle, fact = self._oracle, self._oracle.original.graph.facts.get(output, UNKNOWN)
         if not self.ordinary:
             return "was compared only on edge cases"
+        fact = self._oracle.original.graph.facts.get(output, UNKNOWN)
+        has_elements = follows_values and (fact.vague is not None or fact.size > 0)
         for name, entry in self.of(output).items():
-            if follows_values and len(entry.seen) < 1 + must_vary and not (fact.vague is None and not fact.size):
-                return "was the same on every input" if entry.seen else "was always empty, NaN or Inf"
-            if entry.is_drowned and not oracle.settings.fixed_rule_only and oracle.noise.problem is None:
-                # So far, noise may have been measured only on odd inputs, since only they had a gap.
-                for gap in oracle.compare(self.ordinary[0], runs=1, worth_noise=always(True)).gaps:
-                    self._add_output(gap)
-                if entry.is_drowned and not oracle.is_residue(self.ordinary[0], name):
-                    return f"is drowned in rounding noise ({entry.resolution:.0e} of its size)"
+            if has_elements and not entry.contents:
+                return "was always empty, NaN or Inf"
+            if has_elements and must_vary and not entry.varies:
+                return "was the same on every input"
+            if self._stays_drowned(name, entry):
+                return f"is drowned in rounding noise ({entry.resolution:.0e} of its size)"
         return None
+
+    def _stays_drowned(self, name: str, entry: OutputCoverage) -> bool:
+        oracle = self._oracle
+        if not entry.is_drowned or oracle.settings.fixed_rule_only or oracle.noise.problem:
+            return False
+        # So far, noise may have been measured only on odd inputs, since only they had a gap.
+        for gap in oracle.compare(self.ordinary[0], runs=1, worth_noise=always(True)).gaps:
+            self._add_output(gap)
+        return entry.is_drowned and not oracle.is_residue(self.ordinary[0], name)
 
     def _add_output(self, gap: Gap) -> None:
         entry = self.outputs.setdefault(gap.name, OutputCoverage())
@@ -118,50 +95,25 @@ class Coverage:
             entry.sharp_enough = max(_SHARP, _SHARP_IN_EPS * epsilon(gap.a.dtype))
         if gap.resolution is not None:
             entry.resolution = min(entry.resolution, gap.resolution)
-            if self._costly and gap.size.any() and not gap.open.size and gap.size.max() * _ROOM < gap.noise.max():
-                self._explained.setdefault(gap.name, []).append(gap.relative)
-        if len(entry.seen) < 2 and gap.a.size and np.isfinite(gap.magnitude()).any():
-            # The distinct values, since a saturated output still grows with the batch.
-            values = np.unique(thinned(gap.a).astype(str if gap.a.dtype.kind == "O" else float))
-            # There may be only one sample, so there only a tensor whose elements are all alike counts as stuck.
-            lone = self._oracle.settings.samples_only and (len(values) > 1 or gap.a.size == 1)
-            responds = lone or (gap.a.dtype.kind == "b" and len(values) > 1)
-            entry.seen |= {digest(values.tobytes()), *(["both"] if responds else [])}
-
-    def _add_tolerance(self, gap: Gap, unit_scale: bool) -> None:
-        if not is_float(gap.a.dtype):
-            self._whole_numbers_moved |= bool(gap.size.any())
-        elif gap.size.any():
-            rtol = min(fixed_rule(gap.a.dtype)[1], 100 * epsilon(gap.a.dtype))
-            rtol = 10.0 ** math.floor(math.log10(rtol)) if rtol else 0
-            self._rtol = max(self._rtol, rtol)
-            with np.errstate(all="ignore"):
-                needed = float(np.nanmax(gap.size - rtol * gap.magnitude(), initial=0))
-            self._atol = max(self._atol, needed)
-            self._unit_atol = max(self._unit_atol, needed if unit_scale else 0)
-
-    def measurement(self) -> Measurement:
-        measured = replace(self._worst[1], smallest_fault=None)
-        if (
-            self._whole_numbers_moved or measured.gap is None
-        ):  # the fixed rule is exact for integers, so none would hold
-            return measured
-        return replace(
-            measured,
-            suggested_atol=_rounded_up(_SUGGESTION_MARGIN * self._atol),
-            suggested_rtol=self._rtol,
-            unit_scale_atol=_rounded_up(_SUGGESTION_MARGIN * self._unit_atol),
-        )
+        if entry.varies or not gap.a.size or not np.isfinite(gap.magnitude()).any():
+            return
+        # The distinct values, since a saturated output still grows with the batch.
+        values = np.unique(thinned(gap.a).astype(str if gap.a.dtype.kind == "O" else float))
+        entry.contents.add(digest(values.tobytes()))
+        if len(entry.contents) > 1 or (gap.a.dtype.kind == "b" and len(values) > 1):
+            entry.varies = True
+        elif len(entry.contents) >= self._effort.inputs_to_respond:
+            entry.varies = len(values) > 1 or gap.a.size == 1  # on a lone input, only a flat tensor is stuck
 
 
-def _rounded_up(figure: float) -> float | None:
-    if not figure or finite_or_none(figure) is None:
-        return finite_or_none(figure)
-    unit = 10.0 ** math.floor(math.log10(figure))
-    return float(f"{math.ceil(figure / unit) * unit:.0e}")
-
-
-def spanning(spans: Mapping[str, tuple[int, int]], point: Mapping[str, int]) -> dict[str, tuple[int, int]]:
-    """The least and the greatest of each size, with this point among them."""
-    seen = {name: (size, *spans.get(name, ())) for name, size in point.items()}
-    return {**spans, **{name: (min(sizes), max(sizes)) for name, sizes in seen.items()}}
+def varying(graph: Graph) -> set[str]:
+    """The tensors whose values follow the inputs' values. A fill whose shape an input sets is not among them."""
+    found = set(graph.ports)
+    for node, operands in zip(graph.nodes, graph.reads, strict=True):
+        record = record_of(node)
+        sizing = [at for at, values in record.accepts.items() if isinstance(values, Values) and values.sets_size]
+        only_fills = bool(record.carries) or len(node.input) == 1
+        ignored = {name for at, name in enumerate(node.input) if only_fills and at in sizing}
+        if not record.measures and not found.isdisjoint(set(operands) - ignored):
+            found.update(node.output)
+    return found

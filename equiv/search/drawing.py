@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -26,29 +26,25 @@ class _Enough(BaseException):
 
 def explore(
     attempt: Callable[[T], float | None],
-    explicit: Sequence[T],
     strategy: st.SearchStrategy[T],
     count: int,
     seed: int,
     done: Callable[[], bool],
 ) -> None:
-    """Tries the explicit examples and up to `count` draws, steered toward those for which `attempt` gives most."""
+    """Tries up to `count` draws, steered toward those for which `attempt` gives most."""
 
-    def test(example: T | int) -> None:
+    def test(example: T) -> None:
         if done():
             raise _Enough
-        if (score := attempt(explicit[example] if isinstance(example, int) else example)) is not None:
+        if (score := attempt(example)) is not None:
             hypothesis.target(score)
 
     def run() -> None:
         # Hypothesis objects to nesting as soon as `given` is applied, so that too happens apart.
-        phases = hypothesis.Phase.explicit, hypothesis.Phase.generate, hypothesis.Phase.target
+        phases = hypothesis.Phase.generate, hypothesis.Phase.target
         search = hypothesis.settings(_QUIET, max_examples=max(count, 1), phases=phases)(
             hypothesis.given(strategy)(test)
         )
-        # By number, since Hypothesis prints each explicit example, which takes longer than a small model runs.
-        for number in reversed(range(len(explicit))):
-            search = hypothesis.example(number)(search)
         hypothesis.seed(seed)(search)()
 
     with contextlib.suppress(_Enough):

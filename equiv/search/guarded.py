@@ -1,83 +1,111 @@
-"""Runs a search in a worker, and makes evidence of the worker's death."""
+"""Runs a search in a worker, and enters the worker's death in the ledger."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from equiv.evidence import Evidence, Finding, Severity
+from equiv.decide import judge
+from equiv.inputs.origins import Origins
 from equiv.isolation.worker import Caller, InProcess, WorkerFailed
-from equiv.oracle.edge import edge_of_input
-from equiv.oracle.findings import on_input
+from equiv.ledger import Ledger
+from equiv.observation import Observation, Symptom
+from equiv.oracle.discrepancies import on_input
 from equiv.prove.constants import FOLDING
-from equiv.search.conversion import check_conversion, recheck_conversion, with_hint
-from equiv.search.search import recheck, search
-from equiv.search.task import Task
-from equiv.tolerance import Feeds
-from equiv.verdict import Kind
+from equiv.search.conversion.conversion import check_conversion, recheck_conversion, with_hint
+from equiv.search.search import hunt, recheck, search
+from equiv.search.task import Death, Task, Witness
 
-_MAX_DEATHS = 5  # each costs a restart
+# Each death costs a restart, and all the work before it.
+_MAX_DEATHS, _MAX_DEATHS_IN_REGIONS = 5, 24
 
 
-def guarded_search(caller: Caller, task: Task) -> Evidence:
-    caller = InProcess() if task.function else caller
-    warnings: tuple[Finding, ...] = ()
-    # A sibling may be running the original for both; then all spare threads go to the optimized graph.
-    spare_core = (task.runtime.threads > 1) != task.has_siblings
-    if spare_core and task.runtime.provider.name == "cpu" and not task.light and not task.function:
-        task = replace(task, runtime=replace(task.runtime, overlap=task.settings.shortcuts))
-    while True:
-        try:
-            evidence = caller.call(_search, task, timeout=task.settings.timeout)
-            return replace(evidence, findings=evidence.findings + warnings)
-        except WorkerFailed as failure:
-            if found := failure.announced.get("found"):  # it died while shrinking
-                return found  # type: ignore[no-any-return]
-            if failure.step and failure.step.endswith(FOLDING):  # the constant may lie in a branch that never runs
-                task = replace(task, settings=replace(task.settings, proofs=False))
-                continue
-            if task.runtime.overlap:  # either graph may have killed it
-                task = replace(task, runtime=replace(task.runtime, overlap=False))
-                continue
-            evidence, attempt = _of_death(task, failure), failure.announced.get("attempt")
-            if failure.step and " of the " in failure.step and not task.spares_regions:
-                task = replace(task, spares_regions=True)
-                continue
-            is_final = evidence.obstacle or evidence.worst.severity is Severity.FAULT or not failure.step
-            if is_final or attempt is None or len(task.fatal) >= (1 if failure.timed_out else _MAX_DEATHS):
-                return evidence
-            warnings += evidence.findings if evidence.worst.severity < Severity.DOUBT else ()
-            task = replace(task, fatal=task.fatal | {attempt[0]})
+def guarded_search(caller: Caller, task: Task) -> Ledger:
+    return _guarded(caller, task, check_conversion if task.settings.lossy else _hinted_search)
+
+
+def guarded_hunt(caller: Caller, task: Task) -> Ledger:
+    return _guarded(caller, replace(task, is_hunt=True), check_conversion if task.settings.lossy else hunt)
 
 
 def guarded_recheck(
-    caller: Caller, task: Task, feeds: Feeds | None, *, locally: bool = False, shrink: bool = False
-) -> Evidence:
+    caller: Caller, task: Task, witness: Witness, *, locally: bool = False, shrink: bool = False
+) -> Ledger:
+    job = partial(recheck, locally=locally, shrink=shrink)
+    if task.settings.lossy:
+        job = partial(recheck_conversion, otherwise=job)
     try:
-        job = partial(recheck, locally=locally, shrink=shrink)
-        job = partial(recheck_conversion, otherwise=job) if task.settings.lossy else job
-        return (InProcess() if task.function else caller).call(job, task, feeds, timeout=task.settings.timeout)
+        return (InProcess() if task.function else caller).call(job, task, witness, timeout=task.settings.timeout)
     except WorkerFailed as failure:
         return _of_death(task, failure)
 
 
-def _search(task: Task) -> Evidence:
-    return check_conversion(task) if task.settings.lossy else with_hint(task, search(task))
+def _hinted_search(task: Task) -> Ledger:
+    return with_hint(task, search(task))
 
 
-def _of_death(task: Task, failure: WorkerFailed) -> Evidence:
+def _guarded(caller: Caller, task: Task, job: Callable[[Task], Ledger]) -> Ledger:
+    caller, task = InProcess() if task.function else caller, _with_overlap(task)
+    warnings: tuple[Observation, ...] = ()
+    while True:
+        try:
+            ledger = caller.call(job, task, timeout=task.settings.timeout)
+            return replace(ledger, observations=ledger.observations + warnings)
+        except WorkerFailed as failure:
+            if found := failure.announced.get("found"):  # it died while shrinking
+                return found  # type: ignore[no-any-return]
+            if sparing := _sparing_the_cause(task, failure):
+                task = sparing
+                continue
+            ledger, attempt = _of_death(task, failure), failure.announced.get("attempt")
+            is_final = ledger.obstacle or any(judge(entry).is_fault for entry in ledger.observations)
+            most = 1 if failure.timed_out else _MAX_DEATHS
+            if is_final or not failure.step or attempt is None or len(task.fatal) >= most:
+                return ledger
+            warnings += ledger.observations
+            task = replace(task, fatal=task.fatal | {attempt[0]})
+
+
+def _with_overlap(task: Task) -> Task:
+    # A sibling may be running the original for both; then all spare threads go to the optimized graph.
+    has_a_spare_core = (task.runtime.threads > 1) != task.has_siblings
+    if (
+        has_a_spare_core
+        and task.effort.graphs_at_once > 1
+        and task.runtime.provider.name == "cpu"
+        and not task.function
+    ):
+        return replace(task, runtime=replace(task.runtime, overlap=True))
+    return task
+
+
+def _sparing_the_cause(task: Task, failure: WorkerFailed) -> Task | None:
+    """The task to try next, where the death says nothing of the whole graphs yet."""
+    if failure.step and failure.step.endswith(FOLDING):  # the constant may lie in a branch that never runs
+        return replace(task, settings=replace(task.settings, proofs=False))
+    if failure.step and (place := failure.announced.get("region")):
+        death = Death(place[0], place[1], failure.step.endswith("of the optimized"), failure.timed_out)
+        return replace(task, deaths=(*task.deaths, death)) if len(task.deaths) < _MAX_DEATHS_IN_REGIONS else None
+    if task.runtime.overlap:  # either graph may have killed it
+        return replace(task, runtime=replace(task.runtime, overlap=False))
+    return None
+
+
+def _of_death(task: Task, failure: WorkerFailed) -> Ledger:
     _, examples, feeds = failure.announced.get("attempt") or (0, 0, None)
     if failure.step == "load original" or (failure.step == "load optimized" and task.original_runtime):
-        return Evidence(obstacle=f"loading the original, the runtime {failure}")
+        return Ledger(obstacle=f"loading the original, the runtime {failure}")
     if failure.step in ("load optimized", "check optimized"):
         who = "runtime" if failure.step == "load optimized" else "checker"
-        return Evidence.of(Severity.FAULT, Kind.INVALID, f"on the optimized model the {who} {failure}")
+        return Ledger(observations=(Observation.of(Symptom.INVALID, f"on the optimized model the {who} {failure}"),))
     if failure.step == "run optimized" and feeds is not None:
-        finding = Finding(Severity.FAULT, Kind.RUNTIME_ERROR, f"only on the optimized model the runtime {failure}")
-        finding = on_input(finding, feeds, edge_of_input(feeds, task.domain.may_be_empty))
-        return Evidence(findings=(finding,), examples=examples + 1)
-    if failure.step is None:
-        message = f"equiv itself {failure}; please report it, with the traceback that EQUIV_DEBUG=1 prints"
-    else:
-        message = (
-            f"the runtime {failure} in the step '{failure.step}'; narrow the inputs with --range, --dim or --inputs"
+        message, provenance = (
+            f"only on the optimized model the runtime {failure}",
+            Origins.within(task.domain).of(feeds),
         )
-    return replace(Evidence.of(Severity.DOUBT, None, message), examples=examples)
+        observation = on_input(Observation.of(Symptom.REFUSED, message, provenance), feeds)
+        return Ledger(observations=(observation,), examples=examples + 1)
+    if failure.step is None:
+        lack = f"equiv itself {failure}; please report it, with the traceback that EQUIV_DEBUG=1 prints"
+    else:
+        lack = f"the runtime {failure} in the step '{failure.step}'; narrow the inputs with --range, --dim or --inputs"
+    return replace(Ledger.lacking(lack), examples=examples)

@@ -1,54 +1,71 @@
 """Gets two graphs ready to compare, and finds all that needs no input."""
 
+import contextlib
 import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
+
+import numpy as np
 
 from equiv.diff.changes import Change, Diff
+from equiv.diff.parameters import moved
 from equiv.errors import unknown_name
-from equiv.evidence import Evidence, Finding, Severity
 from equiv.graph.cut import transparent
 from equiv.graph.index import Graph
+from equiv.graph.interpreter import Point
 from equiv.graph.model import Model
 from equiv.graph.signature import inputs, outputs
 from equiv.graph.validity import checker_complaint
 from equiv.graph.walk import dependents
-from equiv.inputs.expand import point_of
+from equiv.inputs.expand import Example, expand, point_of
+from equiv.inputs.limits import Limit, crossings
+from equiv.inputs.origins import Origins
+from equiv.inputs.recipe import Recipe
 from equiv.isolation.steps import announce
-from equiv.oracle.oracle import NOISE_RUNS, Oracle
+from equiv.ledger import Ledger
+from equiv.observation import Observation, Symptom
+from equiv.ops.demands import Special
+from equiv.ops.record import always
+from equiv.oracle.oracle import Oracle
+from equiv.oracle.padding import Padding
 from equiv.oracle.side import Side
 from equiv.prove.prover import Proof, prove
 from equiv.runtime.randomness import seeded
 from equiv.runtime.session import RuntimeFailure
-from equiv.search.task import Task
-from equiv.tolerance import Feeds
-from equiv.verdict import Kind
-
-_LARGE_WORK = 1e8  # multiply-adds; all the noisy runs of such an input take seconds
+from equiv.search.coverage import Coverage, varying
+from equiv.search.task import Task, Witness
+from equiv.tolerance import Array, Feeds
+from equiv.verdict import Claim
 
 
 class Refused(Exception):
     """No input can run."""
 
-    def __init__(self, message: str, fault: Kind | None = None) -> None:
-        self.evidence = Evidence.of(Severity.FAULT, fault, message) if fault else Evidence(obstacle=message)
+    def __init__(self, message: str, symptom: Symptom | None = None) -> None:
+        """Without a symptom, the optimized graph is not to blame."""
+        self.message = message
+        self.ledger = Ledger(observations=(Observation.of(symptom, message),)) if symptom else Ledger(obstacle=message)
+
+    def on(self, feeds: Feeds | None) -> Ledger:
+        """With an input for the reproducer."""
+        return replace(self.ledger, observations=tuple(replace(seen, feeds=feeds) for seen in self.ledger.observations))
 
 
 def require_valid(original: Model, optimized: Side, *, use_checker: bool) -> None:
     """The full checker and a load each refuse models that the other takes."""
     complaint = checker_complaint(optimized.model, "optimized") if use_checker else None
     if complaint and not checker_complaint(original, "original"):
-        raise Refused(f"the optimized model fails the checker: {complaint}", Kind.INVALID)
+        raise Refused(f"the optimized model fails the checker: {complaint}", Symptom.INVALID)
     try:
         optimized.session  # noqa: B018 (loads it)
     except RuntimeFailure as failure:
         if optimized.model is original:  # on another provider
             raise Refused(f"the model does not load: {failure}") from None
-        raise Refused(f"the optimized model does not load: {failure}", Kind.INVALID) from None
+        raise Refused(f"the optimized model does not load: {failure}", Symptom.INVALID) from None
 
 
 class Pair:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, witness: Witness | None = None) -> None:
         """Raises Refused."""
         self.task = task
         declared = [port.name for port in outputs(task.original.proto)]
@@ -60,12 +77,10 @@ class Pair:
         optimized = Side(task.optimized, task.runtime, "optimized", wanted)
         self._load(original, optimized)
         lost = self._check_interface()
-        self.findings = [
-            Finding(Severity.DRIFT, Kind.INTERFACE, f"input {name!r}, which has a default, is gone")
-            for name in lost[:1]
-        ]
-        if not (provider := task.runtime.provider).is_baseline:
-            self.findings.append(Finding(Severity.NOTE, message=f"{provider.name}, {provider.traits}"))
+        gone = (f"input {name!r}, which has a default, is gone" for name in lost[:1])
+        self.observations = [Observation.of(Symptom.DEFAULT_GONE, message) for message in gone]
+        provider = task.runtime.provider
+        self.notes = [] if provider.is_baseline else [f"{provider.name}, {provider.traits}"]
         self.domain = replace(task.domain, ports=tuple(port for port in task.domain.ports if port.name not in lost))
         self.placed, self.nodes = optimized.session.placed, optimized.session.nodes
         if not self.placed and (task.original_runtime or (original.session.nodes and not original.session.placed)):
@@ -78,22 +93,18 @@ class Pair:
         original.premises = optimized.premises = self.domain.premises
         # What follows from random draws that the two graphs cannot share.
         self.unshared_draws = dependents(random.original.proto.graph, random.unmatched, through_shapes=False)
-        rows = {
-            name: int(values.most) + 1
-            for name, values in self.domain.values.items()
-            if values.looks_up and values.most < math.inf
-        }
-        ignored = sorted(self.unshared_draws.intersection(wanted))
-        self.oracle = Oracle(original, optimized, task.settings, task.costly, self.domain.may_be_empty, rows, ignored)
-        self.oracle.heavy, self.oracle.is_large = task.heavy, self._is_large
+        self.oracle = self._oracle(original, optimized, witness)
         # Otherwise it is one graph on two providers, or a graph and Python code.
         self.is_a_rewrite = not task.function and not task.original_runtime
 
-    def compare(self, feeds: Feeds, runs: int = NOISE_RUNS) -> Finding:
-        try:
-            return self.oracle.compare(feeds, runs=runs).finding
-        except RuntimeFailure as failure:
-            return Finding(Severity.DOUBT, message=f"the original rejects the input: {failure}")
+    def blindness(self, coverage: Coverage, output: str) -> str | None:
+        """Why a fault in one of the model's outputs would not have shown."""
+        follows_values = output in self.oracle.original.graph.live
+        return coverage.blindness(output, follows_values=follows_values, must_vary=output in self.varying)
+
+    @cached_property
+    def varying(self) -> set[str]:
+        return varying(self.oracle.original.graph)
 
     @cached_property
     def diff(self) -> Diff:
@@ -102,7 +113,7 @@ class Pair:
     @cached_property
     def proof(self) -> Proof:
         task = self.task
-        if not (self.is_a_rewrite and task.settings.proves):
+        if not (self.is_a_rewrite and task.effort.proves):
             return Proof(obstacle="only two graphs on one provider can be proved equal")
         announce("status", "proving")
         found = prove(self.diff, task.settings)
@@ -112,12 +123,57 @@ class Pair:
             return found if as_given.claim else replace(found, claim=None, obstacle=as_given.obstacle)
         return found
 
+    def claim_for(self, change: Change) -> Claim | None:
+        proved = self.proof.changes.get(change)
+        return proved.claim if proved else None
+
+    def crossings(self, limit: Limit) -> list[dict[str, int]]:
+        """For each dimension that can take a tensor past a limit, the least size that does."""
+        is_new = limit.graph is not self.oracle.original.graph and limit.graph is self.diff.graphs[1]
+        side = self.oracle.optimized if is_new else self.oracle.original
+        probe = cache(lambda: side.probe([limit.tensor]))
+
+        def run(point: Point) -> Array | None:
+            with contextlib.suppress(RuntimeFailure):
+                return np.asarray(probe()(expand(Example(Recipe(), point, tame=True), self.domain, {}))[limit.tensor])
+            return None
+
+        return crossings(self.domain, limit, run if self.task.effort.generated_inputs else always(None))
+
+    def changes_a_weight(self, change: Change) -> bool:
+        return any(entry.some.slot is not None and not entry.is_rounding for entry in moved(self.diff, change))
+
+    @cached_property
+    def specials_reaching(self) -> dict[str, Special]:
+        """For each tensor, the special values that the inputs before it hold."""
+        found: dict[str, Special] = {}
+        for name, values in self.domain.values.items():
+            for tensor in (
+                dependents(self.diff.graphs[0].proto.graph, [name], through_shapes=False) if values.specials else ()
+            ):
+                found[tensor] = found.get(tensor, Special.NONE) | values.specials
+        return found
+
     @property
     def examples(self) -> int:
-        return self.task.examples(None if self.task.hasty else self.proof.claim)
+        effort = self.task.effort
+        return effort.inputs_by_proof[self.proof.claim] if effort.inputs is None else effort.inputs
 
-    def _is_large(self, feeds: Feeds) -> bool:
-        return self.oracle.original.graph.trace_at(point_of(feeds, self.domain)).work > _LARGE_WORK
+    def _oracle(self, original: Side, optimized: Side, witness: Witness | None) -> Oracle:
+        domain, known = self.domain, [(witness.feeds, witness.origin)] if witness and witness.feeds else []
+        masks = [port for port in domain.ports if port.name in domain.attention_masks]
+        tables = {name: values for name, values in domain.values.items() if values.looks_up and values.most < math.inf}
+        return Oracle(
+            original,
+            optimized,
+            self.task.settings,
+            self.task.effort.noise,
+            origins=Origins.within(domain, *known),
+            padding=Padding(masks, outputs(self.task.original.proto), has_a_cache=bool(domain.feedbacks)),
+            table_rows={name: int(values.most) + 1 for name, values in tables.items()},
+            ignored=sorted(self.unshared_draws.intersection(original.outputs)),
+            work_of=lambda feeds: original.graph.trace_at(point_of(feeds, domain)).work,
+        )
 
     def _diff_of(self, *graphs: Graph) -> Diff:
         chosen = self.task.settings.outputs
@@ -150,18 +206,18 @@ class Pair:
         hint = "; if it was renamed on purpose, say so with --rename"
         for name, port in before.items():
             if name not in after and not port.has_default:
-                raise Refused(f"input {name!r} is gone{hint}", Kind.INTERFACE)
+                raise Refused(f"input {name!r} is gone{hint}", Symptom.OTHER_INTERFACE)
         for name, port in after.items():
             if not port.has_default and (name not in before or before[name].has_default):
                 how = "lost its default" if name in before else "is new"
-                raise Refused(f"input {name!r} {how}, so callers must now feed it", Kind.INTERFACE)
+                raise Refused(f"input {name!r} {how}, so callers must now feed it", Symptom.OTHER_INTERFACE)
             if name in before and port.type_name != before[name].type_name:
-                raise Refused(f"input {name!r} was {before[name]}, and is now {port}", Kind.INTERFACE)
+                raise Refused(f"input {name!r} was {before[name]}, and is now {port}", Symptom.OTHER_INTERFACE)
         old_names, new_names = ([port.name for port in outputs(model)] for model in (old, new))
         for name in self.task.settings.outputs or old_names:
             if name not in new_names:
-                raise Refused(f"output {name!r} is gone{hint}", Kind.INTERFACE)
+                raise Refused(f"output {name!r} is gone{hint}", Symptom.OTHER_INTERFACE)
         if not self.task.settings.outputs and list(dict.fromkeys(old_names)) != list(dict.fromkeys(new_names)):
             message = f"the outputs were {old_names}, and are now {new_names}; to compare only some, use --outputs"
-            raise Refused(message, Kind.INTERFACE)
+            raise Refused(message, Symptom.OTHER_INTERFACE)
         return [name for name in before if name not in after]

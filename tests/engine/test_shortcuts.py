@@ -1,13 +1,9 @@
-from types import SimpleNamespace
-
 import numpy as np
 import onnx
 import pytest
 from support import compared, model, normal
 
 import equiv
-from equiv.oracle.gaps import Gap
-from equiv.search.coverage import Coverage
 
 # Large enough for the shortcuts. Only reading the weights shows that `ones` does nothing and that two are alike.
 TEXT = """g (float[N,768] x) => (float[N,1,M] y) <int64[1] axis = {1}, int64[6] pads = {0, 0, 1, 0, 0, 1}> {
@@ -48,10 +44,3 @@ def test_the_noise_shortcuts_let_no_rare_small_fault_through(error):
     for off, fails in ((1, False), (1 + error, True)):
         optimized = model(text % (1, off), w=weight * np.float32(0.3), large=large)
         assert compared(original, optimized, shortcuts=True).fails() == fails
-
-
-def test_noise_is_measured_on_each_gap_that_sets_a_record():
-    coverage = Coverage(SimpleNamespace(heavy=False, costly=True), thrifty=True, measure=False)
-    gaps = ([Gap("y", np.ones(4), np.ones(4) + size)] for size in (1e-9, 1e-9, 1e-8, 1e-9, 1e-7))
-    assert [coverage.worth_noise(gap, False) for gap in gaps] == [True, False, True, False, True]
-    assert coverage.worth_noise([Gap("y", np.ones(4), np.ones(4) + 1e-9)], breaks_the_rule=True)

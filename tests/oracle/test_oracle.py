@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from support import model, normal
 
-from equiv.evidence import Severity
+from equiv.decide import judge
+from equiv.decide.grades import Severity
 from equiv.graph.model import Model
 from equiv.oracle.oracle import Oracle
 from equiv.oracle.side import Side
@@ -28,7 +29,7 @@ def finding(original, optimized, x, dtype="float", **settings):
         for role, body in (("original", original), ("optimized", optimized))
     )
     x = np.array(x, "float32" if dtype == "float" else dtype)
-    return Oracle(*sides, Settings(**settings)).compare({"x": x}).finding
+    return judge(Oracle(*sides, Settings(**settings)).compare({"x": x}).observation)
 
 
 SAME, ROUND_TRIP = "y = Identity(x)", "t = Add(x, x)  y = Mul(t, half)"
@@ -49,7 +50,8 @@ ONE_PASS = MEAN + "s = Mul(x, x)  q = ReduceMean(s)  n = Mul(m, m)  y = Sub(q, n
         ("z = Sub(x, x)  y = Add(z, x)", SAME, [np.inf], NOTE, "edge"),
         ("y = Sub(x, x)", "y = Sign(x)", [np.inf], DRIFT, "edge"),
         ("e = Exp(x)  y = Log(e)", SAME, [100], NOTE, "edge"),
-        (SAME, "e = Exp(x)  y = Log(e)", [100], DRIFT, "edge"),
+        (SAME, "e = Exp(x)  y = Log(e)", [100], FAULT, "values"),
+        (SAME, "e = Exp(x)  y = Log(e)", [1e5], DRIFT, "edge"),
     ],
 )
 def test_one_gap(original, optimized, x, severity, kind):
@@ -58,12 +60,12 @@ def test_one_gap(original, optimized, x, severity, kind):
 
 
 def test_an_overflow_excuses_only_the_elements_that_it_reaches():
-    found = finding("y = Abs(x)", "e = Exp(x)  y = Log(e)", [100, -2])
+    found = finding("y = Abs(x)", "e = Exp(x)  y = Log(e)", [1e5, -2])
     assert (found.severity, found.mismatch.index) == (FAULT, (1,))
 
 
 def test_one_overflow_does_not_hide_a_later_one():
-    found = finding("y = Abs(x)", "e = Exp(x)  s = Mul(e, e)  l = Log(s)  y = Mul(l, half)", [100, 60])
+    found = finding("y = Abs(x)", "e = Exp(x)  s = Mul(e, e)  l = Log(s)  y = Mul(l, half)", [1e5, 60])
     assert (found.severity, found.kind) == (DRIFT, "edge")
 
 

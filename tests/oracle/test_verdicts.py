@@ -173,7 +173,9 @@ def test_a_gap_that_comes_from_an_infinity_inside_the_original_is_no_failure():
 def test_a_kernel_whose_error_is_absolute_in_float64_too_is_not_blamed():
     np.save("x.npy", [[-40, 0, 0, 0]])
     spelled_out = unary("n = Neg(x)  e = Exp(n)  s = Add(e, one)  y = Div(one, s)", "float one = {1}")
-    assert compared(spelled_out, unary("y = Sigmoid(x)"), inputs="x.npy", examples=10).label == "drift (less-stable)"
+    assert compared(spelled_out, unary("y = Sigmoid(x)"), ranges={"x": (-40, 0)}).label == "drift (less-stable)"
+    on_a_sample = compared(spelled_out, unary("y = Sigmoid(x)"), inputs="x.npy", examples=10)
+    assert (on_a_sample.label, "rounds worse" in on_a_sample.message) == ("different (values)", True)
 
 
 def test_the_same_seed_gives_the_same_result():

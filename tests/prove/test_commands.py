@@ -9,7 +9,6 @@ from support import NO_RELU, NOP_RELU, RELU, ROOT, compared, drop_relu, operator
 import equiv
 from equiv.decide import decide
 from equiv.engine.subject import prepared
-from equiv.evidence import Severity
 from equiv.graph.load import load
 from equiv.isolation.worker import InProcess
 from equiv.prove.equality import Equality
@@ -54,15 +53,22 @@ def test_without_proofs_it_only_samples(option):
 
 def test_a_proof_in_exact_arithmetic_hides_no_overflow():
     result = compared(PLAIN, SCALED.replace("1e30", "1e37"))
-    assert (result.label, result.proof, result.region_runs > 0) == ("drift (less-stable)", "real", True)
+    assert (result.label, result.proof, result.origin) == ("different (values)", None, "everyday")
+    result = compared(PLAIN, SCALED.replace("1e30", repr(2.0**100)), ranges={"x": (1e5, 1e9)})
+    assert (result.label, result.proof, result.origin, result.region_runs > 0) == (
+        "drift (edge)",
+        "real",
+        "hostile",
+        True,
+    )
 
 
 def test_a_run_overrules_a_proof(monkeypatch, tmp_path):
     monkeypatch.setattr("equiv.prove.prover.equality", lambda *_: Equality(Claim.EXACT))
     subject = prepared(InProcess(), "m", load(RELU, tmp_path), Settings(out=None))
-    evidence = search(subject.task(load(NO_RELU, tmp_path), Runtime()))
-    result = decide(evidence, subject.settings).result
-    assert (evidence.proof, evidence.worst.severity) == ("exact", Severity.FAULT)
+    ledger = search(subject.task(load(NO_RELU, tmp_path), Runtime()))
+    result = decide(ledger, subject.settings).result
+    assert ledger.proof == "exact"
     assert (result.verdict, result.proof, result.changes["different"]) == ("different", None, 1)
     assert "this run overrules an exact proof" in result.message
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import model, normal
 
-from equiv.evidence import Severity
+from equiv.decide import judge
 from equiv.graph.model import Model
 from equiv.isolation.worker import InProcess
 from equiv.oracle.oracle import Oracle
@@ -54,8 +54,8 @@ def test_the_cpu_alone_needs_no_worker():
 )
 def test_the_noise_grows_only_where_the_precision_is_reduced(kind, body, is_hidden, tmp_path):
     traits = replace(EXACTING, rewrites=True, **{kind: Format.BFLOAT})
-    finding = oracle(tmp_path, traits, f"{body}  y = Identity(p)", f"{body}  y = Mul(p, k)").compare(X).finding
-    assert finding.severity is (Severity.AGREES if is_hidden else Severity.FAULT)
+    seen = oracle(tmp_path, traits, f"{body}  y = Identity(p)", f"{body}  y = Mul(p, k)").compare(X).observation
+    assert (not seen.discrepancies, judge(seen).is_fault) == (is_hidden, not is_hidden)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_a_shared_node_gets_noise_only_where_it_may_round_differently(found, is_
 
 def test_a_gap_in_nan_that_the_cpu_confirms_counts_on_a_provider_that_loses_nan(tmp_path):
     pair = oracle(tmp_path, replace(EXACTING, keeps_nan=False), "y = Sub(x, x)", "y = Sub(w, w)")
-    assert pair.compare({"x": np.full((8, 8), np.nan, np.float32)}).finding.severity is Severity.DRIFT
+    assert judge(pair.compare({"x": np.full((8, 8), np.nan, np.float32)}).observation).is_drift
 
 
 def test_reduced_precision_says_what_it_hides():

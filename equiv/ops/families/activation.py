@@ -75,7 +75,7 @@ def _at(name: str) -> Callable[[Call], list[tuple[int, Any]]]:
 
 def _activation(names: str, weight: int = RARE, types: tuple[int, ...] = SINGLES, **options: Sequence[Any]) -> Any:
     generator = Generator("activation", types, unary(**options), weight)
-    return partial(define, names, generator, makes_nan=from_infinity, meaning=Step.elementwise)
+    return partial(define, names, generator, makes_nan=from_infinity, meaning=Step.elementwise, gates=True)
 
 
 def _is(definition: Callable[..., Value], *attributes: str) -> Meaning:
@@ -323,6 +323,7 @@ exact(
     "Clip",
     Generator("activation", NUMBERS, clip, COMMON, _clips),
     bounds=_clipped,
+    gates=True,
     meaning=_takes_scalars(_idle_within(is_idle_clip, _clip)),
     inferred=True,
     makes_nan=never,

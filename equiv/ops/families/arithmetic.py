@@ -328,5 +328,6 @@ for _name, _fold, _end, _on_sizes in (("Max", np.maximum, "low", greatest), ("Mi
         keeps_whole=True,
         rounding=EXACT,
         thresholds=against_constants,
+        gates=True,
         inverse=unchanged,
     )

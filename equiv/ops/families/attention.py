@@ -149,6 +149,7 @@ microsoft(
     scores=lambda call: call.shape[0] * call.get("num_heads") * call.shape[1] * _multi_head_keys(call),
     states=always([Carried(6, 2, 1), Carried(7, 2, 2)]),
     accepts=_mask_or_lengths(4),
+    adds_mask=5,
     **_attention,
 )
 
@@ -186,6 +187,7 @@ microsoft(
     products=lambda call: call.x.size * _size(call, 1, 1),
     states=always([Carried(4, 3, 1)]),
     accepts=_mask_or_lengths(3),
+    adds_mask=5,
     **_attention,
 )
 
@@ -222,6 +224,7 @@ define(
     scores=lambda call: math.prod(_standard_scores(call)),
     states=always([Carried(4, 2, 1), Carried(5, 2, 2)]),
     accepts={6: lambda call, dims: lengths(dims(1)[-2])},
+    adds_mask=3,
     limits=lambda call: _windows(call, ["left_window_size", "right_window_size"], (1, -2), (4, 2)),
     **_attention,
 )

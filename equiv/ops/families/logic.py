@@ -63,7 +63,7 @@ _logic("BitwiseNot", Generator("bitwise", INTS + BYTES, unary(), RARE))
 _logic(
     "BitwiseAnd BitwiseOr BitwiseXor", Generator("bitwise", INTS + BYTES, binary, RARE), thresholds=against_constants
 )
-_test_of_floats("IsNaN", Generator("comparison", FLOATS, unary(), RARE))
+_test_of_floats("IsNaN", Generator("comparison", FLOATS, unary(), RARE), handles_nan=always(True))
 _test_of_floats("IsInf", Generator("comparison", FLOATS, unary(detect_negative=(0, 1), detect_positive=(0, 1)), RARE))
 
 
@@ -134,11 +134,12 @@ def _ordered(step: Step, upward: int, strictly: bool) -> Value:
     return step.of_sizes(holds, BOOL) or mapped((">", strictly), *step.all()[::upward], dtype=BOOL)
 
 
-_compares = partial(_logic, thresholds=against_constants, steps=True)
+_compares = partial(_logic, thresholds=against_constants, steps=True, gates=True)
 _compares(
     "Equal",
     Generator("comparison", ANY, binary, 2),
     fold=each(np.equal),
+    handles_nan=lambda call: call.node.input[0] == call.node.input[1],  # how IsNaN was spelled before it existed
     meaning=lambda step: step.of_sizes(_are_equal, BOOL) or step.elementwise(dtype=BOOL),
     accepts={0: lambda call, dims: SWITCH if call.data(1).item() in (0, 1) else None},
     inverse=lambda call, slot, y: other(call, slot, y, 0) if y.any() else other(call, slot, y, 0) + 1,

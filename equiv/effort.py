@@ -1,0 +1,208 @@
+"""The plan of effort: how much of each kind of work a check may do. It is made once, and the rest reads its numbers.
+
+It follows from estimated work and never from the clock, so that verdicts repeat. A number can cost time or certainty,
+and never truth: what it leaves unseen is an unmet obligation, or a limitation in the ledger.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from equiv.settings import Settings
+from equiv.verdict import Claim
+
+T = TypeVar("T")
+
+# In multiply-adds for one run. A light run takes less time than the Python around it, a costly one tens of
+# milliseconds, and a heavy one a good part of a second.
+_LIGHT_WORK, _COSTLY_WORK, _HEAVY_WORK = 1e7, 1e9, 1e10
+_WORK_BUDGET = 1e11  # a few seconds on one core
+_DEFAULT_INPUTS = 100  # Hypothesis's own default
+_FEWEST_INPUTS = 24  # each kind of value up to the edge cases gets one
+_STEPS = 3  # of a model with a state: a prompt, and a token on each of two states
+_UNLIMITED = 10**9
+
+_SUPPLY = "supply a sample that reaches it with --inputs, or see whether a narrower --range or --dim rules it out"
+_SUPPLY_LARGE = "that is too large to run, so supply it with --inputs, raise --max-input-mb, or rule it out with --dim"
+_SUPPLY_OR_GENERATE = "add a sample that reaches it to --inputs, or drop --samples-only"
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoisePlan:
+    """On which inputs noise is measured, and for how long. The defaults spare nothing."""
+
+    runs: int = 32  # an element that rounding alone moved outruns so many with negligible odds
+    shape_runs: int = 32  # to see whether rounding alone changes a shape
+    # From this work on, the runs end once they plainly will not explain the gap. All of them would take seconds.
+    patient_work: float = 1e8
+    straggler_row: float = math.inf  # in a row this long, the others' noise stands in for further runs
+    first_inputs: int = 0  # measured even without a gap, for the figures
+    first_gaps: int = 0  # measured whatever their size
+    record_factor: float = 0  # a later gap within the fixed rule is measured if it is so many times the largest yet
+    precedents: float = math.inf  # once noise has explained so many gaps beyond the fixed rule, their like pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effort:
+    proves: bool
+
+    # Runs of the whole graphs.
+    inputs: int | None  # None leaves it to `inputs_by_proof`
+    inputs_by_proof: Mapping[Claim | None, int] = field(default_factory=dict)
+    inputs_if_idle: int  # for a pass that did not fire: enough to see that new annotations broke nothing
+    enough_inputs: int = 10  # fewer valid ones say too little of a model
+    generated_inputs: int = _UNLIMITED
+    replayed_inputs: int = 8  # of those that failed in earlier runs; the rest are more of the same
+    telling_share: float = 0.75  # so that even on a slow model Hypothesis draws some
+    inputs_to_respond: int = 2  # among which an output must vary
+    graphs_at_once: int
+    shared_output_bytes: float  # of the original's, kept for the other passes
+    noise: NoisePlan
+    figure_inputs: int  # run again to state the smallest fault that shows, even where nothing rounds
+    noisiest_inputs: int  # run again to find the noisiest operator
+    shrink_work: float = 3e9  # a second or so; reduction shrinks what is larger
+    drift_shrink_work: float  # for a warning
+
+    # Regions.
+    early_region_inputs: int  # on which they run before most whole inputs do, since they are cheaper
+    region_inputs: int
+    drowned_inputs: int
+    samples_for_a_region: int = 0  # besides those; it holds its operands on all of them at once
+    free_work: float = _WORK_BUDGET
+    locating_work: float  # on free operands, once the whole graphs have differed
+    large_region: float  # elements, from which a region gets `large_region_noise`
+    region_noise: NoisePlan
+    large_region_noise: NoisePlan
+    alike_regions: float  # of the proved ones that are alike but for their weights, so many get free operands
+    swept_sizes: int  # in a row, from the least
+    woken_units: int  # of a region's gates
+
+    # Aiming.
+    aimed_changes: int = 8  # the verdict is long settled by then
+    limit_work: float = _WORK_BUDGET  # for one input that passes a size limit
+    inputs_at_limits: int  # of those, so many also feed the region
+    broadcasts: int
+    aimed_sizes: int
+    aimed_draws: int
+    aimed_inputs_for_a_region: int
+    steering_runs: int
+    slope_runs: int
+    straddling_runs: int
+
+    # Conversions.
+    conversion_rounds: int
+    decoding_steps: int = 8  # by which losses in a cache have added up
+
+    # Among passes.
+    sketched_bytes: float  # from which a pass first runs on a model without its weights
+    reuses_searches: bool  # of equal graphs
+
+    # What the user can do about an unmet obligation.
+    remedy: str = _SUPPLY
+    remedy_for_a_size: str = _SUPPLY_LARGE
+
+
+def planned(settings: Settings, work: float, *, ports: int, samples: int, has_state: bool, is_hunt: bool) -> Effort:
+    """`work` is that of an ordinary run. In a hunt, as in fuzzing, only a failure matters."""
+    effort = _by_cost(settings, work, has_state)
+    if is_hunt:
+        noise = replace(effort.noise, first_inputs=0, first_gaps=0)
+        effort = replace(effort, noise=noise, telling_share=1, locating_work=0, drift_shrink_work=0)
+    if settings.samples_only:
+        effort = _on_samples_alone(effort, samples, work)
+    return effort if ports else replace(effort, inputs=1)
+
+
+def _pick(work: float, light: T, usual: T, costly: T) -> T:
+    if work < _LIGHT_WORK:
+        return light
+    return costly if work > _COSTLY_WORK else usual
+
+
+def _by_cost(settings: Settings, work: float, has_state: bool) -> Effort:
+    """Each triple is for a light, a usual and a costly model, and keeps its step of a check to about a second."""
+    is_light, is_costly, shortcuts = work < _LIGHT_WORK, work > _COSTLY_WORK, settings.shortcuts
+    is_heavy, is_thrifty = work > _HEAVY_WORK and shortcuts, shortcuts and not is_light
+    unsparing = NoisePlan(
+        shape_runs=_pick(work, 32, 32, 12),
+        patient_work=0 if is_costly else NoisePlan.patient_work,
+        straggler_row=64 if is_heavy else math.inf,  # enough for a quartile
+    )
+    first = 1 if is_heavy else 2
+    sparing = replace(unsparing, first_gaps=first, record_factor=2, precedents=first if is_costly else math.inf)
+    return Effort(
+        proves=settings.proves,
+        inputs=settings.examples or (_UNLIMITED if settings.time else None),
+        inputs_by_proof=_inputs_by_proof(work, is_heavy, _STEPS if has_state and not is_light else 0),
+        inputs_if_idle=_pick(work, _FEWEST_INPUTS, 3, 3),
+        graphs_at_once=2 if is_thrifty else 1,
+        shared_output_bytes=256e6 if is_thrifty else 0,
+        noise=sparing if is_thrifty else replace(unsparing, first_inputs=first),
+        figure_inputs=_pick(work, 1, 0, 0),
+        noisiest_inputs=0 if is_heavy else 1,
+        drift_shrink_work=_pick(work, Effort.shrink_work, 0, 0),
+        early_region_inputs=1 if is_thrifty else 0,
+        region_inputs=_pick(work, 3, 3, 1),
+        drowned_inputs=_pick(work, 12, 12, 1),
+        locating_work=_pick(work, _WORK_BUDGET, _WORK_BUDGET, 0),
+        large_region=2**16 if shortcuts else math.inf,
+        region_noise=unsparing,
+        large_region_noise=sparing,
+        alike_regions=1 if shortcuts else math.inf,
+        swept_sizes=2048,  # every remainder of a divisor up to there, and the lengths that most models are run at
+        woken_units=_pick(work, 64, 32, 16),
+        inputs_at_limits=_pick(work, 12, 3, 1),
+        broadcasts=_pick(work, 512, 32, 8),
+        aimed_sizes=_pick(work, 48, 12, 3),
+        aimed_draws=_pick(work, 150, 24, 4),
+        aimed_inputs_for_a_region=_pick(work, 64, 8, 1),
+        steering_runs=_pick(work, 200, 32, 16),
+        slope_runs=_pick(work, 2000, 200, 0),
+        straddling_runs=_pick(work, 8000, 400, 80),
+        conversion_rounds=_pick(work, 2, 1, 1),
+        sketched_bytes=2e6 if shortcuts else math.inf,  # below that, a call on the whole model is as quick
+        reuses_searches=shortcuts,
+    )
+
+
+def _inputs_by_proof(work: float, is_heavy: bool, steps: int) -> dict[Claim | None, int]:
+    """An exact proof leaves only the kernels in doubt, and any other overflow and lost precision too.
+
+    Where whole runs are dear, the changed regions get the odd operands in their place.
+    """
+    affordable = min(_DEFAULT_INPUTS, int(_WORK_BUDGET / max(work, 1)))
+    if is_heavy:
+        return {None: max(10, affordable), Claim.EXACT: 2 + steps, Claim.REAL: 2 + steps}
+    return {
+        None: max(_FEWEST_INPUTS, affordable),
+        Claim.EXACT: _pick(work, _FEWEST_INPUTS, 4, 3) + steps,
+        Claim.REAL: _pick(work, _DEFAULT_INPUTS, _FEWEST_INPUTS, 4) + steps,
+    }
+
+
+def _on_samples_alone(effort: Effort, samples: int, work: float) -> Effort:
+    return replace(
+        effort,
+        inputs=samples,
+        enough_inputs=1,
+        generated_inputs=0,
+        replayed_inputs=0,
+        inputs_to_respond=1,
+        shrink_work=0,
+        drift_shrink_work=0,
+        samples_for_a_region=_pick(work, 4096, 256, 32),
+        free_work=0,
+        locating_work=0,
+        swept_sizes=0,
+        woken_units=0,
+        aimed_changes=0,
+        limit_work=0,
+        broadcasts=0,
+        slope_runs=0,
+        straddling_runs=0,
+        conversion_rounds=0,
+        decoding_steps=0,
+        remedy=_SUPPLY_OR_GENERATE,
+        remedy_for_a_size=_SUPPLY_OR_GENERATE,
+    )

@@ -1,0 +1,1 @@
+"""Finds inputs of the whole model that reach a change."""

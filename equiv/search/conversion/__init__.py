@@ -1,0 +1,1 @@
+"""Runs of a conversion to fewer bits, whose layers are its changes."""

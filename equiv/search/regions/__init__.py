@@ -1,0 +1,1 @@
+"""Runs of one change alone, and what each change must have met."""

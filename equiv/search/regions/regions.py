@@ -1,0 +1,177 @@
+"""Runs the regions of a pair's changes, and grows those whose versions differ."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from itertools import chain
+
+from equiv.diff.changes import Change
+from equiv.diff.parameters import parameters
+from equiv.graph.interpreter import Point
+from equiv.graph.walk import all_nodes, dependents, subgraphs
+from equiv.isolation.steps import announce
+from equiv.ledger import Differs, Limitation
+from equiv.ops import record_of
+from equiv.ops.call import op
+from equiv.runtime.session import RuntimeFailure
+from equiv.search.pair import Pair
+from equiv.search.regions.enlarge import enlarged
+from equiv.search.regions.goals import goals_of
+from equiv.search.regions.region import Region
+from equiv.search.regions.trial import Trial
+from equiv.tolerance import Feeds
+
+# Layers of readers added at each growth. A difference on real tensors may be made up for far downstream.
+_GROWTH = {Differs.IN_THE_MODEL: (1, 1, 2, 4, 8), Differs.COMMONLY: (1, 0, 1, 0, 1, 0), Differs.RARELY: (1, 1, 1)}
+_MOST_GROWN = 200  # the verdict is long settled by then
+_FEWEST_SHARES = 4  # of the work, so that a lone change does not take seconds
+
+
+class Regions:
+    def __init__(self, pair: Pair) -> None:
+        self._pair, self._diff, self._effort = pair, pair.diff, pair.task.effort
+        self.changes = [change for change in pair.changes if change.results]
+        self.trials: dict[Change, Trial | None] = {}  # None for a region that cannot run alone
+        self.goals = cache(partial(goals_of, pair.diff, cache(pair.crossings)))
+        self.limitations: list[Limitation] = []
+        self.runs = self._grown = 0
+        self._at_sizes: dict[object, Trial | None] = {}
+        self._work = self._effort.free_work / _FEWEST_SHARES
+
+    def run_on_real(self, changes: Sequence[Change], inputs: Sequence[Feeds]) -> None:
+        tensors = self._tensors(changes, inputs)
+        for change in _with_status(changes):
+            self.trials[change] = self._run_real(change, tensors)
+
+    def run_all(
+        self, changes: Sequence[Change], inputs: Sequence[Feeds], work: float, *, each_input: bool = False
+    ) -> None:
+        """Layers repeat, so of the regions that are alike but for their weights, the first gets most of the `work`.
+
+        Each of the others gets free operands too, unless it is proved. It gets the original's tensors on the first
+        input, or on `each_input`.
+        """
+        tensors = self._tensors(changes, inputs)
+        kinds = {change: (self._pair.claim_for(change), self._likeness(change)) for change in changes}
+        self._work = work / max(len(set(kinds.values())), _FEWEST_SHARES)
+        agreeing: Counter[object] = Counter()
+        for change in _with_status(changes):
+            kind, some = kinds[change], tensors if each_input else tensors[:1]
+            if agreeing[kind] < self._effort.alike_regions:
+                trial = self._run(change, tensors, change, self._work)
+            elif self._pair.claim_for(change):
+                trial = self._run_real(change, some)
+            else:
+                trial = self._run(change, some, change, work / max(len(changes), _FEWEST_SHARES) / _FEWEST_SHARES)
+            self.trials[change] = trial
+            agreeing[kind] += bool(trial and trial.meets_its_obligations and not trial.differs)
+
+    def run(self, change: Change, inputs: Sequence[Feeds], grown_from: Change | None = None) -> Trial | None:
+        return self._run(change, self._tensors([change], inputs), grown_from or change, self._work)
+
+    def run_at(self, change: Change, point: Point, like: Feeds) -> Trial | None:
+        """At sizes that the whole model cannot afford. None if the region cannot either."""
+        if (key := (self.identity(change), tuple(point.items()))) not in self._at_sizes:
+            small = self._tensors([change], [like])
+            operands = enlarged(self._pair, change, point, small[0][1]) if small else None
+            self._at_sizes[key] = self._run_real(change, [(like, operands)]) if operands else None
+        return self._at_sizes[key]
+
+    def identity(self, change: Change) -> object:
+        """The same for changes that compute the same from the same, under other names."""
+        return tuple((self._diff.numbers[0][old], self._diff.numbering.own[new]) for old, new in change.results)
+
+    def grow(self, first: Trial, inputs: Sequence[Feeds]) -> list[Trial]:
+        """Ever larger regions, for as long as their versions differ: a neighbour may make up for it."""
+        trials = [first]
+        while trials[-1].differs and self._grown < _MOST_GROWN:
+            last = trials[-1]
+            if len(trials) > len(_GROWTH[last.differs]):
+                break
+            layers = _GROWTH[last.differs][len(trials) - 1]
+            change = self._diff.grown(last.change, layers, self._upstream(last, first.change))
+            self._grown += 1
+            is_same = (change.results, change.operands) == (last.change.results, last.change.operands)
+            trial = last if is_same else self.run(change, inputs, first.change)
+            if trial is None:
+                break
+            trials.append(trial)
+        return trials
+
+    def inside(self, grown: Change) -> list[Change]:
+        """The changes that a grown region took in."""
+        return [
+            change
+            for change in self.changes
+            if all(end in grown.results or self._diff.cut_of(0, end[0]) in grown.opened for end in change.results)
+        ]
+
+    def _run_real(self, change: Change, tensors: Sequence[tuple[Feeds, Feeds]]) -> Trial | None:
+        if not tensors:
+            return None
+        region = Region(self._pair, change, tensors)
+        trial = region.run_real()
+        self.runs += region.runs
+        return trial
+
+    def _run(
+        self, change: Change, tensors: Sequence[tuple[Feeds, Feeds]], grown_from: Change, work: float
+    ) -> Trial | None:
+        if not tensors:
+            return None
+        region, is_grown = Region(self._pair, change, tensors), change is not grown_from
+        is_proved = bool(self._pair.claim_for(change))
+        must_vary = is_grown or _is_selective(change)
+        trial = region.run_all(self.goals(grown_from), work, must_vary=must_vary, is_proved=is_proved)
+        self.runs += region.runs
+        self.limitations += region.limitations
+        return trial
+
+    def _tensors(self, changes: Sequence[Change], inputs: Sequence[Feeds]) -> list[tuple[Feeds, Feeds]]:
+        """Each input that the original accepts, with the operands that it gives these changes."""
+        if not changes:
+            return []
+        names = dict.fromkeys(name for change in changes for name in change.all_operands)
+        probe, found = self._pair.oracle.original.probe(names), []
+        for feeds in inputs:
+            with contextlib.suppress(RuntimeFailure):
+                found.append((feeds, probe(feeds)))
+        return found
+
+    def _upstream(self, trial: Trial, grown_from: Change) -> set[str]:
+        """The operands to compute within the region, since a fact about them may be what the rewrite relies on."""
+        graph, (old, new) = self._diff.graphs[0], trial.change.operands
+        live = [name for name in trial.change.all_operands if name in graph.live]
+        # One side may read a tensor, and the other what it was computed from.
+        lopsided = [name for name in live if (name in old) != (name in new)]
+        later = dependents(graph.proto.graph, lopsided, through_shapes=False) if lopsided else set()
+        between = graph.upstream(lopsided, lambda name: name not in later)
+        found = {name for at in between if later.intersection(graph.reads[at]) for name in graph.nodes[at].output}
+        # A rare difference, or a moved element, would vanish behind a maker that only rarely brings it about.
+        if not found and trial.differs is Differs.COMMONLY and not self.goals(grown_from).moves_a_parameter:
+            found = {name for name in live if name in graph.makers and not record_of(graph.makers[name]).selective}
+        return {self._diff.cut_of(0, name) or name for name in found}
+
+    def _likeness(self, change: Change) -> object:
+        facts, goals, sides = self._diff.graphs[0].facts, self.goals(change), (change.before, change.after)
+        nodes = list(all_nodes(chain(*sides)))
+        if goals.rows or any(map(subgraphs, nodes)):
+            return change
+        places: dict[str, int] = {}
+        wiring = [(op(n), [places.setdefault(name, len(places)) for name in (*n.input, *n.output)]) for n in nodes]
+        values = (p for side, part in enumerate(sides) for p in parameters(self._diff, side, part))
+        # The weights of an operator that selects are its keys and thresholds.
+        constants = [p.shape if p.is_weight and not record_of(p.node).selective else p.number for p in values]
+        operands = [(facts[name].dtype, facts[name].interval) for name in change.all_operands]
+        return repr((wiring, constants, goals.sizes, operands))
+
+
+def _with_status(changes: Sequence[Change]) -> Iterator[Change]:
+    for done, change in enumerate(changes, 1):
+        announce("status", f"running change {done:,} of {len(changes):,} alone")
+        yield change
+
+
+def _is_selective(change: Change) -> bool:
+    return any(record_of(node).selective for node in all_nodes([*change.before, *change.after]))

@@ -1,0 +1,1 @@
+"""Runs of the whole graphs, which are the source of witnesses."""
