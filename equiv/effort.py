@@ -21,7 +21,7 @@ _WORK_BUDGET = 1e11  # a few seconds on one core
 _DEFAULT_INPUTS = 100  # Hypothesis's own default
 _FEWEST_INPUTS = 24  # each kind of value up to the edge cases gets one
 _STEPS = 3  # of a model with a state: a prompt, and a token on each of two states
-_UNLIMITED = 10**9
+_UNLIMITED = 10**9  # inputs, which no run reaches
 
 _SUPPLY = "supply a sample that reaches it with --inputs, or see whether a narrower --range or --dim rules it out"
 _SUPPLY_LARGE = "that is too large to run, so supply it with --inputs, raise --max-input-mb, or rule it out with --dim"

@@ -9,13 +9,13 @@ import numpy as np
 from equiv.graph.index import Graph
 from equiv.graph.model import Model
 from equiv.prove import interface
-from equiv.prove.effort import Effort
 from equiv.prove.evaluate import Evaluation, Shared
+from equiv.prove.fuel import Fuel
 from equiv.settings import Settings
 from equiv.terms import needs
 from equiv.terms.layout import Layout
 from equiv.terms.polynomial import as_symbol, substituted, terms_of
-from equiv.terms.table import Kind, Rows, Seam, Sizes
+from equiv.terms.table import Rows, Seam, Sizes, TermKind
 from equiv.terms.undecided import Undecided
 from equiv.terms.value import Padding
 
@@ -45,7 +45,7 @@ class Unknown(Exception):
 
 class Symbolic:
     def __init__(self, proto):
-        self.graph, shared = Graph(Model(proto, Path())), Shared(Effort(10_000))
+        self.graph, shared = Graph(Model(proto, Path())), Shared(Fuel(10_000))
         self.dims = interface.dimensions(self.graph, Settings())
         self.evaluation = Evaluation(
             shared, self.graph, interface.input_values(shared, self.graph, self.dims, Settings())
@@ -108,7 +108,7 @@ class Concrete:
                     yield f"{name} is {actual.shape}, and not {shape}"
                     return
                 term = value.term
-                is_exact = term in self._held or not (term.definition or term.kind is Kind.MAP)
+                is_exact = term in self._held or not (term.definition or term.kind is TermKind.MAP)
                 predicted = self.elements(term, actual.size).reshape(shape)
                 yield (
                     None
@@ -160,9 +160,9 @@ class Concrete:
             return REDUCTIONS[label.function](
                 _wide(self.elements(operands[0], count * length)).reshape(count, length), axis=1
             )
-        if term.kind is Kind.MAP and label in FUNCTIONS:
+        if term.kind is TermKind.MAP and label in FUNCTIONS:
             return FUNCTIONS[label](*(_wide(self.elements(operand, count)) for operand in operands))
-        if term.kind is Kind.MAP and label[0] == "Cast" and isinstance(operands[0].label, Sizes):
+        if term.kind is TermKind.MAP and label[0] == "Cast" and isinstance(operands[0].label, Sizes):
             return self.elements(operands[0], count).astype(float)
         raise Unknown
 

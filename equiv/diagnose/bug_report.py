@@ -19,7 +19,7 @@ from equiv.runtime.providers import Runtime
 from equiv.text import printable
 from equiv.tolerance import excerpt
 
-_MAX_LINES, _MAX_LINE = 80, 600
+_MAX_LINES, _MAX_LINE = 80, 600  # so that a report fits an issue tracker
 
 
 class PassCode(NamedTuple):

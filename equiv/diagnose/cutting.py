@@ -19,7 +19,7 @@ from equiv.runtime.session import RuntimeFailure, Session
 from equiv.tolerance import Array, Feeds
 
 Piece = tuple[Model, Feeds]
-_MAX_REGIONS = 20
+_MAX_REGIONS = 20  # each costs a recheck, and the guilty one is mostly the first
 _GROWTHS = (0, 1, 4)  # the symptom may take some readers to show
 
 

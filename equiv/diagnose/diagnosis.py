@@ -14,7 +14,7 @@ from equiv.search.search import any_input
 from equiv.search.task import Task
 from equiv.verdict import Kind
 
-_MAX_OPERATORS_NAMED = 3
+_MAX_OPERATORS_NAMED = 3  # with more, the graph was not reduced to its culprit
 
 
 @dataclass(frozen=True)

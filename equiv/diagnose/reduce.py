@@ -18,8 +18,8 @@ from equiv.inputs.infer import infer_domain
 from equiv.ops.call import op
 from equiv.settings import Settings
 
-_RADII = (0, 1, 2, 4, 8, 16)
-_SMALL_GRAPH = 16
+_RADII = (0, 1, 2, 4, 8, 16)  # doubling, since most faults need only the nearest nodes
+_SMALL_GRAPH = 16  # nodes, among which trying each alone is affordable
 
 
 def reduce(trials: Trials, first_tensor: str | None) -> None:

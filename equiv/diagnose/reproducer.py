@@ -29,8 +29,8 @@ from equiv.verdict import Origin, Verdict
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-_MAX_MANIFEST_BYTES = 16e6
-_MAX_PASSES_NAMED = 2
+_MAX_MANIFEST_BYTES = 16e6  # a thousand times the usual
+_MAX_PASSES_NAMED = 2  # in a folder's name, which has to stay short
 # Those that decide the verdict. No others are read back, since they could name a library to load.
 _OPTIONS = ("atol", "rtol", "outputs", "cross_provider", "lossy")
 

@@ -13,7 +13,7 @@ from equiv.optimizers.spec import FAMILIES
 from equiv.runtime.providers import Runtime
 
 ROUND_TRIP = Pipeline.of([Stage("onnxoptimizer", "nop")])
-_WORTH_A_RESTART_BYTES = 50e6
+_WORTH_A_RESTART_BYTES = 50e6  # the memory that such a model leaves behind outweighs a new worker
 
 
 class Fingerprint:

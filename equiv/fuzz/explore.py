@@ -11,7 +11,7 @@ from equiv.fuzz.finishing import finish
 from equiv.fuzz.generate import generate_sketch
 from equiv.fuzz.guide import Hints, Spot
 from equiv.fuzz.mutations import step
-from equiv.fuzz.pool import Pool
+from equiv.fuzz.population import Population
 from equiv.fuzz.reading import read
 from equiv.fuzz.shrinking import Shrink
 from equiv.fuzz.sketch import Sketch
@@ -52,7 +52,7 @@ class Explorer:
         self._frontier: dict[Spot, Sketch] = {}
         self._visits: Counter[Spot] = Counter()
         self._offered: Sketch | None = None
-        self.pool = Pool(self._dice)
+        self.pool = Population(self._dice)
         self._waiting: deque[Sketch] = deque(maxlen=_MAX_WAITING)
         self._shrink: Shrink | None = None
         self._on_firing: Callable[[], None] | None = None  # None for a seed, which has no sketch yet

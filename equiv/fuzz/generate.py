@@ -10,7 +10,7 @@ from equiv.fuzz.finishing import finish
 from equiv.fuzz.growth import any_operator, available, build, next_operator
 from equiv.fuzz.mutations import MUTATIONS, apply
 from equiv.fuzz.shrinking import without_node
-from equiv.fuzz.sketch import Form, Sketch
+from equiv.fuzz.sketch import Sketch, Spelling
 from equiv.ops import tensors
 from equiv.ops.dice import Dice
 from equiv.ops.record import Generator
@@ -21,7 +21,7 @@ OPERATORS: tuple[str, ...] = tuple(sorted(GENERATORS))
 _OPSETS = (18, 13, 17, 21, 11, 23, 18, 13, 17, 19, 20, 22, 14, 15, 16, 12, 10, 11, 21, 23)
 _RANKS = (2, 1, 3, 4, 2, 3, 4, 2, 3, 4, 2, 1, 0, 5)
 _LENGTHS = (1, 2, 3, 4, 2, 3, 4, 3, 5, 4, 5, 6)
-_FORMS = (Form.INITIALIZER, Form.TYPED_INITIALIZER, Form.NODE, Form.PLAIN_NODE)
+_FORMS = (Spelling.INITIALIZER, Spelling.TYPED_INITIALIZER, Spelling.NODE, Spelling.PLAIN_NODE)
 _FORM_WEIGHTS = (14, 2, 3, 1)
 _ATTEMPTS = 40
 _KEPT = 0.98

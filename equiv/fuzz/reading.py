@@ -8,7 +8,7 @@ from dataclasses import replace
 from onnx import GraphProto, ModelProto, NodeProto, numpy_helper
 
 from equiv.fuzz.analysis import advance, trust_key
-from equiv.fuzz.sketch import Form, Input, Sketch
+from equiv.fuzz.sketch import Input, Sketch, Spelling
 from equiv.graph.interpreter import Interpreter
 from equiv.graph.signature import inputs
 from equiv.graph.walk import all_graphs, constant_tensor, opsets, subgraphs
@@ -44,8 +44,10 @@ def _structure(model: ModelProto) -> Sketch:
     )
     ports = {port.name: port for port in inputs(model)}
     for tensor in graph.initializer:
-        form = Form.INITIALIZER if tensor.HasField("raw_data") else Form.TYPED_INITIALIZER
-        sketch.set_constant(tensor.name, numpy_helper.to_array(tensor), Form.DEFAULT if tensor.name in ports else form)
+        form = Spelling.INITIALIZER if tensor.HasField("raw_data") else Spelling.TYPED_INITIALIZER
+        sketch.set_constant(
+            tensor.name, numpy_helper.to_array(tensor), Spelling.DEFAULT if tensor.name in ports else form
+        )
     for value in graph.input:
         if value.name in sketch.constants:
             continue
@@ -57,7 +59,7 @@ def _structure(model: ModelProto) -> Sketch:
             sketch.inputs[value.name] = Input(port.elem_type, tuple(dims))
     for node in graph.node:
         if (held := constant_tensor(node)) is not None:
-            form = Form.NODE if node.attribute[0].name == "value" else Form.PLAIN_NODE
+            form = Spelling.NODE if node.attribute[0].name == "value" else Spelling.PLAIN_NODE
             sketch.set_constant(node.output[0], numpy_helper.to_array(held), form)
         else:
             sketch.nodes.append(_undeclared(node))

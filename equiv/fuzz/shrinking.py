@@ -7,7 +7,7 @@ from onnx import GraphProto, numpy_helper
 from equiv.fuzz.analysis import Facts, analyse
 from equiv.fuzz.growth import subject
 from equiv.fuzz.nodes import renamed
-from equiv.fuzz.sketch import NODE_FORMS, Form, Sketch
+from equiv.fuzz.sketch import NODE_FORMS, Sketch, Spelling
 from equiv.graph.walk import subgraphs
 from equiv.ops import record_of
 
@@ -43,7 +43,7 @@ def _with_plain_constants(sketch: Sketch) -> Sketch:
     plain.spare = ()
     for name, constant in sketch.constants.items():
         if constant.form in NODE_FORMS:
-            plain.constants[name] = constant._replace(form=Form.INITIALIZER)
+            plain.constants[name] = constant._replace(form=Spelling.INITIALIZER)
     return plain
 
 
@@ -52,7 +52,7 @@ def _with_branch_inlined(sketch: Sketch, index: int, branch: GraphProto) -> Sket
     names = {inner.name: outer for inner, outer in zip(branch.output, sketch.nodes[index].output, strict=True)}
     inlined.nodes[index : index + 1] = [renamed(node, names) for node in branch.node]
     for tensor in branch.initializer:
-        inlined.set_constant(names.get(tensor.name, tensor.name), numpy_helper.to_array(tensor), Form.INITIALIZER)
+        inlined.set_constant(names.get(tensor.name, tensor.name), numpy_helper.to_array(tensor), Spelling.INITIALIZER)
     return inlined
 
 

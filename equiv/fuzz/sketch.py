@@ -16,7 +16,7 @@ from equiv.tolerance import Array
 Dims = tuple[int | str, ...]
 
 
-class Form(Enum):
+class Spelling(Enum):
     """The ways in which a model can spell a constant."""
 
     INITIALIZER = auto()
@@ -27,12 +27,12 @@ class Form(Enum):
     DEFAULT = auto()
 
 
-NODE_FORMS = (Form.NODE, Form.PLAIN_NODE, Form.SPARSE_NODE)
+NODE_FORMS = (Spelling.NODE, Spelling.PLAIN_NODE, Spelling.SPARSE_NODE)
 
 
 class Constant(NamedTuple):
     fact: Fact
-    form: Form
+    form: Spelling
 
 
 class Input(NamedTuple):
@@ -56,7 +56,7 @@ class Sketch:
     trusted: dict[tuple[bytes, tuple[Fact | None, ...]], tuple[Fact, ...]] = field(default_factory=dict)
     # Constants that stay although nothing reads them.
     spare: tuple[str, ...] = ()
-    usual_form: Form = Form.INITIALIZER
+    usual_form: Spelling = Spelling.INITIALIZER
     # Whether new nodes keep to the textbook form of their operator, which is the form that most passes match.
     is_conventional: bool = False
     has_value_info: bool = False
@@ -74,7 +74,7 @@ class Sketch:
     @property
     def is_static(self) -> bool:
         """Whether every input, and so every shape that follows from constants, is the same on each run."""
-        return not self.sizes and all(constant.form is not Form.DEFAULT for constant in self.constants.values())
+        return not self.sizes and all(constant.form is not Spelling.DEFAULT for constant in self.constants.values())
 
     def fresh_name(self, prefix: str = "t") -> str:
         self.names_used += 1
@@ -85,7 +85,7 @@ class Sketch:
         self.inputs[name] = Input(dtype, dims)
         return name
 
-    def add_constant(self, array: Array, form: Form | None = None) -> str:
+    def add_constant(self, array: Array, form: Spelling | None = None) -> str:
         name = self.fresh_name("c")
         self.set_constant(name, array, form)
         return name
@@ -94,9 +94,9 @@ class Sketch:
         """A constant if the data is known, and otherwise an input."""
         return self.add_input(fact.dtype, fact.shape) if fact.raw is None else self.add_constant(fact.data)
 
-    def set_constant(self, name: str, array: Array, form: Form | None = None) -> None:
+    def set_constant(self, name: str, array: Array, form: Spelling | None = None) -> None:
         form = form or (self.constants[name].form if name in self.constants else self.usual_form)
-        source = Source.DEFAULT if form is Form.DEFAULT else Source.CONSTANT
+        source = Source.DEFAULT if form is Spelling.DEFAULT else Source.CONSTANT
         self.constants[name] = Constant(fact_of_array(array, source), form)
 
     def leaf_fact(self, name: str) -> Fact:

@@ -5,7 +5,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 
 from equiv.fuzz.analysis import Facts, advance, trust_key
 from equiv.fuzz.control import CONTROL, scope
-from equiv.fuzz.sketch import NODE_FORMS, Constant, Form, Sketch
+from equiv.fuzz.sketch import NODE_FORMS, Constant, Sketch, Spelling
 from equiv.graph.walk import all_nodes, reads, subgraphs
 from equiv.ops.call import MICROSOFT, op
 from equiv.ops.fact import Fact
@@ -24,7 +24,7 @@ def write(sketch: Sketch, facts: Facts) -> ModelProto | None:
     for node in model.graph.node:
         _declare_subgraphs(sketch, node, facts)
 
-    defaults = [name for name, constant in sketch.constants.items() if constant.form is Form.DEFAULT]
+    defaults = [name for name, constant in sketch.constants.items() if constant.form is Spelling.DEFAULT]
     if not sketch.is_static or any(subgraphs(node) for node in sketch.nodes):
         # The facts hold for one size of each dimension and one value of each default. Declared types hold for all.
         try:
@@ -51,7 +51,7 @@ def _write_graph(sketch: Sketch, graph: GraphProto) -> None:
         graph.output.add(name=name, type=types.get(name))
     as_nodes = {}
     for name, constant in sketch.constants.items():
-        if constant.form is Form.DEFAULT:
+        if constant.form is Spelling.DEFAULT:
             graph.input.add(name=name, type=types[name])
         elif constant.form in NODE_FORMS:
             as_nodes[name] = _constant_node(name, constant, sketch.opset)
@@ -69,7 +69,7 @@ def _write_graph(sketch: Sketch, graph: GraphProto) -> None:
 
 def _tensor(name: str, constant: Constant) -> TensorProto:
     fact = constant.fact
-    if constant.form is Form.TYPED_INITIALIZER and fact.dtype in ANY:
+    if constant.form is Spelling.TYPED_INITIALIZER and fact.dtype in ANY:
         return helper.make_tensor(name, fact.dtype, fact.shape, fact.data.ravel())
     return numpy_helper.from_array(fact.data, name)
 
@@ -77,10 +77,10 @@ def _tensor(name: str, constant: Constant) -> TensorProto:
 def _constant_node(name: str, constant: Constant, opset: int) -> NodeProto:
     fact = constant.fact
     is_recent = opset >= _FIRST_OPSET_WITH_PLAIN_CONSTANTS and fact.size > 0
-    if constant.form is Form.PLAIN_NODE and is_recent and fact.dtype in (FLOAT, INT64) and fact.rank < 2:
+    if constant.form is Spelling.PLAIN_NODE and is_recent and fact.dtype in (FLOAT, INT64) and fact.rank < 2:
         attribute = ("value_float" if fact.dtype == FLOAT else "value_int") + "s" * fact.rank
         return helper.make_node("Constant", [], [name], **{attribute: fact.data.tolist()})
-    if constant.form is Form.SPARSE_NODE and is_recent and fact.dtype == FLOAT and fact.rank and fact.data.any():
+    if constant.form is Spelling.SPARSE_NODE and is_recent and fact.dtype == FLOAT and fact.rank and fact.data.any():
         places = np.flatnonzero(fact.data).astype(np.int64)
         values, indices = numpy_helper.from_array(fact.data.ravel()[places], name), numpy_helper.from_array(places)
         sparse = helper.make_sparse_tensor(values, indices, fact.shape)

@@ -16,7 +16,7 @@ _PLAIN_LANDMARKS = np.array([0.0, 1.0, -1.0, 0.5])
 _INTEGER_SPREAD = 4  # so that normal values do not all round to -1, 0 and 1
 # What sets a size strays to this multiple of its usual values, or to a landmark while its product stays below this.
 _STRAYING_SIZE, _AIMED_SIZE = 3, 2**16
-_LONG = 64
+_LONG = 64  # positions; only the inputs that aim at a length have more
 
 
 def tensor(kind: str, values: Values, point: Mapping[str, int], filling: Filling) -> Array:

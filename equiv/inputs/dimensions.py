@@ -7,7 +7,7 @@ import numpy as np
 
 from equiv.inputs.domain import Size, completed
 
-_SMALL = 5
+_SMALL = 5  # leaves four sizes past 1, so that dimensions seldom agree by chance
 _PROMPT, _LONG_STATE = 37, 300  # past a block of 32 keys and of 256, and still cheap
 
 

@@ -19,8 +19,8 @@ from equiv.tolerance import Array, Feeds, is_float, widened
 
 _RANKS = (0, 1, 1, 2, 2, 2, 3, 3, 4, 5)  # for inputs that declare none
 _AIMED = ("large", "longest")  # kinds of sizes that single one dimension out
-_MAX_DEFAULTS_FED = 4
-_MAX_DEFAULT_BYTES = 2**22
+_MAX_DEFAULTS_FED = 4  # at once; an old export lists every weight as an input
+_MAX_DEFAULT_BYTES = 2**22  # a larger default is a weight, which nobody feeds
 
 
 @dataclass(frozen=True)

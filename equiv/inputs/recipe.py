@@ -10,7 +10,7 @@ from equiv.inputs.fill import VALUE_KINDS
 from equiv.inputs.specials import SPREADS, count_of
 from equiv.ops.demands import Special
 
-SCALES = (1.0, 0.1, 10.0, 3.0, 0.01, 100.0, 1e-3, 1e3)
+SCALES = (1.0, 0.1, 10.0, 3.0, 0.01, 100.0, 1e-3, 1e3)  # the plainest first, and all within everyday sizes
 
 
 @dataclass(frozen=True)

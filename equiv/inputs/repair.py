@@ -6,9 +6,9 @@ from equiv.graph.interpreter import Conflict, Interpreter, Point, Trace
 from equiv.graph.walk import subgraphs
 from equiv.ops.demands import Demand
 
-LARGEST_DIMENSION = 2**20
-_MAX_REPAIRS = 200
-_SCAN = 66
+LARGEST_DIMENSION = 2**20  # a minute of audio
+_MAX_REPAIRS = 200  # a model needs about one for each dimension; this ends a cycle
+_SCAN = 66  # sizes in a row, among which is a multiple of any stride up to 64
 _STRIDES = (32, 1024)  # to see a size respond; a speech model downsamples by some hundreds
 # Tried where a demand gives no direction: the sizes that models are usually built for.
 _LADDER = (96, 112, 128, 160, 224, 256, 299, 384, 400, 512, 640, 1024, 2048, 4096, 16000)

@@ -12,15 +12,15 @@ from equiv.ops.call import cite
 
 # Primes, so that no two sizes fit by accident; 1 would broadcast.
 _UNLIKE = tuple(n for n in range(2, 500) if all(n % divisor for divisor in range(2, n)))
-_ORDINARY = 3
+_ORDINARY = 3  # the size of each dimension at which a run is priced, about the middle of the small ones
 _MANY = 24  # dimensions; the search for their rules takes time as the cube of their number
-_FAR = 2**15 + 1
+_FAR = 2**15 + 1  # past the tables of positions that most models have
 # The strides that networks downsample by.
 _STEPS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 48, 64, 128)
 # Multiply-adds: on one core, some hundredths of a second for any input, and half a second for a few.
 _USUAL_WORK, _UTMOST_WORK = 1.5e9, 2e10
 _END_WORK = 1e11  # some seconds, for the one input at a dimension's greatest size
-_USUAL_STEPS, _UTMOST_STEPS = (2, 4, 8, 20, 40, 70), (2, 4, 20, 70, 300, 1100)
+_USUAL_STEPS, _UTMOST_STEPS = (2, 4, 8, 20, 40, 70), (2, 4, 20, 70, 300, 1100)  # past 64, and past 1,024
 
 
 class SizeInference:

@@ -12,7 +12,7 @@ from equiv.ops.interval import REALS
 from equiv.terms.needs import Runs, Within
 from equiv.terms.polynomial import Size, at_least, product
 from equiv.terms.sizes import Shape, fits_int64, unknown
-from equiv.terms.table import Kind, Sizes, Table, Term
+from equiv.terms.table import Sizes, Table, Term, TermKind
 from equiv.terms.undecided import Undecided, known, require
 from equiv.terms.value import Value, constant, mapped
 
@@ -154,7 +154,7 @@ class Step:
         meant = definition.term if definition.dtype in REALS else None
         terms = [value.term for value in self.operands if value]
         term = self.table.term(
-            Kind.NODE, (self.label, result), terms, definition.dtype, definition.size, definition=meant
+            TermKind.NODE, (self.label, result), terms, definition.dtype, definition.size, definition=meant
         )
         return Value(term, definition.shape)
 
@@ -169,11 +169,11 @@ class Step:
         self.unread.clear()
         label = (self.label, self.context.depth, *(value.dims for value in inner)) if inner else self.label
         terms = [value.term for value in (*self.operands, *inner) if value]
-        call, values = self.table.term(Kind.NODE, label, terms, 0, None), []
+        call, values = self.table.term(TermKind.NODE, label, terms, 0, None), []
         self.table.needs += [] if runs else [Runs(call)]
         for at, (dtype, dims) in enumerate(results):
             shape = None if dims is None else _completed(dims, ("result", call.serial, at))
-            values.append(Value(self.table.term(Kind.NODE, ("result", at), [call], dtype, _size(shape)), shape))
+            values.append(Value(self.table.term(TermKind.NODE, ("result", at), [call], dtype, _size(shape)), shape))
         return values
 
     def shaped(self, dims: Sequence[Size | None], dtype: int = 0, *, runs: bool = False) -> Value:
@@ -183,7 +183,7 @@ class Step:
         """An input of a subgraph that runs many times."""
         key = self.context.depth, slot
         shape = None if dims is None else _completed(dims, key)
-        return Value(self.table.term(Kind.GIVEN, (key, shape), (), dtype, _size(shape)), shape)
+        return Value(self.table.term(TermKind.GIVEN, (key, shape), (), dtype, _size(shape)), shape)
 
     def enter(self, attribute: str, inputs: Sequence[Value] = ()) -> tuple[list[Value], list[Hashable]]:
         """A subgraph's results, and what it needs if it runs."""

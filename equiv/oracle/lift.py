@@ -20,7 +20,7 @@ from equiv.runtime.providers import REFERENCE
 from equiv.runtime.session import RuntimeFailure
 from equiv.tolerance import Feeds, is_float
 
-_MAX_BYTES = 128e6
+_MAX_BYTES = 128e6  # both graphs are copied whole, at twice the size
 _MAX_REFERENCE_BYTES = 1e6  # onnx.reference is slow
 
 

@@ -19,7 +19,7 @@ from equiv.oracle.gaps import MARGIN, Gap, Leaves, distance, has_no_elements, id
 from equiv.oracle.lift import Lifted, has_half_constants
 from equiv.oracle.noise import Noise
 from equiv.oracle.not_finite import where_the_original_is_not_finite
-from equiv.oracle.padding import Padding
+from equiv.oracle.padding import MaskedPositions
 from equiv.oracle.plainer import without_negative_indices, without_negative_zeros
 from equiv.oracle.side import Side
 from equiv.oracle.taint import Taint
@@ -63,7 +63,7 @@ class Oracle:
     settings: Settings
     plan: NoisePlan = field(default_factory=NoisePlan)
     origins: Origins = field(default_factory=Origins)
-    padding: Padding = field(default_factory=Padding)
+    padding: MaskedPositions = field(default_factory=MaskedPositions)
     table_rows: Mapping[str, int] = field(default_factory=dict)  # of the inputs that only index constant tables
     ignored: Collection[str] = ()  # of these outputs only the shape and the type are compared
     work_of: Callable[[Feeds], float] = lambda feeds: 0

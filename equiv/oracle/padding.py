@@ -15,7 +15,7 @@ _POSITION_AXIS = {2: 1, 3: 1, 4: 2}
 
 
 @dataclass(frozen=True)
-class Padding:
+class MaskedPositions:
     masks: Sequence[Port] = ()
     outputs: Sequence[Port] = ()
     has_a_cache: bool = False  # so an output may cover only the last positions of a mask

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from equiv.ops.interval import REALS, float_limits, numpy_type
-from equiv.prove.effort import MAX_ELEMENTS, Effort
+from equiv.prove.fuel import MAX_ELEMENTS, Fuel
 from equiv.terms.layout import Layout, composed, layout, strided, strides_of
 from equiv.terms.polynomial import Size, exact_quotient
-from equiv.terms.table import Kind, Term
+from equiv.terms.table import Term, TermKind
 from equiv.terms.undecided import known, require
 from equiv.tolerance import Array
 
@@ -72,7 +72,7 @@ ONE = Coefficient(1, np.ones(1))
 
 def of_term(term: Term) -> Coefficient:
     elements = known(term.read)()
-    view = None if term.kind is Kind.FILL else layout([(elements.size, 1)])
+    view = None if term.kind is TermKind.FILL else layout([(elements.size, 1)])
     if not term.rounded:
         return Coefficient(term, elements, view)
     # A number of a definition is held in float64. Any other is a kernel's result, which may be a whole ULP off.
@@ -84,8 +84,8 @@ def of_term(term: Term) -> Coefficient:
 class Arithmetic:
     """Folds in float64, and bounds what folding in `dtype` would give."""
 
-    def __init__(self, dtype: int, effort: Effort) -> None:
-        self._dtype, self._effort = dtype, effort
+    def __init__(self, dtype: int, fuel: Fuel) -> None:
+        self._dtype, self._fuel = dtype, fuel
         self._eps, self._tiny = (limits := float_limits(dtype))[0], limits[0] * limits[1]
 
     def times(self, a: Coefficient, b: Coefficient) -> Coefficient:
@@ -141,7 +141,7 @@ class Arithmetic:
 
     def row_sums(self, a: Coefficient, rows: Size, length: int) -> Coefficient:
         extents, x, r = _in_rows(a, rows, length)
-        self._effort.spend(elements=4 * x.size)
+        self._fuel.spend(elements=4 * x.size)
         repeats, x = length // x.shape[-1], x.astype(np.float64)
         spread = abs(x) * (self._eps * (1 + math.log2(length))) + (0 if r is None else r)
         return _made(
@@ -176,7 +176,7 @@ class Arithmetic:
         x, y = (_over(c.elements, c.view, extents) for c in (a, b))
         count = math.prod(np.broadcast_shapes(x.shape, y.shape))
         require(count <= min(MAX_ELEMENTS, max(x.size, y.size, _SPREAD)))
-        self._effort.spend(1, 4 * count)
+        self._fuel.spend(1, 4 * count)
         radii = (None if c.radius is None else _over(c.radius, c.view, extents) for c in (a, b))
         return extents, *zip((x.astype(np.float64, copy=False), y.astype(np.float64, copy=False)), radii, strict=True)  # type: ignore[return-value]
 
@@ -187,20 +187,20 @@ class Arithmetic:
         return math.isfinite(held) and bool(function(Fraction(a.number), Fraction(b.number)) == Fraction(held))
 
 
-def same_bits(a: Coefficient, b: Coefficient, effort: Effort) -> bool:
+def same_bits(a: Coefficient, b: Coefficient, fuel: Fuel) -> bool:
     if a.key == b.key:
         return True
     extents = _refined([c.view.extents for c in (a, b) if c.view])
     x, y = (_over(c.elements, c.view, extents) for c in (a, b))
     count = math.prod(np.broadcast_shapes(x.shape, y.shape))
     require(count <= max(x.size, y.size, _SPREAD))
-    effort.spend(1, count)
+    fuel.spend(1, count)
     bits = np.dtype(f"u{x.itemsize}" if x.itemsize <= 8 else f"V{x.itemsize}")
     return x.dtype == y.dtype and bool((x.view(bits) == y.view(bits)).all())
 
 
-def is_real(term: Term, coefficient: Coefficient, effort: Effort) -> bool:
-    effort.spend(elements=coefficient.elements.size)
+def is_real(term: Term, coefficient: Coefficient, fuel: Fuel) -> bool:
+    fuel.spend(elements=coefficient.elements.size)
     return term.dtype in REALS and bool(np.isfinite(coefficient.elements).all())
 
 

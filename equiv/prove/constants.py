@@ -17,11 +17,11 @@ from equiv.ops.call import Call, domain_of
 from equiv.ops.interval import REALS, numpy_type
 from equiv.ops.rounding import SUMS, Rounding, Shake
 from equiv.ops.step import Step
-from equiv.prove.effort import MAX_ELEMENTS, Effort
+from equiv.prove.fuel import MAX_ELEMENTS, Fuel
 from equiv.runtime.providers import Runtime
 from equiv.runtime.session import RuntimeFailure, Session
 from equiv.terms.needs import Runs
-from equiv.terms.table import SMALL, Kind, Table, elements_of
+from equiv.terms.table import SMALL, Table, TermKind, elements_of
 from equiv.terms.undecided import Undecided, require
 from equiv.terms.value import Value, constant
 from equiv.tolerance import Array
@@ -34,7 +34,7 @@ def stored(table: Table, tensor: TensorProto, folder: Path) -> Value:
     """A weight is mapped and not read: it is named by its hash."""
     dtype, shape = tensor.data_type, tuple(tensor.dims)
     if dtype == TensorProto.STRING:  # its objects would pass for sizes
-        return Value(table.term(Kind.GIVEN, tensor_digest(tensor), (), dtype, math.prod(shape)), shape)
+        return Value(table.term(TermKind.GIVEN, tensor_digest(tensor), (), dtype, math.prod(shape)), shape)
     if not is_external(tensor):
         return constant(table, numpy_helper.to_array(tensor), dtype)
     name = location(tensor)
@@ -47,12 +47,12 @@ def count_of(value: Value) -> int | None:
     return value.size if is_static else None  # type: ignore[return-value]
 
 
-def folded(step: Step, results: Sequence[Value], effort: Effort) -> list[Value]:
+def folded(step: Step, results: Sequence[Value], fuel: Fuel) -> list[Value]:
     """`results` as constants. Raises Undecided unless the operands are constants and the runtime takes them."""
     operands = [value for value in step.operands if value]
     counts = [count_of(value) if value.term.is_constant else None for value in operands]
     require(operands and None not in counts and not step.is_malformed)
-    run = cache(lambda: _run(step.call, step.operands, effort))
+    run = cache(lambda: _run(step.call, step.operands, fuel))
     rounding = record_of(step.call.node).rounding
     # Two kernels for such an operator may differ in the last bit.
     is_approximate = isinstance(rounding, Rounding) and (rounding is SUMS or rounding.shake is not Shake.NONE)
@@ -64,13 +64,13 @@ def folded(step: Step, results: Sequence[Value], effort: Effort) -> list[Value]:
 
     def deferred(at: int, value: Value) -> Value:
         def read() -> Array:
-            effort.spend(elements=count or 0)
+            fuel.spend(elements=count or 0)
             require((count or 0) <= MAX_ELEMENTS and (run()[at].shape, run()[at].dtype) == (value.dims, dtype))
             return run()[at].reshape(-1)
 
         require((count := count_of(value)) and value.dtype not in (0, TensorProto.STRING))
         dtype, inexact = numpy_type(value.dtype), rounded and value.dtype in REALS
-        term = step.table.term(Kind.CONSTANT, value.term, (), value.dtype, count, read=read, rounded=inexact)
+        term = step.table.term(TermKind.CONSTANT, value.term, (), value.dtype, count, read=read, rounded=inexact)
         return Value(term, value.dims)
 
     constants = [deferred(at, value) for at, value in enumerate(results)]
@@ -78,12 +78,12 @@ def folded(step: Step, results: Sequence[Value], effort: Effort) -> list[Value]:
     return constants
 
 
-def _run(call: Call, operands: Sequence[Value | None], effort: Effort) -> list[Array]:
+def _run(call: Call, operands: Sequence[Value | None], fuel: Fuel) -> list[Array]:
     feeds = {}
     for slot, value in enumerate(operands):
         if value:
             count = count_of(value) or 0
-            effort.spend(20, count)  # a session takes a millisecond
+            fuel.spend(20, count)  # a session takes a millisecond
             require(count <= MAX_ELEMENTS)
             feeds[f"x{slot}"] = np.array(elements_of(value.term, count)).reshape(value.shape)  # type: ignore[arg-type]
     inputs = [f"x{slot}" if value else "" for slot, value in enumerate(operands)]

@@ -10,11 +10,11 @@ import numpy as np
 
 from equiv.ops.interval import REALS
 from equiv.prove.coefficients import is_real, of_term
-from equiv.prove.effort import Effort
 from equiv.prove.forms import Atom, Form, Forms
+from equiv.prove.fuel import Fuel
 from equiv.prove.matching import Matching
 from equiv.terms.layout import Layout
-from equiv.terms.table import Kind, Rows, Term
+from equiv.terms.table import Rows, Term, TermKind
 from equiv.terms.undecided import Undecided, known
 from equiv.terms.value import ADD, INVERSE, LOG, MULTIPLY, ROOT, SUM, Padding, Value
 from equiv.verdict import Claim
@@ -23,7 +23,7 @@ from equiv.verdict import Claim
 _MAX_TERMS = 400
 # Shared terms that a second attempt opens, since a rewrite may reach into what it keeps for another reader.
 _SHARED_TERMS = 6
-_MAX_STEPS = 60_000  # for one comparison, so that a hopeless one leaves effort for the rest; a large fold takes a third
+_MAX_STEPS = 60_000  # for one comparison, so that a hopeless one leaves fuel for the rest; a large fold takes a third
 _OLD, _NEW, _BOTH = 1, 2, 3
 
 
@@ -33,21 +33,21 @@ class Equality(NamedTuple):
     calls: Sequence[tuple[Term, Term]] = ()  # of unknown functions, which run alike since their operands are equal
 
 
-def equality(old: Value, new: Value, effort: Effort) -> Equality | None:
+def equality(old: Value, new: Value, fuel: Fuel) -> Equality | None:
     if (old.dims, old.dtype) != (new.dims, new.dtype):
         return None
     if old.term is new.term:
         return Equality(Claim.EXACT)
-    with effort.patience(_MAX_STEPS):
-        return _by_rewriting(old, new, effort)
+    with fuel.patience(_MAX_STEPS):
+        return _by_rewriting(old, new, fuel)
     return None
 
 
-def _by_rewriting(old: Value, new: Value, effort: Effort) -> Equality | None:
+def _by_rewriting(old: Value, new: Value, fuel: Fuel) -> Equality | None:
     for claim in Claim:
         for cut in _cuts(old.term, new.term, claim):
             for multiply_out in (False, True):
-                forms = Forms(effort, multiply_out=multiply_out)
+                forms = Forms(fuel, multiply_out=multiply_out)
                 with contextlib.suppress(Undecided, RecursionError), np.errstate(all="ignore"):
                     if found := _Rewriting(forms, claim, cut).compare(old.term, new.term):
                         return found
@@ -72,7 +72,7 @@ def _cut(old: Term, new: Term, claim: Claim, shared: int) -> _Cut:
     sides, heap, cut = {old: _OLD, new: _NEW}, sorted([(-old.serial, old), (-new.serial, new)]), _Cut([], {})
     while heap:
         _, term = heapq.heappop(heap)
-        is_free = term.kind is Kind.VIEW or term.is_constant  # opening it costs nothing, and may line two views up
+        is_free = term.kind is TermKind.VIEW or term.is_constant  # opening it costs nothing, and may line two views up
         is_shared = sides[term] == _BOTH and not is_free
         if not (_parts(term, claim) or is_free) or (is_shared and not shared) or len(cut.opened) > _MAX_TERMS:
             cut.leaves[term] = sides[term]
@@ -96,11 +96,11 @@ class _Rewriting:
         self._calls: dict[Atom, list[Term]] = defaultdict(list)
         self._normal = {
             term: forms.atom(
-                Kind.FILL if term.kind is Kind.FILL else Kind.GIVEN,
+                TermKind.FILL if term.kind is TermKind.FILL else TermKind.GIVEN,
                 term,
                 (),
                 term.dtype,
-                is_total=sides == _BOTH or (term.kind is Kind.GIVEN and isinstance(term.label, str)),
+                is_total=sides == _BOTH or (term.kind is TermKind.GIVEN and isinstance(term.label, str)),
             )
             for term, sides in cut.leaves.items()
         }
@@ -123,12 +123,12 @@ class _Rewriting:
             return parts[0]
         if term.read:
             coefficient = of_term(term)
-            if is_algebra and coefficient.elements.size and is_real(term, coefficient, forms.effort):
+            if is_algebra and coefficient.elements.size and is_real(term, coefficient, forms.fuel):
                 return forms.of(dtype, [((), coefficient)])
-            return forms.atom(Kind.CONSTANT, coefficient, (), dtype)
+            return forms.atom(TermKind.CONSTANT, coefficient, (), dtype)
         if isinstance(term.label, Layout):
             return forms.view(parts[0], term.label)
-        if is_algebra and term.kind is Kind.MAP:
+        if is_algebra and term.kind is TermKind.MAP:
             rules: dict[Hashable, Callable[..., Form]] = {
                 ADD: forms.plus,
                 MULTIPLY: forms.times,
@@ -143,6 +143,6 @@ class _Rewriting:
         if is_algebra and isinstance(term.label, Padding) and not parts[1].terms:
             return forms.padded(term.label, parts[0])
         form = forms.atom(term.kind, term.label, parts, dtype)
-        if term.kind is Kind.NODE:
+        if term.kind is TermKind.NODE:
             self._calls[next(iter(form.terms))[0]].append(term)
         return form

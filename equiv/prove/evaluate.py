@@ -18,12 +18,12 @@ from equiv.ops.call import Call, attempt, domain_of, op
 from equiv.ops.fact import UNKNOWN, fact_of
 from equiv.ops.step import Step
 from equiv.prove.constants import count_of, folded, stored
-from equiv.prove.effort import Effort
+from equiv.prove.fuel import Fuel
 from equiv.prove.inferred import InferredShapes, inferred_shapes
 from equiv.prove.ranges import Ranges
 from equiv.terms.needs import Idle
 from equiv.terms.polynomial import Size
-from equiv.terms.table import Kind, Sizes, Table
+from equiv.terms.table import Sizes, Table, TermKind
 from equiv.terms.undecided import Undecided, require
 from equiv.terms.value import Value, constant
 
@@ -42,7 +42,7 @@ class _Outcome(NamedTuple):
 class Shared:
     """What the evaluations of both graphs have in common. A node that did not change is worked out once."""
 
-    effort: Effort
+    fuel: Fuel
     table: Table = field(default_factory=Table)
     ranges: Ranges = field(default_factory=Ranges)
     outcomes: dict[Hashable, _Outcome] = field(default_factory=dict)
@@ -114,7 +114,7 @@ class Evaluation:
         for sparse in graph.sparse_initializer:
             require(sparse.values.name not in fed)
             term = self.table.term(
-                Kind.GIVEN, digest(sparse.SerializeToString(), self._graph.model.folder), (), 0, None
+                TermKind.GIVEN, digest(sparse.SerializeToString(), self._graph.model.folder), (), 0, None
             )
             scope[sparse.values.name] = Value(term, None)
         nodes, needs = list(graph.node), []
@@ -130,7 +130,7 @@ class Evaluation:
         return needs
 
     def _node(self, node: NodeProto, operands: list[Value | None]) -> _Outcome:
-        self._shared.effort.spend(4)
+        self._shared.fuel.spend(4)
         if (tensor := constant_tensor(node)) is not None:
             return _Outcome([stored(self.table, tensor, self._graph.model.folder)])
         while operands and operands[-1] is None:
@@ -161,7 +161,7 @@ class Evaluation:
         self._draws[key] += 1
         values = step.opaque(*self._inferred(step))
         label = self._draws[key], self.depth
-        terms = (self.table.term(Kind.GIVEN, (label, v.term), (), v.dtype, v.term.size) for v in values)
+        terms = (self.table.term(TermKind.GIVEN, (label, v.term), (), v.dtype, v.term.size) for v in values)
         return _Outcome([Value(term, value.dims) for term, value in zip(terms, values, strict=True)], self.table.needs)
 
     def _outcome(self, step: Step) -> _Outcome:
@@ -171,7 +171,7 @@ class Evaluation:
             reason = "shape arithmetic" if has_sizes else "constants folded" if results[0].term.is_constant else None
             return _Outcome(results, self.table.needs, step.reason or reason)
         with contextlib.suppress(Undecided):
-            return _Outcome(folded(step, results, self._shared.effort), self.table.needs, "constants folded")
+            return _Outcome(folded(step, results, self._shared.fuel), self.table.needs, "constants folded")
         reason = "shape arithmetic" if _is_sizes(results[0]) else None
         return _Outcome(results, self.table.needs, step.reason or reason)
 
@@ -223,14 +223,14 @@ class Evaluation:
         """A small view of a constant becomes a constant, and all empty tensors of a type are one."""
         if count_of(value) == 0 and value.dtype:
             return Value(self.table.empty(value.dtype), value.dims)
-        if value.term.kind is Kind.VIEW and (array := value.array) is not None:
+        if value.term.kind is TermKind.VIEW and (array := value.array) is not None:
             return constant(self.table, array, value.dtype, rounded=value.term.operands[0].rounded)
         return value
 
 
 def _marked(value: Value, mark: Hashable) -> Value:
     """Equal only to an equal value with the same mark."""
-    return Value(value.table.term(Kind.NODE, mark, [value.term], value.dtype, value.term.size), value.dims)
+    return Value(value.table.term(TermKind.NODE, mark, [value.term], value.dtype, value.term.size), value.dims)
 
 
 def _is_sizes(value: Value) -> bool:

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 from equiv.ops.interval import REALS
 from equiv.prove.coefficients import ONE, Arithmetic, Coefficient
-from equiv.prove.effort import Effort
+from equiv.prove.fuel import Fuel
 from equiv.terms.layout import Layout, composed, layout
 from equiv.terms.polynomial import Size, at_least
-from equiv.terms.table import EXP, Kind, Rows, Seam, Term, cut_at_seams
+from equiv.terms.table import EXP, Rows, Seam, Term, TermKind, cut_at_seams
 from equiv.terms.undecided import Undecided, require
 from equiv.terms.value import CLAMP, COMMUTATIVE, INVERSE, LOG, ROOT, SUM
 
@@ -22,7 +22,7 @@ _serials = itertools.count().__next__
 
 @dataclass(eq=False, slots=True)
 class Atom:
-    kind: Kind
+    kind: TermKind
     label: Hashable  # as a term's; a constant's is a Coefficient
     parts: tuple[Form, ...]
     dtype: int
@@ -32,7 +32,11 @@ class Atom:
 
     @property
     def function(self) -> object:
-        return self.label[0] if isinstance(self.label, tuple) and self.kind in (Kind.MAP, Kind.ROWS) else self.label
+        return (
+            self.label[0]
+            if isinstance(self.label, tuple) and self.kind in (TermKind.MAP, TermKind.ROWS)
+            else self.label
+        )
 
 
 Monomial = tuple[Atom, ...]
@@ -60,15 +64,15 @@ class Form:
 class Forms:
     """Makes each form once. Nothing is rounded here: only `matching` allows for the folding of constants."""
 
-    def __init__(self, effort: Effort, *, multiply_out: bool) -> None:
-        self.effort, self._multiply_out = effort, multiply_out
+    def __init__(self, fuel: Fuel, *, multiply_out: bool) -> None:
+        self.fuel, self._multiply_out = fuel, multiply_out
         self.has_groups = False
         self._atoms: dict[Hashable, Atom] = {}
         self._forms: dict[Hashable, Form] = {}
         self._views: dict[tuple[Form, Layout], Form] = {}
 
     def arithmetic(self, dtype: int) -> Arithmetic:
-        return Arithmetic(dtype, self.effort)
+        return Arithmetic(dtype, self.fuel)
 
     def of(self, dtype: int, terms: Iterable[tuple[Iterable[Atom], Coefficient]]) -> Form:
         collected: dict[Monomial, Coefficient] = {}
@@ -77,7 +81,7 @@ class Forms:
             earlier = collected.get(monomial)
             require(not (earlier and any(atom.is_infinite for atom in monomial)))
             collected[monomial] = self.arithmetic(dtype).plus(earlier, coefficient) if earlier else coefficient
-        self.effort.spend(len(collected))
+        self.fuel.spend(len(collected))
         require(len(collected) <= _MAX_MONOMIALS and max(map(len, collected), default=0) <= _MAX_DEGREE)
         for monomial in [monomial for monomial, coefficient in collected.items() if coefficient.is_zero]:
             require(all(atom.is_total for atom in monomial))  # Log(x) - Log(x) is not 0
@@ -85,15 +89,17 @@ class Forms:
         key = dtype, frozenset((monomial, coefficient.key) for monomial, coefficient in collected.items())
         return self._forms.setdefault(key, Form(collected, dtype))
 
-    def atom(self, kind: Kind, label: Hashable, parts: Sequence[Form], dtype: int, *, is_total: bool = False) -> Form:
-        if kind is Kind.MAP and label in COMMUTATIVE:
+    def atom(
+        self, kind: TermKind, label: Hashable, parts: Sequence[Form], dtype: int, *, is_total: bool = False
+    ) -> Form:
+        if kind is TermKind.MAP and label in COMMUTATIVE:
             parts = sorted(parts, key=lambda part: part.serial)
         key = kind, label.key if isinstance(label, Coefficient) else label, tuple(parts), dtype
         if key not in self._atoms:
-            is_infinite = label.is_infinite if isinstance(label, Term) else kind is Kind.CONSTANT and dtype in REALS
+            is_infinite = label.is_infinite if isinstance(label, Term) else kind is TermKind.CONSTANT and dtype in REALS
             is_infinite |= label != EXP and dtype in REALS and any(part.is_infinite for part in parts)
             atom = self._atoms[key] = Atom(kind, label, key[2], dtype, is_total and not is_infinite, is_infinite)
-            keeps_finite = kind in (Kind.VIEW, Kind.JOIN) or atom.function in (GROUP, SUM, EXP, CLAMP)
+            keeps_finite = kind in (TermKind.VIEW, TermKind.JOIN) or atom.function in (GROUP, SUM, EXP, CLAMP)
             atom.is_total |= keeps_finite and all(part.is_total for part in parts)
         return self.of(dtype, [((self._atoms[key],), ONE)])
 
@@ -111,22 +117,22 @@ class Forms:
 
     def _grouped(self, form: Form) -> Form:
         self.has_groups |= len(form.terms) > 1
-        return self.atom(Kind.MAP, GROUP, [form], form.dtype) if len(form.terms) > 1 else form
+        return self.atom(TermKind.MAP, GROUP, [form], form.dtype) if len(form.terms) > 1 else form
 
     def inverse(self, form: Form) -> Form:
         """It never cancels against its operand, which may be 0."""
         require(form.terms)
         if len(form.terms) > 1:
-            return self.atom(Kind.MAP, INVERSE, [form], form.dtype)
+            return self.atom(TermKind.MAP, INVERSE, [form], form.dtype)
         ((monomial, coefficient),) = form.terms.items()
         factors = (a.parts[0] if a.function == GROUP else self.of(form.dtype, [((a,), ONE)]) for a in monomial)
-        atoms = [_only(self.atom(Kind.MAP, INVERSE, [factor], form.dtype)) for factor in factors]
+        atoms = [_only(self.atom(TermKind.MAP, INVERSE, [factor], form.dtype)) for factor in factors]
         return self.of(form.dtype, [(atoms, self.arithmetic(form.dtype).inverse(coefficient))])
 
     def root(self, form: Form) -> Form:
         if form.terms and form.is_constant:
             return self.of(form.dtype, [((), self.arithmetic(form.dtype).root(form.terms[()]))])
-        return self.atom(Kind.MAP, ROOT, [form], form.dtype)
+        return self.atom(TermKind.MAP, ROOT, [form], form.dtype)
 
     def log(self, form: Form) -> Form:
         """Log(Exp(a) / s) is a - Log(s), on the same domain."""
@@ -134,9 +140,9 @@ class Forms:
             case [((a, b), coefficient)] if coefficient.number == 1 and {a.function, b.function} == {EXP, INVERSE}:
                 power, divisor = (a, b) if a.function == EXP else (b, a)
                 minus = self.arithmetic(form.dtype).count(-1)
-                below = _only(self.atom(Kind.MAP, LOG, divisor.parts, form.dtype))
+                below = _only(self.atom(TermKind.MAP, LOG, divisor.parts, form.dtype))
                 return self.of(form.dtype, [*power.parts[0].terms.items(), ((below,), minus)])
-        return self.atom(Kind.MAP, LOG, [form], form.dtype)
+        return self.atom(TermKind.MAP, LOG, [form], form.dtype)
 
     def padded(self, label: Hashable, form: Form) -> Form:
         """With zeros, which plain numbers can be taken out of."""
@@ -144,7 +150,7 @@ class Forms:
         for monomial, coefficient in form.terms.items():
             inside, outside = (coefficient, ONE) if coefficient.view else (ONE, coefficient)
             inner = self.of(form.dtype, [(monomial, inside)])
-            terms.append(([_only(self.atom(Kind.NODE, label, [inner, zero], form.dtype))], outside))
+            terms.append(([_only(self.atom(TermKind.NODE, label, [inner, zero], form.dtype))], outside))
         return self.of(form.dtype, terms)
 
     def summed(self, form: Form, rows: Size, length: Size) -> Form:
@@ -163,7 +169,7 @@ class Forms:
             match inside:
                 case [Atom(label=Rows(function, inner)) as atom] if function == SUM and scale:
                     label, parts = Rows(SUM, inner * length), list(atom.parts)
-            terms.append(([*outside, _only(self.atom(Kind.ROWS, label, parts, form.dtype))], scale or ONE))
+            terms.append(([*outside, _only(self.atom(TermKind.ROWS, label, parts, form.dtype))], scale or ONE))
         return self.of(form.dtype, terms)
 
     def _same_in_each_row(self, atom: Atom, rows: Size, length: Size) -> Monomial | None:
@@ -185,7 +191,7 @@ class Forms:
                         term = moved if list(term.terms.items()) == [((), ONE)] else self.times(term, moved)
                     found = self.plus(found, term) if found.terms else term
             except Undecided:
-                found = self.atom(Kind.VIEW, view, [form], form.dtype)
+                found = self.atom(TermKind.VIEW, view, [form], form.dtype)
             self._views[form, view] = found
         return self._views[form, view]
 
@@ -193,9 +199,9 @@ class Forms:
         kind, label, parts = atom.kind, atom.label, atom.parts
         if isinstance(label, Coefficient):
             return self.atom(kind, label.viewed(view), (), atom.dtype)
-        if kind is Kind.FILL:
+        if kind is TermKind.FILL:
             return self.of(atom.dtype, [((atom,), ONE)])
-        if kind is Kind.MAP:
+        if kind is TermKind.MAP:
             return self.atom(kind, label, [self.view(part, view) for part in parts], atom.dtype)
         if isinstance(label, Rows):
             return self.atom(kind, label, [self.view(parts[0], _of_rows(view, label.length))], atom.dtype)
@@ -205,7 +211,7 @@ class Forms:
             pieces = [self.view(parts[at], inner) for at, inner in found[0]]
             return pieces[0] if len(pieces) == 1 else self.atom(kind, found[1], pieces, atom.dtype)
         own = self.of(atom.dtype, [((atom,), ONE)])
-        return own if view.is_prefix else self.atom(Kind.VIEW, view, [own], atom.dtype)
+        return own if view.is_prefix else self.atom(TermKind.VIEW, view, [own], atom.dtype)
 
 
 def _of_rows(view: Layout, length: Size) -> Layout:

@@ -11,7 +11,7 @@ from equiv.settings import Settings
 from equiv.terms.needs import Equal, NotNegative
 from equiv.terms.polynomial import Size, Symbol, as_symbol, at_least, interned, product, substituted, terms_of
 from equiv.terms.sizes import unknown
-from equiv.terms.table import Kind
+from equiv.terms.table import TermKind
 from equiv.terms.value import Value
 
 
@@ -46,7 +46,7 @@ def input_values(shared: Shared, graph: Graph, sizes: Mapping[str, Size], settin
         is_tensor = not port.wrappers and port.shape is not None
         shape = tuple(dim if isinstance(dim, int) else sizes[dim] for dim in port.shape or ()) if is_tensor else None
         size = None if shape is None else product(shape)
-        term = shared.table.term(Kind.GIVEN, name, (), 0 if port.wrappers else port.elem_type, size)
+        term = shared.table.term(TermKind.GIVEN, name, (), 0 if port.wrappers else port.elem_type, size)
         values[name] = Value(term, shape)
         shared.ranges.add_input(values[name], None if port.has_default else settings.ranges.get(name))
     return values
@@ -64,7 +64,7 @@ def inputs_of_the_optimized(shared: Shared, old: Graph, new: Graph, values: Mapp
         if name in old.ports
         and accepts(port, old.ports[name], values[name])
         and default(old, name) == default(new, name)
-        else Value(shared.table.term(Kind.GIVEN, ("only the optimized graph's", name), (), 0, None), None)
+        else Value(shared.table.term(TermKind.GIVEN, ("only the optimized graph's", name), (), 0, None), None)
         for name, port in new.ports.items()
     }
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 from equiv.prove.coefficients import ONE, Coefficient, same_bits
 from equiv.prove.forms import Atom, Form, Forms, Monomial
 from equiv.terms.layout import layout
-from equiv.terms.table import Kind, Rows
+from equiv.terms.table import Rows, TermKind
 from equiv.terms.undecided import Undecided
 from equiv.terms.value import CLAMP, COMMUTATIVE, SUM
 
@@ -46,16 +46,16 @@ class Matching:
         return False
 
     def _atoms_match(self, old: Atom, new: Atom) -> bool:
-        self._forms.effort.spend()
+        self._forms.fuel.spend()
         if old is new or (old.kind, old.dtype, len(old.parts)) != (new.kind, new.dtype, len(new.parts)):
             return old is new
         if isinstance(old.label, Coefficient) and isinstance(new.label, Coefficient):
-            return same_bits(old.label, new.label, self._forms.effort)
+            return same_bits(old.label, new.label, self._forms.fuel)
         if old.label != new.label:
             return False
-        orders = (new.parts, new.parts[::-1])[: 1 + (old.kind is Kind.MAP and old.label in COMMUTATIVE)]
+        orders = (new.parts, new.parts[::-1])[: 1 + (old.kind is TermKind.MAP and old.label in COMMUTATIVE)]
         matches = any(all(map(self.same, old.parts, parts)) for parts in orders)
-        self.nodes += [(old, new)] if matches and old.kind is Kind.NODE else []
+        self.nodes += [(old, new)] if matches and old.kind is TermKind.NODE else []
         return matches
 
     def _absorbed(self, product: Product) -> Product:

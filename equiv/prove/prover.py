@@ -15,9 +15,9 @@ from equiv.ops.call import cite
 from equiv.ops.interval import HALF_PRECISION
 from equiv.prove import interface
 from equiv.prove.annotations import false_annotation
-from equiv.prove.effort import Effort, GaveUp
 from equiv.prove.equality import Equality, equality
 from equiv.prove.evaluate import Evaluation, Shared
+from equiv.prove.fuel import Fuel, GaveUp
 from equiv.prove.reasons import why_equal, why_not
 from equiv.settings import Settings
 from equiv.terms.needs import Facts
@@ -49,9 +49,9 @@ class Proof:
 
 def prove(diff: Diff, settings: Settings) -> Proof:
     """Both graphs must load. A proof cannot tell that a kernel is missing."""
-    effort = Effort(sum(len(graph.all_nodes) for graph in diff.graphs))
+    fuel = Fuel(sum(len(graph.all_nodes) for graph in diff.graphs))
     try:
-        return _Prover(diff, settings, effort).proof()
+        return _Prover(diff, settings, fuel).proof()
     except GaveUp:
         obstacle = "the prover reached its limit of effort"
     except (Undecided, LookupError, ValueError, TypeError, RecursionError):
@@ -72,9 +72,9 @@ class _Attempt(NamedTuple):
 
 
 class _Prover:
-    def __init__(self, diff: Diff, settings: Settings, effort: Effort) -> None:
-        self._diff, self._settings, self._shared = diff, settings, Shared(effort)
-        self._equality = cache(lambda old, new: equality(old, new, effort))
+    def __init__(self, diff: Diff, settings: Settings, fuel: Fuel) -> None:
+        self._diff, self._settings, self._shared = diff, settings, Shared(fuel)
+        self._equality = cache(lambda old, new: equality(old, new, fuel))
         old, new = diff.graphs
         if old.proto.functions or new.proto.functions:  # they could not be expanded
             raise Undecided
@@ -92,7 +92,7 @@ class _Prover:
         outputs = [name for name in self._diff.graphs[0].outputs if name in self._ends]
         attempt = self._attempt()
         is_whole = all(attempt.ends.values())
-        with self._shared.effort.patience(_PATIENCE) as renew:
+        with self._shared.fuel.patience(_PATIENCE) as renew:
             if not is_whole:
                 unequal = {name for name, found in attempt.ends.items() if not found}
                 hopeful = self._attempt(unequal.union(outputs), renew)
@@ -113,7 +113,7 @@ class _Prover:
         blocked = (f"{described(c)} is not proved: {found.reason}" for c, found in changes.items() if not found.claim)
         obstacle = next(chain(blocked, self._obstacles(attempt, failing, is_whole)), None)
         assumptions = tuple(interface.assumptions(self._diff.graphs[0], self._settings))
-        return Proof(changes, None if obstacle else weakest, obstacle, assumptions, self._shared.effort.spent)
+        return Proof(changes, None if obstacle else weakest, obstacle, assumptions, self._shared.fuel.spent)
 
     def _attempt(
         self, doubtful: Collection[str] | None = None, on_progress: Callable[[], None] = lambda: None

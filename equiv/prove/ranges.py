@@ -10,7 +10,7 @@ from equiv.graph.transfer import bounded
 from equiv.ops.call import Call
 from equiv.ops.fact import UNKNOWN, Fact, fact_of_array, fact_of_type
 from equiv.ops.interval import REALS, Interval
-from equiv.terms.table import Kind, Sizes
+from equiv.terms.table import Sizes, TermKind
 from equiv.terms.value import Value
 
 _MAX_READ = 2**22  # elements of a weight that are read to see that it is finite, as a convolution's are
@@ -52,7 +52,7 @@ class Ranges:
             origin = (
                 None
                 if value in facts
-                or (value.term.kind in (Kind.CONSTANT, Kind.GIVEN) and not isinstance(value.term.label, Sizes))
+                or (value.term.kind in (TermKind.CONSTANT, TermKind.GIVEN) and not isinstance(value.term.label, Sizes))
                 else self._origins.get(value)
             )
             if waiting := [

@@ -19,7 +19,7 @@ _NEVER_NULL = ("model", "provider", "verdict")
 _GUILTY = "guilty"
 
 
-class Entry(NamedTuple):
+class BaselineEntry(NamedTuple):
     model: str
     pass_: str | None
     provider: str
@@ -32,7 +32,7 @@ class Entry(NamedTuple):
         return self.model, self.pass_, self.provider
 
     @property
-    def widened(self) -> "Entry":
+    def widened(self) -> "BaselineEntry":
         return self._replace(cause=())
 
     @property
@@ -62,10 +62,10 @@ class Baseline:
         listed = [dict(zip(_KEYS + _CAUSE_KEYS, entry.texts, strict=False)) for entry in sorted(self._entries, key=str)]
         write_text(self._path, json.dumps({"version": BASELINE_VERSION, "findings": listed}, indent=1) + "\n")
 
-    def _findings(self, report: Report) -> set[Entry]:
+    def _findings(self, report: Report) -> set[BaselineEntry]:
         return {self._entry(result) for result in report.results if _is_finding(result, report)}
 
-    def _fixed(self, report: Report) -> set[Entry]:
+    def _fixed(self, report: Report) -> set[BaselineEntry]:
         """The entries that this run would have met again, and did not."""
         if report.partial:
             return set()
@@ -74,23 +74,25 @@ class Baseline:
         met = found | {entry.widened for entry in found}
         undiagnosed = {entry.widened for entry in found if not any(entry.cause)}
 
-        def is_fixed(entry: Entry) -> bool:
+        def is_fixed(entry: BaselineEntry) -> bool:
             if entry.verdict == _GUILTY:  # which of a pass's faults the fuzzer meets is chance
                 return all(result.verdict in CLEARED for result in checked[entry.subject])
             return entry.widened not in undiagnosed and (report.strict or entry.verdict != Verdict.DRIFT)
 
         return {entry for entry in self._entries - met if entry.subject in checked and is_fixed(entry)}
 
-    def _entry(self, result: Result) -> Entry:
+    def _entry(self, result: Result) -> BaselineEntry:
         model = result.model
         if Path(model).exists():  # so that the file holds from any working folder
             model = Path(os.path.relpath(model, self._folder)).as_posix()
         verdict, kind = str(result.verdict), result.kind and str(result.kind)
         if result.graphs is not None and result.fails(strict=True):
             verdict, kind = _GUILTY, None
-        return Entry(model, _spec(result.pass_), result.provider, verdict, kind, (_spec(result.culprit), result.fault))
+        return BaselineEntry(
+            model, _spec(result.pass_), result.provider, verdict, kind, (_spec(result.culprit), result.fault)
+        )
 
-    def _read(self) -> set[Entry]:
+    def _read(self) -> set[BaselineEntry]:
         try:
             return _entries_of(json.loads(self._path.read_bytes()))
         except FileNotFoundError:
@@ -107,7 +109,7 @@ def _spec(spec: str | None) -> str | None:
     return spec and re.sub(r"(^|\+)\./", r"\1", spec)
 
 
-def _entries_of(document: Any) -> set[Entry]:
+def _entries_of(document: Any) -> set[BaselineEntry]:
     version = _field(document, "version", "the file", (int,), "a whole number")
     if version > BASELINE_VERSION:
         raise ValueError(f"baseline version {version} is newer than this equiv reads")
@@ -117,13 +119,13 @@ def _entries_of(document: Any) -> set[Entry]:
     return {_entry_of(finding, f"finding {number}", version) for number, finding in enumerate(findings, 1)}
 
 
-def _entry_of(finding: Any, where: str, version: int) -> Entry:
+def _entry_of(finding: Any, where: str, version: int) -> BaselineEntry:
     def text(key: str) -> Any:
         if key in _NEVER_NULL:
             return _field(finding, key, where, (str,), "text")
         return _field(finding, key, where, (str, type(None)), "text or null")
 
-    entry = Entry(*map(text, _KEYS))
+    entry = BaselineEntry(*map(text, _KEYS))
     has_cause = version > 1 and any(key in finding for key in _CAUSE_KEYS)
     return entry._replace(cause=tuple(map(text, _CAUSE_KEYS))) if has_cause else entry
 

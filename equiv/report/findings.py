@@ -189,5 +189,8 @@ def summary(report: Report) -> str:
     parts = [f"{count} {verdict}" for verdict, count in verdict_counts(report.results)]
     parts = [f"{part} (did not fire, so no evidence)" if part.endswith("unchanged") else part for part in parts]
     known = sum(result.known for result in report.results)
-    parts += [f"{known} in the baseline"] * bool(known) + [counted(len(report.errors), "error")] * bool(report.errors)
+    if known:
+        parts.append(f"{known} in the baseline")
+    if report.errors:
+        parts.append(counted(len(report.errors), "error"))
     return f"{', '.join(parts) or 'nothing checked'}; seed {report.seed}" + f"; {PARTIAL}" * report.partial

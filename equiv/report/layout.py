@@ -15,7 +15,7 @@ _SWEEPS = 3
 
 
 @dataclass(frozen=True)
-class Layout:
+class Arrangement:
     width: float
     height: float
     corners: list[Point]  # the top left of each box
@@ -34,7 +34,7 @@ class _Slot:
     below: list["_Slot"] = field(default_factory=list)
 
 
-def layered(sizes: Sequence[Point], edges: Sequence[tuple[int, int]]) -> Layout:
+def layered(sizes: Sequence[Point], edges: Sequence[tuple[int, int]]) -> Arrangement:
     """An edge joins two different boxes. One that closes a cycle runs upwards."""
     ranks = _ranks(len(sizes), edges)
     boxes = [_Slot(*size) for size in sizes]
@@ -54,7 +54,7 @@ def layered(sizes: Sequence[Point], edges: Sequence[tuple[int, int]]) -> Layout:
             lower.above.append(upper)
     width, height = _place(rows)
     routes = [_route(chain)[:: 1 if ranks[a] < ranks[b] else -1] for chain, (a, b) in zip(chains, edges, strict=True)]
-    return Layout(width, height, [(box.x - box.width / 2, box.y) for box in boxes], routes)
+    return Arrangement(width, height, [(box.x - box.width / 2, box.y) for box in boxes], routes)
 
 
 def _ranks(count: int, edges: Sequence[tuple[int, int]]) -> list[int]:

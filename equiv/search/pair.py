@@ -27,7 +27,7 @@ from equiv.observation import Observation, Symptom
 from equiv.ops.demands import Special
 from equiv.ops.record import always
 from equiv.oracle.oracle import Oracle
-from equiv.oracle.padding import Padding
+from equiv.oracle.padding import MaskedPositions
 from equiv.oracle.side import Side
 from equiv.prove.prover import Proof, prove
 from equiv.runtime.randomness import seeded
@@ -169,7 +169,7 @@ class Pair:
             self.task.settings,
             self.task.effort.noise,
             origins=Origins.within(domain, *known),
-            padding=Padding(masks, outputs(self.task.original.proto), has_a_cache=bool(domain.feedbacks)),
+            padding=MaskedPositions(masks, outputs(self.task.original.proto), has_a_cache=bool(domain.feedbacks)),
             table_rows={name: int(values.most) + 1 for name, values in tables.items()},
             ignored=sorted(self.unshared_draws.intersection(original.outputs)),
             work_of=lambda feeds: original.graph.trace_at(point_of(feeds, domain)).work,

@@ -23,7 +23,7 @@ _PROBE = 64  # elements, which tell almost any weight from a fill
 EXP = "Exp"
 
 
-class Kind(Enum):
+class TermKind(Enum):
     GIVEN = auto()  # an input, a loop's variable, or whatever else nothing is known of
     CONSTANT = auto()  # its elements may be sizes
     FILL = auto()  # a constant with one element, which stands for any number of them
@@ -49,7 +49,7 @@ class Seam(NamedTuple):
 @dataclass(eq=False, slots=True)
 class Term:
     table: Table
-    kind: Kind
+    kind: TermKind
     label: Hashable
     operands: tuple[Term, ...]
     dtype: int  # 0 where it is not known, or the value is no tensor
@@ -63,7 +63,7 @@ class Term:
     @property
     def is_constant(self) -> bool:
         """Whether it holds numbers that are known, or a view of them."""
-        base = self.operands[0] if self.kind is Kind.VIEW else self
+        base = self.operands[0] if self.kind is TermKind.VIEW else self
         return base.read is not None and not isinstance(base.label, Sizes)
 
 
@@ -84,7 +84,7 @@ class Table:
 
     def term(
         self,
-        kind: Kind,
+        kind: TermKind,
         label: Hashable,
         operands: Sequence[Term],
         dtype: int,
@@ -102,7 +102,7 @@ class Table:
         return self._terms[key]
 
     def empty(self, dtype: int) -> Term:
-        return self.term(Kind.CONSTANT, "nothing", (), dtype, 0, read=lambda: np.empty(0, numpy_type(dtype)))
+        return self.term(TermKind.CONSTANT, "nothing", (), dtype, 0, read=lambda: np.empty(0, numpy_type(dtype)))
 
     def constant(self, elements: Array, dtype: int, *, rounded: bool = False, digest: str | None = None) -> Term:
         """By its bits, since 0.0 == -0.0. `digest` spares a weight from being read."""
@@ -114,10 +114,10 @@ class Table:
         bits = flat.view(np.uint8).reshape(flat.size, -1)
         if (bits[:_PROBE] == bits[0]).all() and (bits == bits[0]).all():
             one = flat[:1].copy()
-            term = self.term(Kind.FILL, one.tobytes(), (), dtype, None, read=lambda: one, rounded=rounded)
+            term = self.term(TermKind.FILL, one.tobytes(), (), dtype, None, read=lambda: one, rounded=rounded)
         else:
             digest = digest or hashlib.sha256(bits.data).hexdigest()[:32]
-            term = self.term(Kind.CONSTANT, digest, (), dtype, flat.size, read=lambda: flat, rounded=rounded)
+            term = self.term(TermKind.CONSTANT, digest, (), dtype, flat.size, read=lambda: flat, rounded=rounded)
         # A large mask shows it in its first rows, and a weight is not read further.
         term.is_infinite = flat.dtype.kind == "f" and bool(np.isinf(flat[:SMALL]).any())
         return term
@@ -126,22 +126,22 @@ class Table:
         if all(isinstance(size, int) for size in sizes):
             return self.constant(np.array(sizes, numpy_type(dtype)), dtype)
         require(dtype in (TensorProto.INT64, TensorProto.INT32))
-        kind, label = (Kind.FILL, Sizes(sizes[:1])) if len(set(sizes)) == 1 else (Kind.CONSTANT, Sizes(sizes))
-        size = None if kind is Kind.FILL else len(sizes)
+        kind, label = (TermKind.FILL, Sizes(sizes[:1])) if len(set(sizes)) == 1 else (TermKind.CONSTANT, Sizes(sizes))
+        size = None if kind is TermKind.FILL else len(sizes)
         return self.term(kind, label, (), dtype, size, read=lambda: np.array(label, object))
 
     def view(self, term: Term, view: Layout) -> Term:
         size = view.size
         if size == 0:
             return self.empty(term.dtype)
-        if term.kind is Kind.FILL or (view.is_prefix and size == term.size):
+        if term.kind is TermKind.FILL or (view.is_prefix and size == term.size):
             return term
         if isinstance(term.label, Layout) and (direct := composed(view, term.label)):
             return self.view(term.operands[0], direct)
         if isinstance(term.label, Seam) and (found := cut_at_seams(term.label, view)) and len(found[0]) == 1:
             ((part, inner),) = found[0]
             return self.view(term.operands[part], inner)
-        return self.term(Kind.VIEW, view, [term], term.dtype, size)
+        return self.term(TermKind.VIEW, view, [term], term.dtype, size)
 
     def joined(self, parts: Sequence[Term], outer: Size, seam: Seam) -> Term:
         """Nested joins are opened, and adjacent views of one tensor are put together again."""
@@ -160,11 +160,11 @@ class Table:
         if size == 0 or len(kept) == 1:
             return kept[0][0] if size != 0 else self.empty(parts[0].dtype)
         label = Seam(tuple(extent for _, extent in kept), seam.inner)
-        return self.term(Kind.JOIN, label, [part for part, _ in kept], parts[0].dtype, size)
+        return self.term(TermKind.JOIN, label, [part for part, _ in kept], parts[0].dtype, size)
 
     def _rejoined(self, a: tuple[Term, Size], b: tuple[Term, Size], outer: Size, inner: Size) -> Term | None:
         (first, m), (second, n) = a, b
-        if first is second and first.kind is Kind.FILL:
+        if first is second and first.kind is TermKind.FILL:
             return first
         if (
             not (isinstance(first.label, Layout) and isinstance(second.label, Layout))
@@ -216,7 +216,7 @@ def elements_of(term: Term, count: int) -> Array:
         rows = count // sum(widths)  # type: ignore[operator]
         parts = (elements_of(p, rows * w).reshape(rows, w) for p, w in zip(term.operands, widths, strict=True))  # type: ignore[arg-type]
         return np.concatenate(list(parts), axis=1).reshape(-1)
-    (base,) = term.operands if term.kind is Kind.VIEW else [None]
+    (base,) = term.operands if term.kind is TermKind.VIEW else [None]
     require(base and isinstance(base.size, int) and term.size == count)
     assert base and isinstance(base.size, int) and isinstance(term.label, Layout)
     picked = strided(elements_of(base, base.size), term.label)

@@ -14,7 +14,7 @@ from equiv.terms.layout import layout, strides_of
 from equiv.terms.needs import Broadcast, need_equal
 from equiv.terms.polynomial import Size, product
 from equiv.terms.sizes import Shape, broadcast, unknown, unless_one
-from equiv.terms.table import SMALL, Kind, Rows, Seam, Table, Term, elements_of, numpy_type
+from equiv.terms.table import SMALL, Rows, Seam, Table, Term, TermKind, elements_of, numpy_type
 from equiv.terms.undecided import Undecided, known, require
 from equiv.tolerance import Array
 
@@ -64,7 +64,7 @@ class Value:
     @property
     def array(self) -> Array | None:
         """The elements of a small constant. Those that are sizes are objects."""
-        base = self.term.operands[0] if self.term.kind is Kind.VIEW else self.term
+        base = self.term.operands[0] if self.term.kind is TermKind.VIEW else self.term
         if self.dims is None or not base.read or not all(isinstance(dim, int) for dim in self.dims):
             return None
         count, whole = self.size, base.size or 1
@@ -79,7 +79,7 @@ class Value:
     def fill(self) -> float | None:
         """The number that each element is."""
         term = self.term
-        return term.read()[0].item() if term.kind is Kind.FILL and term.is_constant and term.read else None
+        return term.read()[0].item() if term.kind is TermKind.FILL and term.is_constant and term.read else None
 
     def axis(self, axis: object, added: int = 0) -> int:
         rank = self.rank + added
@@ -132,7 +132,8 @@ class Value:
             return inner.padded(np.add(before, own.before).tolist(), np.add(after, own.after).tolist(), fill)
         label = Padding(self.shape, tuple(before), tuple(after))
         return Value(
-            self.table.term(Kind.NODE, label, [self.term, fill.term], self.dtype, product(label.result)), label.result
+            self.table.term(TermKind.NODE, label, [self.term, fill.term], self.dtype, product(label.result)),
+            label.result,
         )
 
     def unpadded(self) -> tuple[Value, Padding, Value] | None:
@@ -149,7 +150,7 @@ class Value:
         """A clamp of a clamp is one."""
         require(low <= high)
         own = self.term.definition
-        if own and own.kind is Kind.MAP and isinstance(own.label, tuple) and own.label[0] == CLAMP:
+        if own and own.kind is TermKind.MAP and isinstance(own.label, tuple) and own.label[0] == CLAMP:
             bounds = iter(Value(term, ()).fill for term in own.operands[1:])
             a, b = (
                 known(next(bounds)) if given else end
@@ -187,7 +188,7 @@ class Value:
         shape = tuple(1 if axis in axes else n for axis, n in enumerate(self.shape) if keep or axis not in axes)
         label = Rows(function, product(self.shape[axis] for axis in axes))
         return Value(
-            self.table.term(Kind.ROWS, label, [self.transposed(order).term], self.dtype, product(shape)), shape
+            self.table.term(TermKind.ROWS, label, [self.transposed(order).term], self.dtype, product(shape)), shape
         )
 
     def mean(self, axes: Sequence[int], keep: bool = True) -> Value:
@@ -248,7 +249,7 @@ def mapped(function: Hashable, *operands: Value, dtype: int = 0, definition: Val
     if product(shape) == 0:
         return Value(table.empty(dtype), shape)
     meaning = definition.expanded(shape).term if definition else None
-    return Value(table.term(Kind.MAP, function, terms, dtype, product(shape), definition=meaning), shape)
+    return Value(table.term(TermKind.MAP, function, terms, dtype, product(shape), definition=meaning), shape)
 
 
 def chosen(condition: Value, then: Value, otherwise: Value) -> Value:
@@ -260,7 +261,7 @@ def chosen(condition: Value, then: Value, otherwise: Value) -> Value:
         pairs = zip(then.dims, otherwise.dims, strict=True)
         shape = tuple(a if a == b else unknown((condition.term.serial, a, b)) for a, b in pairs)
     dtype, size = then.dtype if then.dtype == otherwise.dtype else 0, None if shape is None else product(shape)
-    return Value(condition.table.term(Kind.NODE, ("chosen", then.dims, otherwise.dims), terms, dtype, size), shape)
+    return Value(condition.table.term(TermKind.NODE, ("chosen", then.dims, otherwise.dims), terms, dtype, size), shape)
 
 
 def joined(parts: Sequence[Value], axis: int) -> Value:

@@ -4,6 +4,10 @@ import pytest
 from support import compared, model, normal
 
 import equiv
+from equiv.engine.subject import prepared
+from equiv.graph.load import load
+from equiv.isolation.worker import InProcess
+from equiv.settings import Settings
 
 # Large enough for the shortcuts. Only reading the weights shows that `ones` does nothing and that two are alike.
 TEXT = """g (float[N,768] x) => (float[N,1,M] y) <int64[1] axis = {1}, int64[6] pads = {0, 0, 1, 0, 0, 1}> {
@@ -31,6 +35,31 @@ def test_the_shortcuts_give_the_verdicts_of_the_plain_path():
     assert quick["fuse_pad_into_pool"] == "different (values)"
     assert quick["eliminate_duplicate_initializer"] == quick["eliminate_nop_with_unit"] == "equivalent"
     assert quick["fuse_qkv"] == "unchanged"
+
+
+LAYERS = """g (float[%d,1024] x) => (float[%d,1024] y) <float k = {0.3}> {
+  a = MatMul(x, w)  t = Tanh(a)  b = MatMul(t, w)  s = Softsign(b)  %s }"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "cost"), [(16, "usual"), (600, "costly"), (5000, "heavy")])
+def test_the_shortcuts_change_no_verdict_on_a_model_that_takes_them(rows, cost, tmp_path):
+    weight = normal(1024, 1024) / 32
+    original = model(LAYERS % (rows, rows, "m = MatMul(s, v)  y = Mul(m, k)"), w=weight, v=weight)
+    quick, plain = (
+        prepared(InProcess(), "m", load(original, tmp_path), Settings(shortcuts=on)).effort for on in (True, False)
+    )
+    assert quick.noise.record_factor > plain.noise.record_factor
+    assert (quick.noise.precedents < plain.noise.precedents) == (cost != "usual")
+    assert (quick.noise.straggler_row < plain.noise.straggler_row) == (cost == "heavy")
+    one_element = np.ones_like(weight)
+    one_element[700, 300] = 1.5
+    for factor, verdict in ((1, "equivalent"), (1.002, "different"), (one_element, "different")):
+        folded = model(
+            LAYERS % (rows, rows, "y = MatMul(s, v)"), w=weight, v=weight * np.float32(0.3) * np.float32(factor)
+        )
+        verdicts = [compared(original, folded, shortcuts=on, examples=10).verdict for on in (True, False)]
+        assert verdicts == [verdict, verdict]
 
 
 @pytest.mark.parametrize("error", [1e-2, 3e-4])

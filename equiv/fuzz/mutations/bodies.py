@@ -7,7 +7,7 @@ from onnx import GraphProto, NodeProto, helper, numpy_helper
 from equiv.fuzz.control import CONTROL, scope
 from equiv.fuzz.mutations.registry import MUTATIONS, Edit, mutation, require
 from equiv.fuzz.mutations.stepping import step
-from equiv.fuzz.sketch import Form, Input, Sketch
+from equiv.fuzz.sketch import Input, Sketch, Spelling
 from equiv.graph.walk import reads, subgraphs
 from equiv.ops.call import op
 
@@ -38,7 +38,7 @@ def _as_sketch(edit: Edit, index: int, graph: GraphProto) -> Sketch:
         else:
             inner.inputs[name] = Input(visible[name].dtype, visible[name].shape, visible[name].vague)
     for tensor in graph.initializer:
-        inner.set_constant(tensor.name, numpy_helper.to_array(tensor), Form.INITIALIZER)
+        inner.set_constant(tensor.name, numpy_helper.to_array(tensor), Spelling.INITIALIZER)
     return inner
 
 

@@ -5,14 +5,14 @@ import numpy as np
 from equiv.fuzz.limits import near_limit, takes_limits
 from equiv.fuzz.mutations.registry import Edit, mutation
 from equiv.fuzz.nodes import renamed
-from equiv.fuzz.sketch import Form, Input
+from equiv.fuzz.sketch import Input, Spelling
 from equiv.graph.walk import all_nodes, reads
 from equiv.ops import tensors
 from equiv.ops.call import op
 from equiv.ops.site import make_node
 from equiv.ops.tensors import FLOATS, INT64, INTS
 
-_FORMS = (Form.INITIALIZER, Form.TYPED_INITIALIZER, Form.NODE, Form.PLAIN_NODE, Form.SPARSE_NODE)
+_FORMS = (Spelling.INITIALIZER, Spelling.TYPED_INITIALIZER, Spelling.NODE, Spelling.PLAIN_NODE, Spelling.SPARSE_NODE)
 _FORM_WEIGHTS = (10, 8, 16, 16, 1)
 
 
@@ -68,7 +68,7 @@ def constant_to_input(edit: Edit) -> None:
 @mutation(3)
 def constant_to_default(edit: Edit) -> None:
     name = edit.pick_plain(*edit.sketch.constants)
-    edit.sketch.set_constant(name, edit.facts[name].data, Form.DEFAULT)
+    edit.sketch.set_constant(name, edit.facts[name].data, Spelling.DEFAULT)
 
 
 @mutation(2)
@@ -87,7 +87,7 @@ def other_constant_form(edit: Edit) -> None:
 @mutation(1)
 def unused_constant(edit: Edit) -> None:
     values = tensors.constant_values(edit.dice, tensors.FLOAT, tensors.small_shape(edit.dice, edit.dice.below(3)))
-    form = edit.dice.pick((Form.INITIALIZER, Form.NODE, Form.DEFAULT))
+    form = edit.dice.pick((Spelling.INITIALIZER, Spelling.NODE, Spelling.DEFAULT))
     edit.sketch.spare += (edit.sketch.add_constant(values, form),)
 
 

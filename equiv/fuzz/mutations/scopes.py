@@ -9,7 +9,7 @@ from equiv.fuzz.analysis import GENERATORS, TAKE_ANY_SHAPE, operator_of
 from equiv.fuzz.growth import build
 from equiv.fuzz.mutations.registry import Edit, mutation, require
 from equiv.fuzz.nodes import renamed
-from equiv.fuzz.sketch import Form
+from equiv.fuzz.sketch import Spelling
 from equiv.graph.walk import reads
 from equiv.ops import tensors
 from equiv.ops.tensors import BOOL, UINT8
@@ -42,7 +42,9 @@ def _stand_in_branch(edit: Edit, index: int, results: list[str]) -> GraphProto:
 
 
 def condition(edit: Edit) -> str:
-    form = edit.dice.pick((Form.INITIALIZER, None, Form.NODE, None, Form.INITIALIZER, None, Form.DEFAULT))
+    form = edit.dice.pick(
+        (Spelling.INITIALIZER, None, Spelling.NODE, None, Spelling.INITIALIZER, None, Spelling.DEFAULT)
+    )
     if form is None:
         return edit.sketch.add_input(BOOL, ())
     return edit.sketch.add_constant(np.array(not edit.dice.chance(0.4)), form)

@@ -20,7 +20,7 @@ from equiv.ops.step import Step
 from equiv.ops.tensors import ANY, BOOL, BYTES, FLOAT, FLOATS, INT64, INTS, NUMBERS, UINT8, WIDE
 from equiv.terms.polynomial import Size, at_least
 from equiv.terms.sizes import fits_int32
-from equiv.terms.table import Kind, Sizes
+from equiv.terms.table import Sizes, TermKind
 from equiv.terms.undecided import known, require
 from equiv.terms.value import Value, common_shape, constant, mapped
 from equiv.tolerance import Array, epsilon, is_float, is_integer, limits
@@ -28,7 +28,7 @@ from equiv.tolerance import Array, epsilon, is_float, is_integer, limits
 
 def negated(condition: Value) -> Value | None:
     """What it is the Not of."""
-    is_negation = condition.term.kind is Kind.MAP and condition.term.label == "Not"
+    is_negation = condition.term.kind is TermKind.MAP and condition.term.label == "Not"
     return Value(condition.term.operands[0], condition.dims) if is_negation else None
 
 

@@ -18,7 +18,7 @@ from equiv.inputs.flow import pulled_back
 from equiv.inputs.landmarks import Aim, at_inputs, thresholds
 from equiv.inputs.recipe import Recipe, recipes
 from equiv.search.aiming.sizes import at_sizes, sizes_near
-from equiv.search.aiming.steer import Target, steered
+from equiv.search.aiming.steer import Setpoint, steered
 from equiv.search.aiming.straddle import steps_in, straddling
 from equiv.search.drawing import explore
 from equiv.search.pair import Pair
@@ -54,7 +54,7 @@ def aim_at(pair: Pair, sampler: Sampler, change: Change, sightings: Sequence[Sig
     if choices:
         yield from _drawn(pair, sampler, choices)
     yield from at_steps(pair, sampler, change)
-    starts = [(sighting.source, target) for sighting in sightings for target in _at_the_lever(graph, sighting)]
+    starts = [(sighting.source, target) for sighting in sightings for target in _targets(graph, sighting)]
     starts += product(sampler.coverage.ordinary[:1], islice(_dead_ends(graph, [*goals, *gates]), _MAX_STEERED))
     for start, target in starts:
         feeds = steered(start, pair.oracle.original.probe([target.tensor]), target, domain.values, effort)
@@ -116,21 +116,23 @@ def _neighbours(graph: Graph, change: Change) -> list[NodeProto]:
     return list(found.values())
 
 
-def _at_the_lever(graph: Graph, sighting: Sighting) -> Iterator[Target]:
-    """The lever's element, in the last inner tensor to which it can be pulled back."""
+def _targets(graph: Graph, sighting: Sighting) -> Iterator[Setpoint]:
+    """The unit that was woken; and the lever's element, in the last inner tensor to which it can be pulled back."""
+    if sighting.woken and sighting.woken.tensor in graph.position:
+        yield sighting.woken
     if sighting.lever:
         name, at = sighting.lever
         inner = _inner(graph, name, dict(sighting.operands)[name])
         for tensor, values in [entry for entry in inner if entry[1].size == inner[0][1].size][-1:]:
-            yield Target(tensor, float(values[at]), at)
+            yield Setpoint(tensor, float(values[at]), at)
 
 
-def _dead_ends(graph: Graph, aims: Iterable[Aim]) -> Iterator[Target]:
+def _dead_ends(graph: Graph, aims: Iterable[Aim]) -> Iterator[Setpoint]:
     """For each aim, the last inner tensor to which it can be pulled back, and its value there."""
     seen = set()
     for aim in aims:
         for name, values in _inner(graph, *aim)[-1:]:
-            if (target := Target(name, float(values[0]))) not in seen:
+            if (target := Setpoint(name, float(values[0]))) not in seen:
                 seen.add(target)
                 yield target
 

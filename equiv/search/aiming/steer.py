@@ -21,14 +21,14 @@ _LARGEST = 1e18  # which int64 holds
 _Miss = Callable[[Feeds], float]
 
 
-class Target(NamedTuple):
+class Setpoint(NamedTuple):
     tensor: str
     value: float
     at: int | None = None  # the element, flat; without it, whichever is nearest
 
 
 def steered(
-    start: Feeds, probe: Callable[[Feeds], Feeds], target: Target, accepted: Mapping[str, Values], effort: Effort
+    start: Feeds, probe: Callable[[Feeds], Feeds], target: Setpoint, accepted: Mapping[str, Values], effort: Effort
 ) -> Feeds:
     """The nearest that Newton's steps get: down one element's slope, and along shifts, scalings and random lines."""
 

@@ -52,7 +52,7 @@ def straddling(
     starts: Sequence[Feeds], probes: Sequence[StepProbe], accepted: Mapping[str, Values], runs: int
 ) -> Iterator[Feeds]:
     """`probes` are the original's and the optimized graph's, which get `runs` between them."""
-    search = _Search(probes, runs)
+    search = _Bisection(probes, runs)
     for start, name, direction in _lines(starts, accepted):
         origin = widened(start[name]).astype(np.float64)
 
@@ -86,7 +86,7 @@ def _lines(starts: Sequence[Feeds], accepted: Mapping[str, Values]) -> Iterator[
                 yield from ((start, name, direction), (start, name, np.asarray(-direction)))
 
 
-class _Search:
+class _Bisection:
     def __init__(self, probes: Sequence[StepProbe], runs: int) -> None:
         self._probes, self._runs = probes, runs
 

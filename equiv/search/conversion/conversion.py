@@ -23,7 +23,7 @@ from equiv.search.conversion.cuts import find_cuts
 from equiv.search.conversion.layers import Layers
 from equiv.search.conversion.positions import Positions
 from equiv.search.conversion.scoring import Scoring
-from equiv.search.conversion.survey import Input, Survey
+from equiv.search.conversion.survey import ScoredInput, Survey
 from equiv.search.limitations import planned_limitations
 from equiv.search.pair import Pair, Refused, require_valid
 from equiv.search.search import search
@@ -100,7 +100,7 @@ class Conversion:
         )
         self.scoring = Scoring(self.pair, (task.original, task.optimized))
 
-    def survey(self, inputs: Iterator[Input]) -> Survey | None:
+    def survey(self, inputs: Iterator[ScoredInput]) -> Survey | None:
         """None if there is no input."""
         pair, survey, guessed = self.pair, None, set[str]()
         original, optimized = map(self._without_saturation, (pair.oracle.original, pair.oracle.optimized))
@@ -197,7 +197,7 @@ class Conversion:
         self._notes.append("this processor's uint8 by int8 kernels saturate, which only the quality includes")
         return replace(side.derived(shifted, f"shifted {side.role}"), outputs=side.outputs)
 
-    def _batches(self, inputs: Iterator[Input]) -> Iterator[list[Input]]:
+    def _batches(self, inputs: Iterator[ScoredInput]) -> Iterator[list[ScoredInput]]:
         batch, taken = [], 0.0
         for entry in inputs:
             trace = self.pair.oracle.original.graph.interpreter.trace(point_of(entry.feeds, self.pair.domain))

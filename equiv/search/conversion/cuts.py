@@ -97,7 +97,8 @@ def _checked(
     """Without the pairs that the values refute, and with those of tensors that are each other's nearest."""
     by_shape: dict[tuple[int, ...], list[str]] = defaultdict(list)
     for guess, sketch in olds.items():
-        by_shape[sketch.shape] += [guess] * (guess in old.live and dtype_of(old, guess) in REALS)
+        if guess in old.live and dtype_of(old, guess) in REALS:
+            by_shape[sketch.shape].append(guess)
     nearest: dict[str, tuple[float, str]] = {}
     kept = {
         name: guess for name, guess in pairs.items() if name not in news or guess not in olds or guess in old.outputs

@@ -20,6 +20,7 @@ _BOUNDLESS = 1e30  # JSON has no infinity
 _MEANINGLESS = 1e4  # a larger ratio says only that the layer declares next to no loss
 _HALVINGS, _SMALLEST_SHARE = 8, 1e-4  # they find a size to within 4%
 _REMEDY = "give samples with --inputs"
+_REASONS = {Symptom.OVERFLOWS: "it overflows", Symptom.WIPED_OUT: "whole numbers merge"}
 
 
 def layers(survey: Survey) -> tuple[Layer, ...]:
@@ -47,7 +48,7 @@ def entries(survey: Survey) -> tuple[Entry, ...]:
 def _entry(place: str, record: Record) -> Entry:
     if record.failure:
         loss = record.failure.loss
-        reason = "it overflows" if loss.overflows else _REASONS.get(loss.symptom, "beyond its declared loss")
+        reason = _REASONS.get(loss.symptom, "beyond its declared loss")
         seen = Observation.of(loss.symptom, f"the layer {place!r}: {reason}", record.failure.given.provenance)
         return Entry(pattern=record.pattern, place=place, reason=reason, observations=(seen,))
     unreached = ((name, values) for name, values in record.unreached.items() if values)
@@ -59,9 +60,6 @@ def _entry(place: str, record: Record) -> Entry:
     )
     obligations = tuple(Obligation.unless(lack, _REMEDY) for lack in lacks)
     return Entry(pattern=record.pattern, place=place, reason=reason, in_its_region=obligations)
-
-
-_REASONS = {Symptom.WIPED_OUT: "whole numbers merge"}
 
 
 def _failures(survey: Survey) -> list[Failure]:

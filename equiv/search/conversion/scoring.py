@@ -26,7 +26,7 @@ from equiv.ops.tensors import HALF
 from equiv.oracle.discrepancies import on_input, pointing_at
 from equiv.oracle.gaps import Gap, Leaves, has_no_elements, structural_difference
 from equiv.runtime.session import RuntimeFailure
-from equiv.search.conversion.survey import Input
+from equiv.search.conversion.survey import ScoredInput
 from equiv.search.pair import Pair
 from equiv.search.whole.rejections import Rejections
 from equiv.text import counted
@@ -70,13 +70,15 @@ class Scoring:
         self.rejections = Rejections(self._domain, ())
         self.refusals: list[Observation] = []  # the optimized model does not run
         self._spoilt: list[Observation] = []  # by NaN or Inf
-        self._shown: tuple[Input, Leaves, Leaves] | None = None  # the first typical input, with both graphs' outputs
+        self._shown: tuple[ScoredInput, Leaves, Leaves] | None = (
+            None  # the first typical input, with both graphs' outputs
+        )
         self.examples = self.empty = self.steps = self.reshaped = 0
         self.sizes: dict[str, tuple[int, int]] = {}
         self.refused_samples: dict[int, str] = {}
         self._deadline = time.monotonic() + (self._settings.time or 0)
 
-    def inputs(self, *, typical_only: bool = False) -> Iterator[Input]:
+    def inputs(self, *, typical_only: bool = False) -> Iterator[ScoredInput]:
         """Those for the layers. It scores each as it goes."""
         for entry, a in chain(self._samples(), self._generated(typical_only)):
             if (b := self._score(entry, a, entry.feeds)) is not None:
@@ -121,10 +123,10 @@ class Scoring:
         if name := first_with_a_result(flattened):
             yield shown(name, flattened[name])
 
-    def _input(self, feeds: Feeds, *, is_typical: bool, sample: str | None = None) -> Input:
-        return Input(feeds, self._origins.of(feeds), is_typical, sample)
+    def _input(self, feeds: Feeds, *, is_typical: bool, sample: str | None = None) -> ScoredInput:
+        return ScoredInput(feeds, self._origins.of(feeds), is_typical, sample)
 
-    def _samples(self) -> Iterator[tuple[Input, Leaves]]:
+    def _samples(self) -> Iterator[tuple[ScoredInput, Leaves]]:
         names = self._domain.sample_names
         for at, feeds in enumerate(self._domain.samples):
             try:
@@ -134,7 +136,7 @@ class Scoring:
                 continue
             yield self._input(dict(feeds), is_typical=True, sample=names[at] if names else None), a
 
-    def _generated(self, typical_only: bool) -> Iterator[tuple[Input, Leaves]]:
+    def _generated(self, typical_only: bool) -> Iterator[tuple[ScoredInput, Leaves]]:
         has_samples, work, wanted = bool(self._domain.samples), 0.0, self._settings.examples or 0
         if typical_only and has_samples:
             return
@@ -151,7 +153,7 @@ class Scoring:
             if found := self.rejections.first_accepted(example, self._run_attending):
                 yield self._input(found[0], is_typical=is_typical and not has_samples), found[1]
 
-    def _masked(self) -> Iterator[tuple[Input, Leaves]]:
+    def _masked(self) -> Iterator[tuple[ScoredInput, Leaves]]:
         """A row of nothing but padding, and the special values. What they give is arbitrary, but must stay finite."""
         values, seed = self._domain.values, self._settings.seed << 32
         masks = [name for name, accepted in values.items() if accepted.role is Role.MASK and not accepted.extents]
@@ -185,7 +187,7 @@ class Scoring:
                 mask[..., :1] = 1
         return self._original.run(feeds)
 
-    def _steps(self, feeds: Feeds, a: Leaves, b: Leaves) -> Iterator[Input]:
+    def _steps(self, feeds: Feeds, a: Leaves, b: Leaves) -> Iterator[ScoredInput]:
         """Each graph carries its own cache, so losses add up as they do in use. Both get the original's tokens."""
         own = feeds
         for step in range(self._effort.decoding_steps):
@@ -196,14 +198,16 @@ class Scoring:
                 a = self._original.run(feeds)
             except RuntimeFailure:
                 return
-            entry = Input(feeds, Provenance(Origin.EVERYDAY), is_typical=True)  # however large the state has grown
+            entry = ScoredInput(
+                feeds, Provenance(Origin.EVERYDAY), is_typical=True
+            )  # however large the state has grown
             if (following := self._score(entry, a, own)) is None:
                 return
             b, self.steps = following, self.steps + 1
             if not step:
                 yield entry
 
-    def _score(self, entry: Input, a: Leaves, feeds: Feeds) -> Leaves | None:
+    def _score(self, entry: ScoredInput, a: Leaves, feeds: Feeds) -> Leaves | None:
         """The optimized graph's outputs. None if it fails, or if there is nothing to compare."""
         announce("attempt", (0, self.examples, feeds))
         try:
@@ -230,7 +234,7 @@ class Scoring:
         self._note_what_is_not_finite(entry, a, b, feeds)
         return b
 
-    def _note_what_is_not_finite(self, entry: Input, a: Leaves, b: Leaves, feeds: Feeds) -> None:
+    def _note_what_is_not_finite(self, entry: ScoredInput, a: Leaves, b: Leaves, feeds: Feeds) -> None:
         floats = [name for name, value in a.items() if is_float(value.dtype)]
         lost = {name: np.flatnonzero(np.isfinite(widened(a[name])) > np.isfinite(widened(b[name]))) for name in floats}
         suspects = [(Gap(name, a[name], b[name]), among) for name, among in lost.items() if among.size]

@@ -32,7 +32,7 @@ _STRAY_ROWS = 8  # few, so that the worst row of a table is not lost among the o
 _PROOFS_OF_HARMLESSNESS = 3  # inputs, each of which costs several runs of the whole model
 
 
-class Input(NamedTuple):
+class ScoredInput(NamedTuple):
     feeds: Feeds
     provenance: Provenance
     is_typical: bool  # a sample or, without any, a generated input of usual size; the figures come from these
@@ -40,7 +40,7 @@ class Input(NamedTuple):
 
 
 class Failure(NamedTuple):
-    given: Input
+    given: ScoredInput
     loss: Loss
     layer: LayerPair
     operands: Feeds
@@ -83,7 +83,7 @@ class Survey:
         self.runs = 0
         self._looked_into: set[Span] = set()
 
-    def walk(self, inputs: Sequence[Input], guessed: Collection[str] = ()) -> None:
+    def walk(self, inputs: Sequence[ScoredInput], guessed: Collection[str] = ()) -> None:
         """`guessed` cuts are given up as soon as the layers around them pass as one."""
         self._walk(inputs, self.layers.spans)
         failed = [span for span, record in self.records.items() if record.failure and span not in self._looked_into]
@@ -110,7 +110,7 @@ class Survey:
         names = meter.layer.operands
         return meter, [{name: values[name] for name in names} for values in map(self._original.probe(names), feeds)]
 
-    def _walk(self, inputs: Sequence[Input], chosen: Collection[Span]) -> None:
+    def _walk(self, inputs: Sequence[ScoredInput], chosen: Collection[Span]) -> None:
         spans, wanted = self.layers.spans, set(chosen)
         last_read = {name: span for span in spans for name in self.layers.operands(span)}
         states = [dict(entry.feeds) for entry in inputs]
@@ -152,12 +152,12 @@ class Survey:
                         record.unreached.setdefault(node.input[indices], set()).update(worst.tolist())
         return self.records[layer.span]
 
-    def _aim(self, record: Record, meter: Meter, entry: Input, operands: Feeds) -> None:
+    def _aim(self, record: Record, meter: Meter, entry: ScoredInput, operands: Feeds) -> None:
         for name, rows in record.unreached.items():
             while rows and not record.failure and operands[name].size and operands[name].dtype != bool:
                 count, aimed = len(rows), np.resize(sorted(rows), operands[name].shape).astype(operands[name].dtype)
                 feeds = entry.feeds | ({name: aimed} if name in entry.feeds else {})
-                given = Input(
+                given = ScoredInput(
                     feeds, Provenance(Origin.EVERYDAY if name in entry.feeds else Origin.FREE), is_typical=False
                 )
                 self._measure(
@@ -166,7 +166,7 @@ class Survey:
                 if len(rows) == count:
                     break
 
-    def _measure(self, record: Record, meter: Meter, entry: Input, operands: Feeds, exact: Leaves) -> None:
+    def _measure(self, record: Record, meter: Meter, entry: ScoredInput, operands: Feeds, exact: Leaves) -> None:
         reading, layer = meter.read(operands, exact), meter.layer
         names = dict(zip(layer.names, layer.span.results, strict=True))
         self.runs += 1
@@ -206,7 +206,7 @@ class Survey:
         return is_harmless
 
 
-def _overflow_fails(entry: Input) -> bool:
+def _overflow_fails(entry: ScoredInput) -> bool:
     return judge(Observation.of(Symptom.OVERFLOWS, "", entry.provenance)).is_fault
 
 

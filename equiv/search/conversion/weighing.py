@@ -10,7 +10,7 @@ from equiv.lossy.quality import Sums
 from equiv.oracle.gaps import structural_difference
 from equiv.runtime.session import RuntimeFailure
 from equiv.search.conversion.conversion import Conversion
-from equiv.search.conversion.survey import Input, Survey
+from equiv.search.conversion.survey import ScoredInput, Survey
 from equiv.search.nudged import Nudged
 from equiv.search.pair import Refused
 from equiv.search.task import Task
@@ -74,7 +74,7 @@ def _at_fault(survey: Survey) -> frozenset[str]:
     return frozenset(name for span in found for name in survey.records[span].nodes)
 
 
-def _cost(conversion: Conversion, survey: Survey, span: Span, inputs: list[Input]) -> float:
+def _cost(conversion: Conversion, survey: Survey, span: Span, inputs: list[ScoredInput]) -> float:
     """The outputs' relative squared error when this layer alone is converted."""
     original, name, sums = conversion.pair.oracle.original, span.results[0], dict[str, Sums]()
     try:

@@ -17,7 +17,7 @@ from equiv.ops.fact import UNKNOWN
 from equiv.ops.interval import REALS
 from equiv.oracle.side import Side
 from equiv.runtime.session import RuntimeFailure
-from equiv.search.aiming.steer import Target
+from equiv.search.aiming.steer import Setpoint
 from equiv.tolerance import Array, Feeds, widened
 
 _FLAT = 1e-4  # of the most active unit's range; a fault behind less would be within rtol
@@ -77,7 +77,7 @@ class GateWatch:
                 spans = np.nan_to_num(high - low)
             yield from (Unit(name, int(at)) for at in np.flatnonzero(spans <= _FLAT * spans.max()))
 
-    def target(self, unit: Unit, operands: Feeds) -> Target:
+    def target(self, unit: Unit, operands: Feeds) -> Setpoint:
         """What would wake it: its operand's element that is nearest to a threshold, taken past that."""
         node = self._gates[unit.gate]
         name = _gated(self._graph, node)
@@ -88,7 +88,7 @@ class GateWatch:
         levels = np.concatenate([[], *(found for tensor, found in thresholds(self._graph, [node]) if tensor == name)])
         gaps = np.nan_to_num((levels if levels.size else np.zeros(1))[:, None] - own, nan=np.inf)
         level, nearest = np.unravel_index(np.argmin(abs(gaps)), gaps.shape)
-        return Target(name, float(own[nearest] + gaps[level, nearest] * (1 + _PAST)), int(places[nearest]))
+        return Setpoint(name, float(own[nearest] + gaps[level, nearest] * (1 + _PAST)), int(places[nearest]))
 
     def _by_channel(self, values: Array) -> Array:
         axis = 1 if self._has_images and values.ndim > 2 else -1

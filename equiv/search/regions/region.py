@@ -180,6 +180,8 @@ class Region:
                 operands = steered(self._real, original.probe([target.tensor]), target, free.values, self._effort)
                 watch.observe(operands)
                 self._try(operands, list(free.values))
+                if self.trial.sighting:
+                    self.trial.sighting.woken = target
             asleep.append(unit)
         idle = list(watch.idle())
         if untried := [unit for unit in idle if unit not in asleep]:

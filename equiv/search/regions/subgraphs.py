@@ -77,9 +77,8 @@ class Tripwires:
                 self._side.run(feeds | {_NAME: self._armed})
                 return
             except RuntimeFailure as failure:
-                if not (
-                    tripped := re.search(rf"{_NAME}/(\d+)'", str(failure.__context__))
-                ):  # the message proper is cut short
+                tripped = re.search(rf"{_NAME}/(\d+)'", str(failure.__context__))  # the message proper is cut short
+                if not tripped:
                     return
                 self._armed[int(tripped[1])] = 0
 

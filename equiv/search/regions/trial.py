@@ -10,6 +10,7 @@ from equiv.inputs.landmarks import Aim
 from equiv.ledger import Differs, Obligation
 from equiv.observation import Observation
 from equiv.oracle.gaps import Gap
+from equiv.search.aiming.steer import Setpoint
 from equiv.tolerance import Feeds
 
 
@@ -30,6 +31,7 @@ class Sighting:
     operands: list[Aim] = field(default_factory=list)  # the free ones, flat
     worst: list[Aim] = field(default_factory=list)  # each of those at the worst element
     lever: Lever | None = None
+    woken: Setpoint | None = None  # what the operands were steered to, to pass a gate
     is_degenerate: bool = False
 
     @property

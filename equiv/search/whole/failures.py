@@ -42,12 +42,8 @@ class Failures:
         return found
 
     def save(self, example: Example) -> None:
-        if (
-            self._folder
-            and example.sample is None
-            and not example.given
-            and sum(map(len, example.aims.values())) <= _MAX_AIMED_VALUES
-        ):
+        is_a_recipe = example.sample is None and not example.given
+        if self._folder and is_a_recipe and sum(map(len, example.aims.values())) <= _MAX_AIMED_VALUES:
             aims = {name: np.asarray(values).tolist() for name, values in example.aims.items()}
             entry = {"version": _ENTRY_VERSION, **asdict(replace(example, aims=aims))}
             del entry["given"]

@@ -14,7 +14,7 @@ class GaveUp(Exception):
     """The limit of effort is reached."""
 
 
-class Effort:
+class Fuel:
     def __init__(self, nodes: int) -> None:
         self.limit, self.spent = BASE_STEPS + STEPS_PER_NODE * nodes, 0
 

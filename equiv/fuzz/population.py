@@ -33,7 +33,7 @@ class Pattern:
     traits: set[Hashable] = field(default_factory=set)
 
 
-class Pool:
+class Population:
     def __init__(self, dice: Dice) -> None:
         self._dice = dice
         self.patterns: list[Pattern] = []

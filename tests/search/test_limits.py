@@ -1,0 +1,62 @@
+"""What the machine, or an earlier run, did to a check is said."""
+
+from dataclasses import replace
+
+from support import NO_RELU, RELU, compared, run, saved
+
+from equiv.decide import decide
+from equiv.engine.subject import prepared
+from equiv.graph.load import load
+from equiv.isolation.worker import InProcess
+from equiv.runtime.providers import Runtime
+from equiv.search.search import search
+from equiv.search.task import Death
+from equiv.settings import Settings
+
+WIDE = "g (float[N,4096] x) => (float[N,4096] y) { y = %s }"
+
+
+def test_sizes_that_memory_cut_are_named():
+    pair = saved("a.onnx", WIDE % "Add(x, x)"), saved("b.onnx", WIDE % "Sum(x, x)")
+    assert compared(*pair, examples=10).limits == ()
+    done = run("compare", *pair, "--max-memory", 0.31, "--examples", 10, "--providers", "cpu")
+    assert (done.returncode, "memory allowed only N up to" in done.stdout) == (0, True)
+
+
+def test_a_limit_that_memory_puts_out_of_reach_leaves_its_change_open():
+    text = "g (float[L,4096] x) => (float[M,4096] y) <int64[1] zero = {0}, int64[1] end = {600}> { %s }"
+    pair = text % "y = Slice(x, zero, end)", text % "y = Identity(x)"
+    assert [compared(*pair, **options).verdict for options in ({}, {"max_input_mb": 1})] == [
+        "different",
+        "inconclusive",
+    ]
+
+
+def test_the_end_of_the_time_is_named():
+    (limit,) = compared(RELU, RELU, time=0.05).limits
+    assert limit.startswith("the time ended after")
+
+
+def test_replayed_inputs_are_named_and_take_none_from_the_rest():
+    assert compared(RELU, NO_RELU, out="kept").limits == ()
+    result = compared(RELU, RELU, out="kept", examples=5)
+    assert (result.examples, result.limits) == (5, ("it replayed 1 input that failed in an earlier run, from --out",))
+
+
+def test_a_death_in_one_region_weakens_no_other(tmp_path):
+    text = """g (float[N,4] x) => (float[N,4] a, float[N,4] b) <float far = {%s}, float one = {1}> {
+      a = %s  s = Sin(x)  t = Sinh(s)  b = Min(t, far) }"""
+    settings = Settings(out=None, proofs=False)
+    subject = prepared(InProcess(), "m", load(text % (50, "Add(x, x)"), tmp_path), settings)
+    task = subject.task(load(text % (60, "Sum(x, x)"), tmp_path), Runtime())
+
+    def states(*deaths):
+        result = decide(search(replace(task, deaths=deaths)), settings).result
+        return {group.tensors[0]: group.state for group in result.groups}, result.limits
+
+    untouched, _ = states()
+    assert untouched["a"] == "tested"
+    found, limits = states(Death(("a",), 5, of_the_optimized=False, timed_out=False))
+    assert (found, limits) == (untouched, ("the runtime died on 1 set of operands for 'a'",))
+    assert states(Death(("a",), 5, of_the_optimized=True, timed_out=False))[0] == untouched | {"a": "open"}
+    assert states(Death(("a",), 5, of_the_optimized=False, timed_out=True))[0] == untouched | {"a": "open"}
