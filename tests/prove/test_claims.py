@@ -9,7 +9,7 @@ import equiv
 from equiv.config import Config
 from equiv.engine.diff import diff
 from equiv.isolation.pool import warm_pool
-from equiv.prove import effort
+from equiv.prove import fuel
 
 X = "float[N,4] x"
 LOOP = "y = Loop(n, , x) <body = b (int64 i, bool c, float[N,4] v) => (bool d, float[N,4] w) { d = Identity(c)  %s }>"
@@ -177,8 +177,8 @@ def test_the_work_grows_linearly():
 
 
 def test_past_its_limit_of_effort_it_gives_up(monkeypatch):
-    monkeypatch.setattr(effort, "BASE_STEPS", 10)
-    monkeypatch.setattr(effort, "STEPS_PER_NODE", 0)
+    monkeypatch.setattr(fuel, "BASE_STEPS", 10)
+    monkeypatch.setattr(fuel, "STEPS_PER_NODE", 0)
     proof = proof_of(chain(9, "Relu"), chain(9, "Identity"))
     assert (proof.claim, proof.obstacle) == (None, "the prover reached its limit of effort")
 
