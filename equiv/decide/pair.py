@@ -1,12 +1,13 @@
 """From a pair's ledger to its verdict."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from equiv.decide.change import groups_of, judge_change, tally
 from equiv.decide.grades import Severity, State
 from equiv.decide.observation import Finding, judge, worst_of
 from equiv.ledger import Ledger
+from equiv.observation import Symptom
 from equiv.settings import Settings
 from equiv.verdict import Claim, Group, Kind, Measurement, Result, Verdict
 
@@ -31,7 +32,8 @@ def decide(ledger: Ledger, settings: Settings) -> Outcome:
     verdict, finding = _verdict(ledger, findings, groups, settings)
     if verdict is Verdict.UNCHANGED:  # inputs that agree say nothing of a pass that did not fire
         ledger, findings, groups = Ledger(), [], ()
-    if _is_contradicted(ledger, findings) and finding.differs:
+    is_rounding = finding.discrepancy is not None and finding.discrepancy.symptom is Symptom.GONE_IN_FLOAT64
+    if _is_contradicted(ledger, findings) and finding.differs and not (is_rounding and ledger.proof is Claim.REAL):
         finding = replace(finding, message=f"{finding.message}; {_CONTRADICTIONS[ledger.proof]}")
     observation = finding.observation
     result = Result(
@@ -146,19 +148,27 @@ def _notes(ledger: Ledger, findings: Sequence[Finding], verdict: Verdict, settin
     # Another machine, or another folder, might give another verdict.
     yield from dict.fromkeys(limitation.text for limitation in ledger.limitations if limitation.varies)
     is_cleared = verdict in (Verdict.APPROXIMATE, Verdict.DRIFT)
-    if is_cleared and not settings.budget and (warning := _poor_quality(ledger)):
+    if is_cleared and (warning := _poor_quality(ledger, settings.budget)):
         yield warning
 
 
-def _poor_quality(ledger: Ledger) -> str | None:
-    advice = "no budget is set, so this passes; to fail it, add --budget"
-    for name, quality in (ledger.quality or {}).items():
+def _poor_quality(ledger: Ledger, budget: Mapping[str, float]) -> str | None:
+    """Of an output that no budget covers."""
+    covered = {key.rpartition(":")[0] for key in budget}
+    unbudgeted = {name: q for name, q in (ledger.quality or {}).items() if covered.isdisjoint(("", name))}
+
+    def warning(name: str, what: str, value: str, limit: str) -> str:
+        scope, prefix = (" for it", f"{name}:") if budget else ("", "")
+        advice = f"no budget is set{scope}, so this passes; to fail it, add --budget {prefix}{limit}"
+        return f"warning: the {what} of {name!r} is only {value}; {advice}"
+
+    for name, quality in unbudgeted.items():
         if quality.top1 is not None and quality.top1 < _POOR_TOP1:
-            return f"warning: the top-1 agreement of {name!r} is only {quality.top1:.1%}; {advice} top1={_POOR_TOP1}"
-    for name, quality in (ledger.quality or {}).items():
+            return warning(name, "top-1 agreement", f"{quality.top1:.1%}", f"top1={_POOR_TOP1}")
+    for name, quality in unbudgeted.items():
         is_labels = quality.top1 is not None and quality.kl is None
         if quality.sqnr is not None and quality.sqnr < _POOR_SQNR and not is_labels:
-            return f"warning: the SQNR of {name!r} is only {quality.sqnr:.1f} dB; {advice} sqnr={_POOR_SQNR}"
+            return warning(name, "SQNR", f"{quality.sqnr:.1f} dB", f"sqnr={_POOR_SQNR}")
     return None
 
 

@@ -152,9 +152,10 @@ class Diff:
     @cached_property
     def _readers(self) -> dict[str, list[End]]:
         found: dict[str, list[End]] = {}
-        aliases = [(name, name) for name in self.graphs[0].outputs if self.cut_of(0, name) not in (None, name)]
+        original = self.graphs[0]
+        aliases = [(name, name) for name in original.outputs if self.cut_of(0, name) not in (None, name)]
         for end in dict.fromkeys([*self._ends, *self._cuts.values(), *aliases]):
-            if end[0] in self.graphs[0].live or end[0] in self.graphs[0].outputs:
+            if end[0] in original.live or end[0] in original.outputs or original.is_a_float_size(end[0]):
                 own = [] if end in self._ends or end in aliases else [end[0]]
                 for name in self._region([end], own).all_operands:
                     found.setdefault(name, []).append(end)

@@ -14,6 +14,7 @@ from equiv.graph.weights import elements, place_of
 from equiv.ops import record_of
 from equiv.ops.call import Call, domain_of
 from equiv.ops.fact import UNKNOWN, Fact
+from equiv.ops.interval import REALS
 from equiv.tolerance import Array
 
 
@@ -97,6 +98,10 @@ class Graph:
         operands = [facts.get(name, UNKNOWN) if name else None for name in node.input]
         result = facts.get(node.output[0], UNKNOWN) if node.output else UNKNOWN
         return Call(node, operands, self.opsets.get(domain_of(node.domain), 1), result.dtype)
+
+    def is_a_float_size(self, name: str) -> bool:
+        """Whether it follows from shapes alone, and rounds."""
+        return name in self.dynamic and name not in self.live and self.facts.get(name, UNKNOWN).dtype in REALS
 
     def array(self, name: str) -> Array | None:
         """The value of a constant, a weight included, or of a small tensor computed from constants."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
+from onnx import NodeProto
 
 from equiv.graph.index import Graph
 from equiv.graph.walk import dependents
@@ -75,11 +76,15 @@ def _additive_masks(graph: Graph) -> Iterator[str]:
         record = record_of(node)
         if record.adds_mask is not None and len(node.input) > record.adds_mask:
             start, is_added = node.input[record.adds_mask], True
-        elif record.attends and not record.scores:  # a plain softmax
+        elif (record.attends and not record.scores) or _is_normalized(graph, node):  # a softmax, or one written out
             start, is_added = node.input[0], False
         else:
             continue
         yield from (name for name, added in traced_back(graph, start, is_added, _through_a_sum) if added)
+
+
+def _is_normalized(graph: Graph, node: NodeProto) -> bool:
+    return op(node) == "Exp" and {"ReduceSum", "Div"} <= set(map(op, graph.readers.get(node.output[0], ())))
 
 
 def _through_a_sum(call: Call, slot: int, is_added: bool) -> bool | None:
@@ -88,7 +93,9 @@ def _through_a_sum(call: Call, slot: int, is_added: bool) -> bool | None:
     is_beside_a_constant = sum(not fact.is_constant for fact in call.operands) == 1
     if op(call.node) in ("Add", "Sum"):
         return is_added or not is_beside_a_constant
-    if slot in record.carries:
+    is_clamped = op(call.node) in ("Max", "Clip") and is_beside_a_constant
+    is_shifted = op(call.node) == "Sub" and slot == 0 and not (is_added or is_beside_a_constant)  # by its maximum
+    if slot in record.carries or is_clamped or is_shifted:
         return is_added
     # The sum may be scaled. What is scaled before it is added is a switch, or the scores.
     return False if record.affine and is_beside_a_constant and not is_added else None

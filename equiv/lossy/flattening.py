@@ -1,7 +1,9 @@
 """Finds the columns and channels of an output that vary in the original, and are constant in the conversion."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +13,22 @@ from equiv.tolerance import Array, widened
 
 _FEWEST_LOST = 8  # values; fewer may all round to one by chance
 _LOST_SHARE = 0.25  # of its values, so that a unit which is nearly always 0 in the original too does not count
-# A spread counts if it is this share of the column's own size, so that 0.9999 may become 1. It must also be this much
+# A spread counts if it is this share of a column's own size, so that 0.9999 may become 1. It must also be this much
 # in itself or, on an output of a small scale, this share of the output's peak: a class that is never likely may get 0.
 _OWN_SHARE, _LEAST_SPREAD, _PEAK_SHARE = 0.01, 0.01, 0.05
+
+
+class Flattened(NamedTuple):
+    output: str
+    axis: int | None  # None if it is the whole output
+    at: int
+    message: str
+
+    def places_in(self, shape: tuple[int, ...]) -> Array:
+        """Flat."""
+        places = np.arange(math.prod(shape)).reshape(shape)
+        is_whole = self.axis is None or self.axis >= len(shape) or self.at >= shape[self.axis]
+        return np.ravel(places if is_whole else places.take(self.at, self.axis))
 
 
 @dataclass
@@ -43,10 +58,10 @@ class _Slices:
             self.count + other.count,
         )
 
-    def flattened(self) -> Array:
+    def flattened(self, own_share: float) -> Array:
         with np.errstate(all="ignore"):
             spread, size = self.high - self.low, np.maximum(abs(self.low), abs(self.high))
-            least = np.maximum(_OWN_SHARE * size, min(_LEAST_SPREAD, _PEAK_SHARE * size.max()))
+            least = np.maximum(own_share * size, min(_LEAST_SPREAD, _PEAK_SHARE * size.max()))
         is_lost = self.lost >= max(_FEWEST_LOST, _LOST_SHARE * self.count)
         return np.flatnonzero((self.new_low == self.new_high) & (spread > least) & is_lost)
 
@@ -66,20 +81,20 @@ class Flattening:
                 found = _Slices.of(old, new, tuple(other for other in range(value.ndim) if other != axis))
                 self._slices[key] = self._slices[key] | found if key in self._slices else found
 
-    def flattened(self) -> Iterator[tuple[str, str]]:
-        """Each output that has any, with what became of it."""
+    def flattened(self) -> Iterator[Flattened]:
         for (name, axis, length), slices in self._slices.items():
-            if not (places := slices.flattened()).size:
+            if not (places := slices.flattened(0 if axis is None else _OWN_SHARE)).size:
                 continue
             at = int(places[0])
             what = f"output {name!r}" if axis is None else f"index {at} of axis {axis} of output {name!r}"
-            more = f", as are {len(places) - 1:,} more of its {length:,}" if len(places) > 1 else ""
+            more = f"; {len(places):,} of the {length:,} are constant" if len(places) > 1 else ""
             span = f"{slices.low[at]:.3g} to {slices.high[at]:.3g}"
-            yield name, f"{what} ranged from {span}, and is now constant at {slices.new_low[at]:.3g}{more}"
+            message = f"{what} ranged from {span}, and is now constant at {slices.new_low[at]:.3g}{more}"
+            yield Flattened(name, axis, at, message)
 
     def _fixed_axes(self, name: str, shape: tuple[int, ...]) -> list[int]:
-        """Where no shape is declared, all but the batch."""
-        declared = self._declared.get(name)
-        if declared and len(declared) == len(shape) and any(isinstance(size, int) for size in declared):
-            return [axis for axis, size in enumerate(declared) if isinstance(size, int) and shape[axis] > 1]
-        return [axis for axis in range(1, len(shape)) if shape[axis] > 1]
+        """Where none is declared, all but the batch."""
+        declared = self._declared.get(name) or ()
+        fixed = [axis for axis, size in enumerate(declared) if isinstance(size, int) and size > 1]
+        axes = fixed if fixed and len(declared) == len(shape) else range(1, len(shape))
+        return [axis for axis in axes if shape[axis] > 1]

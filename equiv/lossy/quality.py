@@ -55,6 +55,10 @@ class Sums:
             self.peak = float(np.maximum(self.peak, np.abs(gap).max(initial=0)))
 
     def _add_scores(self, x: Array, y: Array) -> None:
+        has_a_winner = ~np.isnan(x).any(1)
+        if not has_a_winner.any():
+            return
+        x, y = (x, y) if has_a_winner.all() else (x[has_a_winner], y[has_a_winner])
         are_probabilities = x.min() >= 0 and np.allclose(x.sum(1), 1, atol=1e-2)
         # A quantized probability is often 0, from which the divergence would be infinite.
         p, q = (_log_softmax(np.log(np.maximum(part, 1e-12)) if are_probabilities else part) for part in (x, y))

@@ -79,6 +79,7 @@ class Operator:
     orders: bool = False  # its first operand's elements, among which the specification gives a NaN no place
     steps: bool = False  # it lets a small change by only rarely
     gates: bool = False  # it works on each element alone, and may be flat over all that one is given
+    contest: Rule[int] = None  # only the winners along an axis count: 1 if the greatest wins, and -1 if the least
     selective: bool = False  # a parameter of it may act only on rare operands
     # A label for each subgraph, and the operands that decide whether it runs.
     subgraphs: Mapping[str, str] = field(default_factory=dict)

@@ -10,7 +10,7 @@ from equiv.report.findings import PARTIAL, details
 from equiv.report.losses import kept_lines, loss_lines
 from equiv.report.terminal import print_problems, say
 from equiv.text import counted
-from equiv.verdict import Report, Result, Verdict
+from equiv.verdict import Kind, Report, Result, Verdict
 
 
 def print_optimization(report: Report, written: Written | None) -> None:
@@ -33,6 +33,8 @@ def print_optimization(report: Report, written: Written | None) -> None:
         )
         for line in details(worst, report.seed) if not kept else _accepted_lines(worst, results):
             say(f"    {line}")
+        if not kept and worst.kind is Kind.LESS_STABLE:
+            say("    to keep it, narrow the inputs with --range, or set a tolerance with --atol")
     if idle:
         say(f"{counted(idle, 'pass')} did not fire")
     print_problems(report.errors, report.warnings)
@@ -43,7 +45,7 @@ def outcome_text(report: Report, written: Written | None) -> str:
     if written is None and report.partial:
         return f"nothing was written; {PARTIAL}"
     if written is None:
-        return "nothing was written, since the final check did not clear the model"
+        return "nothing was written, since the rewritten model could not be cleared"
     (nodes_before, nodes), (size_before, size) = written.nodes, written.size
     return (
         f"wrote {written.path}: {nodes_before:,} -> {nodes:,} nodes ({_saved(nodes_before - nodes)}), "

@@ -115,3 +115,35 @@ def test_a_floor_that_float16_loses_shows_on_a_row_of_padding(floor, verdict):
     original = model(text % {"t": "float", "to": 1}, floor=np.float32(floor))
     result = lossy(original, model(text % {"t": "float16", "to": 10}, floor=np.float16(floor)))
     assert result.verdict == verdict
+
+
+@pytest.mark.parametrize(
+    "sample", [np.zeros((0, 16), np.float32), np.full((4, 16), np.nan, np.float32)], ids=["empty", "nan"]
+)
+def test_a_sample_that_shows_nothing_leaves_the_quality_to_generated_inputs(sample):
+    pair, inputs = (model(LAYER % "", w=WEIGHT), rounded(100)), [{"x": sample}]
+    result = lossy(*pair, inputs=inputs)
+    assert (result.verdict, result.quality_from) == ("different", "generated")
+    assert lossy(*pair, inputs=inputs, samples_only=True).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("step", "verdict"), [(8.0, "different"), (0.05, "approximate")])
+def test_an_output_that_keeps_only_its_offset(step, verdict):
+    text = "g (float[N,4] x) => (float[N,4] y) <float k = {800}> { t = Tanh(x)  %s  y = Add(u, k) }"
+    quantized = model(
+        text % "q = QuantizeLinear(t, s, z)  u = DequantizeLinear(q, s, z)", s=np.float32(step), z=np.int8(0)
+    )
+    assert lossy(text % "u = Identity(t)", quantized).verdict == verdict
+
+
+def test_columns_are_found_where_only_a_batch_of_one_is_declared():
+    flattening, old = Flattening([Port("y", 1, (1, "N", "C"))]), normal(1, 20, 3)
+    flattening.add({"y": old}, {"y": old * np.float32([1, 0, 1])})
+    assert [(flat.axis, flat.at) for flat in flattening.flattened()] == [(2, 1)]
+
+
+def test_a_budget_for_one_output_leaves_the_warning_about_another():
+    text = "g (float[N,16] x) => (float[N,8] logits, float[N,16] copy) { %s logits = MatMul(x, w)  copy = Neg(x) }"
+    coarse = model(text % "w = DequantizeLinear(q, s)", **with_step(1.2))
+    result = lossy(model(text % "", w=WEIGHT), coarse, budget="copy:sqnr=20")
+    assert (result.verdict, "logits:top1=0.9" in result.notes[-1]) == ("approximate", True)

@@ -174,3 +174,77 @@ def test_a_fill_need_not_vary(filler):
     original = text % (0, f"{filler}  y = Cast<to = 11>(c)")
     right, wrong = (text % (value, "y = Expand(wide, s)") for value in (3, 4))
     assert verdicts(original, right, wrong, proofs=False) == ["equivalent", "different"]
+
+
+TOKENS = "g (int64[N,L] ids) => (float[?,?,?] y) <float three = {3}, int64[1] along = {1}> { %s  %s }"
+
+
+@pytest.mark.parametrize(
+    ("end", "factor"), [("y = Identity(e)", 1), ("y = ReduceMax(e, along)", 0)], ids=["left-as-it-was", "pooled"]
+)
+def test_each_row_of_a_folded_table_is_looked_up_where_it_shows(end, factor):
+    table = normal(20000, 4)
+    wrong = table * np.where(np.arange(20000) == 17001, factor, 3).astype(np.float32)[:, None]
+    original = model(TOKENS % ("g = Gather(t, ids)  e = Mul(g, three)", end), t=table)
+    right, broken = (model(TOKENS % ("e = Gather(t, ids)", end), t=folded) for folded in (table * 3, wrong))
+    assert verdicts(original, right, broken) == ["equivalent", "different"]
+
+
+def test_a_class_that_seldom_wins_is_made_to_win():
+    header, weight = "g (float[N,40] x) => (int64[N,1] y) { t = Tanh(x)  %s  y = ArgMax<axis = 1>(p) }", normal(40, 10)
+    bias = rarely_active(weight, 4) * 0.6
+    original = model(header % "h = MatMul(t, w)  s = Add(h, b)  p = LogSoftmax(s)", w=weight, b=bias)
+    right, wrong = (compared(original, model(header % "p = Gemm(t, w, b)", w=weight, b=b)) for b in (bias, bias * 3))
+    assert (right.fails(), right.changes["open"], wrong.verdict) == (False, 0, "different")
+
+
+TWO_SIZES = "g (float[H,W] x) => (int64[1] y) { h = Shape<end = 1>(x)  w = Shape<start = 1>(x)  %s }"
+
+
+def test_two_sizes_are_tried_large_and_unequal():
+    tiles = "k = Constant<value_ints = [32]>()  p = Div(h, k)  q = Div(w, k)  "
+    versions = ("y = Mul(p, q)", "m = Min(p, q)  n = Max(p, q)  y = Mul(m, n)", "m = Min(p, q)  y = Mul(m, m)")
+    assert verdicts(*(TWO_SIZES % (tiles + text) for text in versions)) == ["equivalent", "different"]
+
+
+@pytest.mark.parametrize(
+    ("rewritten", "verdict"), [("Div(a, b)  r = Mul(m, k)", False), ("Div(k, b)  r = Mul(a, m)", True)]
+)
+def test_a_float_size_that_is_proved_equal_is_still_swept(rewritten, verdict):
+    # Scaling by a power of two is exact wherever it comes, and a reciprocal is not.
+    text = (
+        TWO_SIZES
+        % "k = Constant<value_float = 256.0>()  a = Cast<to = 1>(h)  b = Cast<to = 1>(w)  m = %s  y = Cast<to = 7>(r)"
+    )
+    result = compared(text % "Mul(a, k)  r = Div(m, b)", text % rewritten)
+    assert (result.verdict == "different", result.changes["open"]) == (verdict, 0)
+
+
+@pytest.mark.parametrize(
+    "clamped", ["m = Max(mask, lowest)  s = Add(x, m)", "m = Add(x, mask)  s = Max(m, lowest)"], ids=["before", "after"]
+)
+def test_a_clamp_on_a_mask_may_not_go(clamped):
+    text = "g (float[N,6] x, float[N,6] mask) => (float[N,6] y) <float lowest = {-3e38}> { %s  y = Softmax(s) }"
+    result = compared(text % clamped, text % "s = Add(x, mask)")
+    assert (result.verdict, result.origin) == ("different", "everyday")
+
+
+def test_a_softmax_that_is_written_out_gets_masks_too():
+    text = """g (float[N,6] x, float[N,6] mask) => (float[N,6] y) <int64[1] last = {-1}> {
+        %s  top = ReduceMax(s, last)  d = Sub(s, top)  e = Exp(d)  t = ReduceSum(e, last)  y = Div(e, t) }"""
+    versions = ("s = Add(x, mask)", "s = Add(mask, x)", "a = Add(x, mask)  z = Sub(mask, mask)  s = Add(a, z)")
+    assert verdicts(*(text % version for version in versions)) == ["equivalent", "different"]
+
+
+def test_a_split_behind_another_split_is_straddled():
+    text = (
+        ML
+        + """g (float[N,5] x) => (float[N,1] y) { d = Sub(x, mean)  h = Mul(d, scale)
+        y = ai.onnx.ml.TreeEnsembleRegressor<n_targets = 1, nodes_treeids = [0,0,0,0,0], nodes_nodeids = [0,1,2,3,4],
+            nodes_featureids = [3,0,2,0,0], nodes_modes = ["BRANCH_LEQ","LEAF","BRANCH_LEQ","LEAF","LEAF"],
+            nodes_values = [6.0,0.0,0.7,0.0,0.0], nodes_truenodeids = [1,0,3,0,0], nodes_falsenodeids = [2,0,4,0,0],
+            target_treeids = [0,0,0], target_nodeids = [1,3,4], target_ids = [0,0,0], target_weights = [1.0,2.0,5.0]>(h) }"""
+    )
+    scale = np.float32([1, 1, 1e-4, 1, 1])
+    pair = (model(text, mean=np.float32([0, 0, mean, 0, 0]), scale=scale) for mean in (60000, 60002))
+    assert compared(*pair).verdict == "different"

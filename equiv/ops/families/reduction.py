@@ -62,6 +62,10 @@ def _extreme(call: Call) -> Interval:
     return call.range(0) | Interval(of_nothing, of_nothing, inf=True) if _may_reduce_nothing(call) else call.range(0)
 
 
+def _winning_end(call: Call) -> int:
+    return -1 if call.node.op_type.endswith("Min") else 1
+
+
 def reduce(site: Site) -> NodeProto:
     axes = site.axes() if site.rank and site.dice.chance(0.8) else None
     if site.takes("noop_with_empty_axes") and site.dice.chance(0.06):
@@ -140,6 +144,7 @@ _reduction("ReduceMax ReduceMin", NUMBERS, USUAL)(
     bounds=_extreme,
     orders=True,
     drops_nan=True,
+    contest=_winning_end,
 )
 _reduction("ReduceL1", WIDE)(meaning=_of(SUM, lambda x: x.apply("Abs")), rounding=ONCE, bounds=non_negative)
 _reduction("ReduceL2", FLOATS)(meaning=_of(SUM, lambda x: x * x, ROOT), rounding=ONCE, bounds=non_negative)
@@ -172,6 +177,7 @@ exact(
     positions=(0,),
     orders=True,
     steps=True,
+    contest=_winning_end,
 )
 
 
@@ -244,6 +250,7 @@ _weighs(
     rounding=RELATIVE,
     bounds=approximated(0, 1),
     meaning=partial(_normalized_exponential, log=False),
+    contest=_winning_end,
 )
 _weighs("LogSoftmax", _softmax(FLOATS), rounding=ABSOLUTE, meaning=partial(_normalized_exponential, log=True))
 exact(

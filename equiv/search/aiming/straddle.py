@@ -5,12 +5,13 @@ to know nothing of the step, be it a tree, a comparison, an ArgMax or an index.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 from onnx import NodeProto
 
 from equiv.graph.index import Graph
+from equiv.inputs.origins import contents_of
 from equiv.ops import record_of
 from equiv.ops.demands import Values
 from equiv.ops.fact import UNKNOWN
@@ -53,7 +54,7 @@ def straddling(
 ) -> Iterator[Feeds]:
     """`probes` are the original's and the optimized graph's, which get `runs` between them."""
     search = _Bisection(probes, runs)
-    for start, name, direction in _lines(starts, accepted):
+    for start, name, direction in _lines(chain(starts, search.beyond_flips), accepted):
         origin = widened(start[name]).astype(np.float64)
 
         def at(
@@ -72,7 +73,7 @@ def straddling(
             return
 
 
-def _lines(starts: Sequence[Feeds], accepted: Mapping[str, Values]) -> Iterator[tuple[Feeds, str, Array]]:
+def _lines(starts: Iterable[Feeds], accepted: Mapping[str, Values]) -> Iterator[tuple[Feeds, str, Array]]:
     """Both ways along a random direction, and then along each column, since a tree tests one feature at a time."""
     rng = np.random.default_rng(0)
     for start in starts:
@@ -89,6 +90,8 @@ def _lines(starts: Sequence[Feeds], accepted: Mapping[str, Values]) -> Iterator[
 class _Bisection:
     def __init__(self, probes: Sequence[StepProbe], runs: int) -> None:
         self._probes, self._runs = probes, runs
+        self.beyond_flips: list[Feeds] = []  # one for each outcome, to start from: a split may stand behind another
+        self._outcomes: set[bytes] = set()
 
     def flips(self, at: Callable[[float], Feeds]) -> Iterator[tuple[float, float]]:
         """How far along the line the original flips, and how far the optimized graph does."""
@@ -98,6 +101,9 @@ class _Bisection:
             if not _are_alike(before, after):
                 yield self._first_flip(0, at, near, far), self._first_flip(1, at, near, far)
                 count += 1
+                if (outcome := contents_of(after)) not in self._outcomes:
+                    self._outcomes.add(outcome)
+                    self.beyond_flips.append(at(far))
             if count == _FLIPS_ON_A_LINE:
                 return
             before = after

@@ -159,7 +159,7 @@ class Conversion:
             nodes_on_provider=pair.placed,
             nodes=pair.nodes,
             quality=scoring.card.quality,
-            quality_from="samples" if pair.domain.samples else "generated",
+            quality_from="samples" if scoring.is_from_samples else "generated",
         )
         return with_rejections(ledger, pair.task, scoring.refused_samples)
 
@@ -167,7 +167,9 @@ class Conversion:
         scoring = self.scoring
         if scoring.examples == scoring.empty:
             cause = (
-                "the samples have no elements" if scoring.empty else next(iter(scoring.refused_samples.values()), "")
+                "the samples have no elements, or give only NaN"
+                if scoring.empty
+                else next(iter(scoring.refused_samples.values()), "")
             )
             yield f"no input could be compared: {cause or scoring.rejections.advice()}"
             return

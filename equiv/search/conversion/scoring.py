@@ -1,9 +1,9 @@
 """Runs both whole graphs of a conversion, on the user's samples and on plain generated inputs."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from equiv.inputs.recipe import Recipe, with_specials
 from equiv.isolation.steps import announce
 from equiv.ledger import Limitation
 from equiv.lossy.codes import dtype_of
-from equiv.lossy.flattening import Flattening
+from equiv.lossy.flattening import Flattened, Flattening
 from equiv.lossy.quality import Scorecard
 from equiv.lossy.steps import continued, new_states
 from equiv.observation import Discrepancy, Observation, Provenance, Symptom
@@ -66,13 +66,13 @@ class Scoring:
         has_halves = any(dtype_of(graph, name) == HALF for name in graph.live)
         self._origins = replace(pair.oracle.origins, computes_in_half=has_halves)
         self.card = Scorecard(self._original.graph, self._settings.budget, [e.output for e in self._domain.feedbacks])
-        self._flattening = Flattening(outputs(pair.task.original.proto))
+        # A large generated input may still move what is constant on the typical ones, and those may be too few.
+        self._flat_on_typical, self._flat_on_all = (Flattening(outputs(pair.task.original.proto)) for _ in range(2))
         self.rejections = Rejections(self._domain, ())
         self.refusals: list[Observation] = []  # the optimized model does not run
         self._spoilt: list[Observation] = []  # by NaN or Inf
-        self._shown: tuple[ScoredInput, Leaves, Leaves] | None = (
-            None  # the first typical input, with both graphs' outputs
-        )
+        # The first typical input, with both graphs' outputs.
+        self._shown: tuple[ScoredInput, Leaves, Leaves] | None = None
         self.examples = self.empty = self.steps = self.reshaped = 0
         self.sizes: dict[str, tuple[int, int]] = {}
         self.refused_samples: dict[int, str] = {}
@@ -87,6 +87,11 @@ class Scoring:
                     yield from self._steps(entry.feeds, a, b)
         for entry, a in self._masked() if not typical_only else ():
             self._score(entry, a, entry.feeds)
+
+    @property
+    def is_from_samples(self) -> bool:
+        """Whether the quality is. Samples that give nothing to compare leave it to generated inputs."""
+        return self._shown is not None and self._shown[0].provenance.origin is Origin.SAMPLE
 
     def observations(self) -> Iterator[Observation]:
         yield from self.refusals
@@ -108,20 +113,23 @@ class Scoring:
             return
         entry, a, b = self._shown
 
-        def shown(name: str, message: str) -> Observation:
-            symptom, gaps = Symptom.WIPED_OUT, [Gap(name, a[name], b[name])] if name in a else []
-            found = pointing_at(symptom, message, [(gap, gap.open) for gap in gaps]) or Discrepancy(symptom, message)
+        def shown(flat: Flattened) -> Observation:
+            name, message, symptom = flat.output, flat.message, Symptom.WIPED_OUT
+            gaps = [Gap(name, a[name], b[name])] if name in a else []
+            suspects = [(gap, np.intersect1d(gap.open, flat.places_in(gap.a.shape))) for gap in gaps]
+            found = pointing_at(symptom, message, [s for s in suspects if s[1].size]) or Discrepancy(symptom, message)
             return on_input(Observation((found,), entry.provenance, part=self._as_given), entry.feeds)
 
-        def first_with_a_result(names: Iterable[str]) -> str | None:
-            """An output that is only what rounding leaves of the original's terms has nothing to lose."""
-            return next((name for name in names if not self._pair.oracle.is_residue(entry.feeds, name)), None)
-
-        sqnrs, flattened = dict(self.card.sqnrs()), dict(reversed(list(self._flattening.flattened())))
-        if name := first_with_a_result(name for name, sqnr in sqnrs.items() if is_wiped_out(sqnr)):
-            yield shown(name, f"output {name!r} is wiped out: its SQNR is {sqnrs[name]:z.1f} dB")
-        if name := first_with_a_result(flattened):
-            yield shown(name, flattened[name])
+        drowned = (
+            Flattened(name, None, 0, f"output {name!r} is wiped out: its SQNR is {sqnr:z.1f} dB")
+            for name, sqnr in self.card.sqnrs()
+            if is_wiped_out(sqnr)
+        )
+        on_all = (flat._replace(message=f"over all inputs, {flat.message}") for flat in self._flat_on_all.flattened())
+        for losses in (drowned, chain(self._flat_on_typical.flattened(), on_all)):
+            # An output that is only what rounding leaves of the original's terms has nothing to lose.
+            with_a_result = (flat for flat in losses if not self._pair.oracle.is_residue(entry.feeds, flat.output))
+            yield from map(shown, islice(with_a_result, 1))
 
     def _input(self, feeds: Feeds, *, is_typical: bool, sample: str | None = None) -> ScoredInput:
         return ScoredInput(feeds, self._origins.of(feeds), is_typical, sample)
@@ -137,7 +145,7 @@ class Scoring:
             yield self._input(dict(feeds), is_typical=True, sample=names[at] if names else None), a
 
     def _generated(self, typical_only: bool) -> Iterator[tuple[ScoredInput, Leaves]]:
-        has_samples, work, wanted = bool(self._domain.samples), 0.0, self._settings.examples or 0
+        has_samples, work, wanted = self.is_from_samples, 0.0, self._settings.examples or 0
         if typical_only and has_samples:
             return
         for at in range(self._effort.generated_inputs if self._domain.ports else 1):
@@ -223,12 +231,13 @@ class Scoring:
         if structural_difference(a, b):  # the layers tell whether that is by a fault, or by a loss before a threshold
             self.reshaped += entry.is_typical
             return b
-        if has_no_elements(feeds, a):
+        if has_no_elements(feeds, a) or _is_all_nan(a):
             self.empty += 1
             return None
         compared = [{name: v for name, v in side.items() if name not in self._pair.oracle.ignored} for side in (a, b)]
-        self._flattening.add(*compared)
+        self._flat_on_all.add(*compared)
         if entry.is_typical:
+            self._flat_on_typical.add(*compared)
             self.card.add(*compared)
             self._shown = self._shown or (entry, a, b)
         self._note_what_is_not_finite(entry, a, b, feeds)
@@ -242,3 +251,7 @@ class Scoring:
         is_new = all(seen.provenance != entry.provenance for seen in self._spoilt)
         if found and (is_new or entry.provenance.origin is Origin.SAMPLE):  # each sample is to be named
             self._spoilt.append(on_input(Observation((found,), entry.provenance), feeds))
+
+
+def _is_all_nan(results: Leaves) -> bool:
+    return bool(results) and all(is_float(v.dtype) and v.size and np.isnan(widened(v)).all() for v in results.values())

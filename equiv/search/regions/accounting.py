@@ -115,9 +115,12 @@ class Accounting:
         return self._entry(change, at_the_outputs=self._at_the_outputs(change))
 
     def _is_in_doubt(self, change: Change) -> bool:
-        """A proof in exact arithmetic leaves overflow and lost precision to be sampled."""
+        """A proof in exact arithmetic leaves overflow and lost precision to be sampled, and float sizes to be swept."""
         claim = self._pair.claim_for(change)
-        return claim is None or (claim is Claim.REAL and self._pair.proof.changes[change].alone)
+        if claim is not Claim.REAL:
+            return claim is None
+        rounds_a_size = any(self._diff.graphs[0].is_a_float_size(old) for old, _ in change.results)
+        return self._pair.proof.changes[change].alone or rounds_a_size
 
     def _settled(self, change: Change, inputs: Sequence[Feeds]) -> Entry:
         first, draws = self.regions.trials[change], self._shares_its_draws(change)

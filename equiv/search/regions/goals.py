@@ -46,9 +46,13 @@ def goals_of(diff: Diff, crossings: Callable[[Limit], list[dict[str, int]]], cha
     sizes = list(filter(None, map(crossings, _limits(diff, change, entries, rows))))
     altered = [entry for entry in entries if entry.stayed and not entry.is_rounding]
     rare = [entry for entry in altered if record_of(entry.some.node).selective and not entry.sizes]
-    is_alone = list(map(op, change.before)) == list(map(op, change.after))  # else a neighbour may be folded into it
+    is_alone = _keeps_its_operators(change)  # else a neighbour may be folded into it
     must_differ = bool(rare) and is_alone and not _only_reordered(rare)
     return Goals(rows, [*sizes, *guards], bool(guards), bool(altered), must_differ)
+
+
+def _keeps_its_operators(change: Change) -> bool:
+    return list(map(op, change.before)) == list(map(op, change.after))
 
 
 def _only_reordered(entries: Sequence[Moved]) -> bool:
@@ -59,6 +63,8 @@ def _only_reordered(entries: Sequence[Moved]) -> bool:
 
 
 def _changed_rows(diff: Diff, change: Change, entries: Sequence[Moved]) -> Iterator[ChangedRows]:
+    # Where something else was folded into a table, a row that stayed as it was may be the wrong one.
+    is_all_that_changed = len(entries) == 1 and _keeps_its_operators(change)
     for side, (graph, nodes) in enumerate(zip(diff.graphs, (change.before, change.after), strict=True)):
         for node in (node for node in all_nodes(nodes) if record_of(node).lookups):
             for table, slot, axes in attempt(record_of(node).lookups, graph.call(node)) or ():
@@ -66,7 +72,7 @@ def _changed_rows(diff: Diff, change: Change, entries: Sequence[Moved]) -> Itera
                 if indices not in graph.dynamic or name in graph.dynamic or not name or diff.is_shared(side, name):
                     continue
                 pairs = (entry for entry in entries if (own := (entry.old, entry.new)[side]) and own.name == name)
-                elements = next((entry.elements() for entry in pairs if entry.stayed), None)
+                elements = next((entry.elements() for entry in pairs if entry.stayed and is_all_that_changed), None)
                 if elements is not None and not side:
                     yield ChangedRows(
                         side, indices, np.argwhere(elements.any(tuple(set(range(elements.ndim)) - set(axes))))

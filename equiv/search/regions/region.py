@@ -35,7 +35,7 @@ from equiv.search.regions.rows import are_in_the_samples, look_up
 from equiv.search.regions.subgraphs import Tripwires
 from equiv.search.regions.trial import Sighting, Trial
 from equiv.text import counted
-from equiv.tolerance import Array, Feeds, is_float, widened
+from equiv.tolerance import Array, Feeds, is_float, is_integer, widened
 from equiv.verdict import Kind, Origin
 
 # A comparison costs this many runs, with its noise, and this many multiply-adds for each element drawn or measured.
@@ -82,8 +82,13 @@ class Region:
                 can_run |= self._run(source, tensors, Differs.IN_THE_MODEL)
         return self.trial if can_run else None
 
-    def run_all(self, goals: Goals, work: float, *, must_vary: bool, is_proved: bool) -> Trial | None:
-        """`work` is for the free runs. A proof leaves only overflow and lost precision to look for."""
+    def run_all(
+        self, goals: Goals, work: float, seen: Sighting | None, *, must_vary: bool, is_proved: bool
+    ) -> Trial | None:
+        """`work` is for the free runs, and `seen` is from a region inside this one.
+
+        A proof leaves only overflow and lost precision to look for.
+        """
         trial, sides = self.trial, (self.oracle.original, self.oracle.optimized)
         names = [
             name
@@ -99,6 +104,8 @@ class Region:
         free = FreeOperands(self._pair, [side.graph for side in sides], self._real, names if work else ())
         cost = _RUNS_PER_COMPARISON * sides[0].graph.interpreter.trace().work + _WORK_PER_ELEMENT * self._elements
         self._run_free(free, max(_FEWEST_RUNS, int(work / max(cost, 1))))
+        if seen:
+            self._replay(seen, free)
         lacks = [self._lack_of_survival(), self._lack_of_rows(goals, free, work)]
         if not is_proved:
             self._straddle_its_steps(free)
@@ -133,6 +140,15 @@ class Region:
         for example, differs in examples() if free.values else ():
             if not self._try(free.filled(example, differs, self.runs), list(free.values), differs):
                 return
+
+    def _replay(self, seen: Sighting, free: FreeOperands) -> None:
+        """The operands on which the smaller region differed; and its worst indices, with no others to mask them."""
+        again = {name: (seen.observation.feeds or {})[name] for name, _ in seen.operands if name in free.values}
+        worst = {name: value for name, value in seen.worst if name in again and is_integer(value.dtype) and value.size}
+        alone = {name: np.resize(value, self._real[name].shape) for name, value in worst.items()}
+        for operands in filter(None, (again, alone)):
+            if not (self.trial.differs or self._gave_up):
+                self._try(self._real | operands, list(operands))
 
     def _straddle_its_steps(self, free: FreeOperands) -> None:
         """A small move shows behind a threshold only on operands that lie between the two versions' flips."""

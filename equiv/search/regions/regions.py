@@ -19,7 +19,7 @@ from equiv.search.pair import Pair
 from equiv.search.regions.enlarge import enlarged
 from equiv.search.regions.goals import goals_of
 from equiv.search.regions.region import Region
-from equiv.search.regions.trial import Trial
+from equiv.search.regions.trial import Sighting, Trial
 from equiv.tolerance import Feeds
 
 # Layers of readers added at each growth. A difference on real tensors may be made up for far downstream.
@@ -67,8 +67,10 @@ class Regions:
             self.trials[change] = trial
             agreeing[kind] += bool(trial and trial.meets_its_obligations and not trial.differs)
 
-    def run(self, change: Change, inputs: Sequence[Feeds], grown_from: Change | None = None) -> Trial | None:
-        return self._run(change, self._tensors([change], inputs), grown_from or change, self._work)
+    def run(
+        self, change: Change, inputs: Sequence[Feeds], grown_from: Change | None = None, seen: Sighting | None = None
+    ) -> Trial | None:
+        return self._run(change, self._tensors([change], inputs), grown_from or change, self._work, seen)
 
     def run_at(self, change: Change, point: Point, like: Feeds) -> Trial | None:
         """At sizes that the whole model cannot afford. None if the region cannot either."""
@@ -93,7 +95,7 @@ class Regions:
             change = self._diff.grown(last.change, layers, self._upstream(last, first.change))
             self._grown += 1
             is_same = (change.results, change.operands) == (last.change.results, last.change.operands)
-            trial = last if is_same else self.run(change, inputs, first.change)
+            trial = last if is_same else self.run(change, inputs, first.change, last.sighting)
             if trial is None:
                 break
             trials.append(trial)
@@ -116,14 +118,19 @@ class Regions:
         return trial
 
     def _run(
-        self, change: Change, tensors: Sequence[tuple[Feeds, Feeds]], grown_from: Change, work: float
+        self,
+        change: Change,
+        tensors: Sequence[tuple[Feeds, Feeds]],
+        grown_from: Change,
+        work: float,
+        seen: Sighting | None = None,
     ) -> Trial | None:
         if not tensors:
             return None
         region, is_grown = Region(self._pair, change, tensors), change is not grown_from
         is_proved = bool(self._pair.claim_for(change))
         must_vary = is_grown or _is_selective(change)
-        trial = region.run_all(self.goals(grown_from), work, must_vary=must_vary, is_proved=is_proved)
+        trial = region.run_all(self.goals(grown_from), work, seen, must_vary=must_vary, is_proved=is_proved)
         self.runs += region.runs
         self.limitations += region.limitations
         return trial

@@ -41,7 +41,9 @@ def look_up(
     like, columns = real[name], places.shape[1]
     last_axes = (_AT_ONCE, columns) if columns > 1 else (_AT_ONCE,)
     wide = (*[1] * (like.ndim - len(last_axes)), *last_axes)
-    for shape in (like.shape,) if len(places) <= _SINGLY else (wide, like.shape):  # wide may not fit the other operands
+    # Along the batch, no pooling lets one row mask another. Either new shape may not fit the other operands.
+    shapes = dict.fromkeys((wide[::-1], wide, like.shape) if columns == 1 else (wide, like.shape))
+    for shape in (like.shape,) if len(places) <= _SINGLY else shapes:
         step = columns if len(places) <= _SINGLY else max(1, math.prod(shape))
         batches = (np.resize(values[at : at + step], shape).astype(like.dtype) for at in range(0, values.size, step))
         if values.size <= step * _MOST_RUNS and all(run(name, batch) for batch in batches):

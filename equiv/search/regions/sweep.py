@@ -16,8 +16,6 @@ from equiv.inputs.expand import fits_in_memory
 from equiv.inputs.limits import point_with
 from equiv.ops import record_of
 from equiv.ops.call import op
-from equiv.ops.fact import UNKNOWN
-from equiv.ops.interval import REALS
 from equiv.ops.tensors import INT64
 from equiv.oracle.gaps import Leaves, identical, structural_difference
 from equiv.oracle.side import Side
@@ -29,6 +27,9 @@ from equiv.tolerance import Array, Feeds, fixed_rule, is_float, widened
 _LARGEST = 2**20  # beyond the longest contexts, and still exact in float32
 _ELEMENTS = 3e7  # read or made in one sweep, which takes some tenths of a second
 _TRACED_SIZES = 8  # fewer by this factor where each takes a trace, which costs as much as so many runs
+_SCATTERED_TRACES = 64  # likewise where all dimensions move, since few of those sizes add anything
+_OCTAVES = 4  # over which scattered sizes are spread, so that the smaller ones get their share
+_ROUND_NUMBERS = (1, 10, 16)  # of which real sizes are multiples; their ratios land on whole numbers
 _MOST_PARTINGS = 3  # for one dimension; the first is nearly always a witness
 _OTHERS = 2  # the size of the dimensions that stay, since 1 hides a product
 
@@ -57,6 +58,7 @@ def swept(pair: Pair, trial: Trial) -> Sweep:
     sweeper = _Sweeper(pair, trial)
     for names in [*([name] for name in free), *([free] if len(free) > 1 else [])]:
         sweeper.along(names, sweep)
+    sweeper.scattered(sweep)
     return sweep
 
 
@@ -74,7 +76,7 @@ class _Sweeper:
         self._computed = [name for name in self._computed if name not in self._measured]
         cuts = [make_tensor_value_info(name, INT64, None) for name in self._measured]
         self._operands = original.derived(graph.extract(self._computed, cuts), "sizes of the original")
-        floats = (old for old in self._results.values() if _is_a_float_size(graph, old))
+        floats = (old for old in self._results.values() if graph.is_a_float_size(old))
         cuts += [make_tensor_value_info(old, graph.facts[old].dtype, None) for old in floats]
         self._followers = original.derived(graph.extract(followers, cuts), "sizes of the original")
         self._sides = [
@@ -85,24 +87,27 @@ class _Sweeper:
         self._scope = graph.interpreter.leading_to(positions)
         self._reads_data = any(old in graph.live for old, _ in change.results)
         self._data: dict[str, Array] = {}
+        self._lines: dict[str, _Shapes | None] = {}  # for each dimension that reaches the change, if it is straight
 
     def along(self, names: Sequence[str], sweep: Sweep) -> None:
         size = self._pair.domain.sizes[names[0]]
-        count, shapes = self._pair.task.effort.swept_sizes, self._extrapolated(names)
-        if shapes is None:
-            count, shapes = count // _TRACED_SIZES, lambda number: self._traced(self._sizes(names, number))
+        line = self._extrapolated(names)
+        shapes = line or (lambda number: self._traced(self._sizes(names, number)))
+        count = self._pair.task.effort.swept_sizes // (1 if line else _TRACED_SIZES)
         first, later = shapes(size.nearest(_OTHERS)), shapes(size.nearest(count))
         if first is None or later is None:
             sweep.cut_short[names[0]] = 0
             return
         if all(map(np.array_equal, first, later)):  # this dimension does not reach it
             return
+        if len(names) == 1:
+            self._lines[names[0]] = line
         in_a_row = [size.nearest(size.low + steps * size.step) for steps in range(count)]
         sparse = [size.nearest(2**power + offset) for power in range(_LARGEST.bit_length()) for offset in (-1, 0, 1)]
         spent, partings = 0.0, 0
         for number in sorted({*in_a_row, *sparse}):
             found = shapes(number)
-            spent += sum(math.prod(shape.tolist()) for shape in (found or [])[len(self._measured) :]) * self._reads_data
+            spent += self._elements_read(found)
             is_affordable = spent <= _ELEMENTS and (number <= in_a_row[-1] or self._fits(names, number))
             if not is_affordable and number <= in_a_row[-1]:
                 sweep.cut_short[names[0]] = number - 1
@@ -113,6 +118,47 @@ class _Sweeper:
             if not agrees:
                 sweep.partings.append(self._sizes(names, number))
                 partings += 1
+
+    def scattered(self, sweep: Sweep) -> None:
+        """Sizes that are all large and unequal, as an image's are."""
+        if len(self._lines) < 2 or sweep.partings:
+            return
+        domain, count = self._pair.domain, self._pair.task.effort.swept_sizes
+        rng = np.random.default_rng(self._pair.task.settings.seed)
+        drawn = rng.integers(1, count, (count, len(self._lines))) >> rng.integers(_OCTAVES, size=(count, 1))
+        grains = rng.choice(_ROUND_NUMBERS, (count, 1))
+        rows = sorted((-(-drawn // grains) * grains).tolist(), key=math.prod)
+        others = self._sizes([], _OTHERS)
+        points = [
+            others | {name: domain.sizes[name].nearest(n) for name, n in zip(self._lines, row, strict=True)}
+            for row in rows
+        ]
+        shapes, spent = self._summed, 0.0
+        if not all(_are_equal(self._summed(sizes), self._traced(sizes)) for sizes in points[count // 4 :: count // 3]):
+            shapes, points = self._traced, points[::_SCATTERED_TRACES]
+        for sizes in points:
+            found = shapes(sizes)
+            spent += self._elements_read(found)
+            too_large = any(math.prod(shape.tolist()) > _ELEMENTS for shape in (found or [])[len(self._measured) :])
+            if spent > _ELEMENTS or too_large or len(sweep.partings) >= _MOST_PARTINGS:
+                return
+            agrees, elements = self._compared(found) if found else (True, 0)
+            spent += elements
+            if not agrees:
+                sweep.partings.append(sizes)
+
+    def _summed(self, sizes: Sizes) -> list[Array] | None:
+        """The shapes, if what each dimension does to them adds up."""
+        name, first = next(iter(self._lines.items()))
+        base = first(self._pair.domain.sizes[name].nearest(_OTHERS)) if first else None
+        moved = [found for name, line in self._lines.items() if line and (found := line(sizes[name])) is not None]
+        if base is None or len(moved) < len(self._lines):
+            return None
+        return [start + sum(end - start for end in ends) for start, *ends in zip(base, *moved, strict=True)]
+
+    def _elements_read(self, shapes: Sequence[Array] | None) -> int:
+        live = shapes[len(self._measured) :] if shapes and self._reads_data else []
+        return sum(math.prod(shape.tolist()) for shape in live)
 
     def _sizes(self, names: Sequence[str], number: int) -> dict[str, int]:
         point = point_with(self._pair.domain, dict.fromkeys(names, number), _OTHERS)
@@ -144,7 +190,7 @@ class _Sweeper:
             return [np.asarray(a + steps * slope) for a, slope in zip(start, slopes, strict=True)]
 
         checks = zip(traced, map(shapes, numbers), strict=True)
-        return shapes if all(found and all(map(np.array_equal, found, line)) for found, line in checks) else None
+        return shapes if all(_are_equal(found, line) for found, line in checks) else None
 
     def _compared(self, shapes: Sequence[Array]) -> tuple[bool, int]:
         """Whether the versions agree, and how many elements that took. A size that the original refuses agrees."""
@@ -179,21 +225,21 @@ class _Sweeper:
         return self._data[name][:count].reshape(shape)
 
 
+def _are_equal(a: Sequence[Array] | None, b: Sequence[Array] | None) -> bool:
+    return a is not None and b is not None and all(map(np.array_equal, a, b))
+
+
 def _is_measured(graph: Graph, name: str) -> bool:
     return name in graph.position and record_of(graph.makers[name]).measures
 
 
-def _is_a_float_size(graph: Graph, name: str) -> bool:
-    return name in graph.dynamic and name not in graph.live and graph.facts.get(name, UNKNOWN).dtype in REALS
-
-
 def _followers(graph: Graph, names: Iterable[str]) -> list[str]:
     """What is computed from these with no data, for as long as it stays a float, and the first whole numbers."""
-    floats, found = {name for name in names if _is_a_float_size(graph, name)}, list[str]()
+    floats, found = {name for name in names if graph.is_a_float_size(name)}, list[str]()
     for node, operands in zip(graph.nodes, graph.reads, strict=True):
         if floats.intersection(operands) and graph.live.isdisjoint(operands) and not record_of(node).measures:
             found += filter(None, node.output)
-            floats.update(name for name in node.output if _is_a_float_size(graph, name))
+            floats.update(name for name in node.output if graph.is_a_float_size(name))
     return found
 
 

@@ -24,13 +24,16 @@ _TRIED_SINGLY = 4  # operators; among more, halving first saves runs
 class Tolerances:
     """The widest gap so far, and a fixed rule that would have let every gap pass."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_absolute: bool) -> None:
+        """Under the user's own tolerance the widest gap `is_absolute`. Otherwise one with a ratio goes first."""
+        self._is_absolute = is_absolute
         self._widest: tuple[tuple[bool, float], Measurement] = (False, -1), Measurement()
         self._rtol, self._atol, self._unit_atol = 0.0, 0.0, 0.0
         self._whole_numbers_moved = False
 
     def add(self, gaps: Sequence[Gap], measurement: Measurement, *, unit_scale: bool) -> None:
-        size = measurement.noise is not None, max((gap.relative for gap in gaps), default=0)
+        relative = max((gap.relative for gap in gaps), default=0)
+        size = (False, measurement.gap or 0) if self._is_absolute else (measurement.noise is not None, relative)
         self._widest = max(self._widest, (size, measurement), key=lambda entry: entry[0])
         for gap in (gap for gap in gaps if gap.size.any()):
             if not is_float(gap.a.dtype):

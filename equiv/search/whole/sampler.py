@@ -48,7 +48,8 @@ class Sampler:
         weight_sizes = dict.fromkeys(dim for tensor in graphs[0].constants.values() for dim in tensor.dims if dim > 1)
         self.rejections = Rejections(self._domain, tuple(weight_sizes)[:_WEIGHT_SIZES])
         noise = effort.noise if pair.changed_outputs else replace(effort.noise, first_inputs=0)
-        self.coverage, self.tolerances = Coverage(self._oracle, effort, noise), Tolerances()
+        self.coverage = Coverage(self._oracle, effort, noise)
+        self.tolerances = Tolerances(is_absolute=pair.task.settings.fixed_rule_only)
         self._failures = Failures(task)
         is_shared = effort.shared_output_bytes and task.has_siblings and task.runtime.provider.traits.repeatable
         self._shared_runs = OriginalRuns(self._oracle.original, effort.shared_output_bytes) if is_shared else None
