@@ -251,9 +251,12 @@ def test_coarse_codes_do_not_excuse_a_mask_that_is_switched_off():
     original = model(MASKED.replace("PENALTY", "-10000"))
     samples = [{"x": normal(4, 8, seed=seed), "mask": np.arange(32).reshape(4, 8) % 8 // 5 ^ 1} for seed in range(3)]
     broken = quantized(original, samples)
-    assert lossy(original, broken, inputs=samples).verdict == "approximate"
+    # The penalty sets a step of 39, which leaves nothing of the scores. Yet each layer keeps to what it declares.
+    coarse = lossy(original, broken, inputs=samples)
+    assert (coarse.verdict, "is now constant" in coarse.message, coarse.changes["different"]) == ("different", True, 0)
     edit(broken, "penalty_quantized", lambda _: 127)
-    assert lossy(original, broken, inputs=samples).layers[0].tensor == "p"
+    result = lossy(original, broken, inputs=samples)
+    assert (result.layers[0].tensor, result.changes["different"]) == ("p", 1)
 
 
 def test_an_epsilon_that_was_flushed_to_zero():
