@@ -33,14 +33,18 @@ def test_a_fault_that_needs_a_special_value_shows(provider):
     bodies = "p = IsNaN(x)  m = Where(p, zero, x)  y = Add(m, one)", "y = Add(x, one)"
     pair = (model(text % body, zero=np.float32(0), one=np.float32(1)) for body in bodies)
     result = compared(*pair, providers=provider)
-    assert (result.label, "NaN" in result.message) == ("drift (edge)", True)
+    assert (result.label, "NaN" in result.message) == ("different (values)", True)
 
 
-def test_an_overflow_in_real_half_precision_is_no_false_alarm(provider):
+def test_an_overflow_in_real_half_precision_fails_only_a_sample_that_meets_it(provider):
     row = np.zeros((1, 64), np.float16)
     row[0, 4:6] = -120, 230  # each square fits, and their sum does not
     pair = sorted((ROOT / "tests/pairs/equivalent/fp16-layernorm-fuse").iterdir(), reverse=True)
-    assert not compared(*pair, providers=provider, inputs=[{"x": row}], samples_only=True).fails(strict=False)
+    assert not compared(*pair, providers=provider).fails(strict=False)
+    result = compared(*pair, providers=provider, inputs=[{"x": row}], samples_only=True)
+    # WebGPU sums in float16, so there the original's variance is Inf, and fusing it changes the user's result.
+    overflows = result.verdict == "different" and "after ReduceMean overflows" in result.message
+    assert overflows if provider == "webgpu" else overflows or not result.fails(strict=False)
 
 
 def test_a_nan_that_only_the_provider_loses_is_no_drift(provider):
