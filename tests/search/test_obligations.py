@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from support import compared, model, normal
+from support import ROOT, compared, model, normal
 
 ML = '<ir_version: 9, opset_import: ["" : 19, "ai.onnx.ml" : 3]> '
 
@@ -248,3 +248,13 @@ def test_a_split_behind_another_split_is_straddled():
     scale = np.float32([1, 1, 1e-4, 1, 1])
     pair = (model(text, mean=np.float32([0, 0, mean, 0, 0]), scale=scale) for mean in (60000, 60002))
     assert compared(*pair).verdict == "different"
+
+
+def test_the_rounding_of_an_operand_that_only_one_version_reads_is_no_fault():
+    # On this seed the region gets a probability that is subnormal, with five bits left, and only Log reads it.
+    original, right = sorted((ROOT / "tests/pairs/equivalent/logsoftmax-more-accurate").iterdir(), reverse=True)
+    wrong = right.read_text().replace(
+        "y = LogSoftmax <axis: int = 1> (x)", "h = Tanh(x)  y = LogSoftmax <axis: int = 1> (h)"
+    )
+    assert not compared(original, right, seed=57).fails()
+    assert compared(original, onnx.parser.parse_model(wrong), seed=57).verdict == "different"

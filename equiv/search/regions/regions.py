@@ -3,6 +3,7 @@
 import contextlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
 
@@ -86,6 +87,11 @@ class Regions:
 
     def grow(self, first: Trial, inputs: Sequence[Feeds]) -> list[Trial]:
         """Ever larger regions, for as long as their versions differ: a neighbour may make up for it."""
+        if first.differs is Differs.IN_THE_MODEL and (between := self._between_its_operands(first.change)):
+            # Only one version has the rounding of those nodes in its operand, so they have to make their noise too.
+            fair = self.run(self._diff.grown(first.change, 0, between), inputs, first.change)
+            if fair and not fair.differs:
+                return [replace(first, differs=Differs.NEVER, sighting=None), fair]
         trials = [first]
         while trials[-1].differs and self._grown < _MOST_GROWN:
             last = trials[-1]
@@ -148,16 +154,20 @@ class Regions:
 
     def _upstream(self, trial: Trial, grown_from: Change) -> set[str]:
         """The operands to compute within the region, since a fact about them may be what the rewrite relies on."""
-        graph, (old, new) = self._diff.graphs[0], trial.change.operands
-        live = [name for name in trial.change.all_operands if name in graph.live]
-        # One side may read a tensor, and the other what it was computed from.
-        lopsided = [name for name in live if (name in old) != (name in new)]
+        graph, between = self._diff.graphs[0], self._between_its_operands(trial.change)
+        # A rare difference, or a moved element, would vanish behind a maker that only rarely brings it about.
+        if between or trial.differs is not Differs.COMMONLY or self.goals(grown_from).moves_a_parameter:
+            return between
+        made = (name for name in trial.change.all_operands if name in graph.live and name in graph.makers)
+        return {self._diff.cut_of(0, name) or name for name in made if not record_of(graph.makers[name]).selective}
+
+    def _between_its_operands(self, change: Change) -> set[str]:
+        """One side may read a tensor, and the other what it was computed from."""
+        graph, (old, new) = self._diff.graphs[0], change.operands
+        lopsided = [name for name in change.all_operands if name in graph.live and (name in old) != (name in new)]
         later = dependents(graph.proto.graph, lopsided, through_shapes=False) if lopsided else set()
         between = graph.upstream(lopsided, lambda name: name not in later)
-        found = {name for at in between if later.intersection(graph.reads[at]) for name in graph.nodes[at].output}
-        # A rare difference, or a moved element, would vanish behind a maker that only rarely brings it about.
-        if not found and trial.differs is Differs.COMMONLY and not self.goals(grown_from).moves_a_parameter:
-            found = {name for name in live if name in graph.makers and not record_of(graph.makers[name]).selective}
+        found = (name for at in between if later.intersection(graph.reads[at]) for name in graph.nodes[at].output)
         return {self._diff.cut_of(0, name) or name for name in found}
 
     def _likeness(self, change: Change) -> object:
