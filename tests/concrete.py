@@ -15,7 +15,7 @@ from equiv.settings import Settings
 from equiv.terms import needs
 from equiv.terms.layout import Layout
 from equiv.terms.polynomial import as_symbol, substituted, terms_of
-from equiv.terms.table import Rows, Seam, Sizes, TermKind
+from equiv.terms.table import Rows, Seam, Sizes, TermKind, numpy_type
 from equiv.terms.undecided import Undecided
 from equiv.terms.value import Padding
 
@@ -94,9 +94,16 @@ class Concrete:
             for _, node in broken
         ):
             return
+        if any(needs.is_a_precaution(need.need if isinstance(need, needs.Idle) else need) for need, _ in broken):
+            return  # no rule covers such sizes
         for name, value in self._evaluation.values.items():
             actual = self._tensors.get(name)
-            if not isinstance(actual, np.ndarray) or value.dims is None:
+            if not isinstance(actual, np.ndarray):
+                continue
+            if value.dtype and numpy_type(value.dtype) != actual.dtype:
+                yield f"{name} is {actual.dtype}, and not {numpy_type(value.dtype)}"
+                return
+            if value.dims is None:
                 continue
             for size, extent in zip(value.dims, actual.shape, strict=False):
                 for symbol in (s for monomial in terms_of(size) for s in monomial):
@@ -156,7 +163,7 @@ class Concrete:
             return np.pad(
                 inner.reshape(shape), list(zip(label.before, label.after, strict=True)), constant_values=fill[0]
             ).reshape(-1)
-        if isinstance(label, Rows) and (length := self.number(label.length)):
+        if isinstance(label, Rows) and ((length := self.number(label.length)) or label.function == "sum"):
             return REDUCTIONS[label.function](
                 _wide(self.elements(operands[0], count * length)).reshape(count, length), axis=1
             )

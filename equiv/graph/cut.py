@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 
 import onnx
 import onnx.inliner
-from onnx import FunctionProto, ModelProto, ValueInfoProto
+from onnx import FunctionProto, ModelProto, NodeProto, ValueInfoProto
 
 from equiv.graph.index import Graph
 from equiv.graph.model import Model
-from equiv.graph.walk import all_graphs, all_nodes, replace_nodes
-from equiv.ops.call import domain_of
+from equiv.graph.walk import all_graphs, all_nodes, opsets, replace_nodes
+from equiv.ops.call import MICROSOFT, domain_of, is_the_runtimes, signature, versions
 from equiv.tolerance import Array
 
 
@@ -38,7 +38,7 @@ def _inlined(model: Model) -> Model:
         outermost = {
             (f.domain, f.name, f.overload): f
             for f in functions
-            if (f.domain, f.name) not in called and not _is_shadowed(f)
+            if (f.domain, f.name) not in called and not _is_shadowed(f) and _shares_its_opsets(f, model.proto)
         }
         proto = model.copy().proto
         for node in all_nodes(proto.graph.node):
@@ -57,7 +57,22 @@ def _inlined(model: Model) -> Model:
 
 def _is_shadowed(function: FunctionProto) -> bool:
     """Whether a runtime may have a kernel of that name, which it would then run in the function's place."""
-    return function.domain == "com.microsoft" or onnx.defs.has(function.name, domain_of(function.domain))
+    domain = domain_of(function.domain)
+    return (
+        domain.startswith(MICROSOFT) or onnx.defs.has(function.name, domain) or is_the_runtimes(function.name, domain)
+    )
+
+
+def _shares_its_opsets(function: FunctionProto, model: ModelProto) -> bool:
+    """Whether its operators mean the same among the model's imports as among its own."""
+    own, outer = versions((entry.domain, entry.version) for entry in function.opset_import), opsets(model)
+
+    def version(node: NodeProto, imports: Mapping[str, int]) -> int | None:
+        domain = domain_of(node.domain)
+        formal = signature(node.op_type, imports.get(domain, 0), domain)
+        return formal.schema.since_version if formal else None
+
+    return all(version(node, own) == version(node, outer) for node in all_nodes(function.node))
 
 
 def declared(name: str, value: Array, *, with_shape: bool = True) -> ValueInfoProto:

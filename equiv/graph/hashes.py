@@ -8,7 +8,7 @@ import onnx
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from equiv.graph.model import is_external, location
-from equiv.graph.signature import inputs
+from equiv.graph.signature import inputs, tensor_type
 from equiv.graph.walk import all_nodes, constant_tensor, opsets
 from equiv.ops import record_of
 from equiv.ops.call import Call, attempt, domain_of, op
@@ -98,7 +98,9 @@ class Numbering:
 
     def _subgraph(self, node: NodeProto, entry: AttributeProto, scope: _Scope, depth: int) -> str:
         fed = {value.name: f"{depth}/{index}" for index, value in enumerate(entry.g.input)}
-        number = digest(self._visit(entry.g, fed, scope, depth + 1), shared_buffers(entry.g))
+        counters = entry.g.input[:2] if record_of(node).counts_to is not None else ()
+        ranks = [len(tensor_type(value).shape.dim) for value in counters]  # the runtime gives them these
+        number = digest(self._visit(entry.g, fed, scope, depth + 1), shared_buffers(entry.g), *ranks)
         self.subgraphs["".join(node.output[:1]), entry.name] = number
         return number
 

@@ -1,12 +1,12 @@
 """A model's inputs and outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import ModelProto, TensorProto, ValueInfoProto
+from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto
 
 from equiv.graph.model import Model
 from equiv.graph.walk import all_graphs, all_nodes
@@ -42,29 +42,47 @@ class Port:
         return self.type_name + ("[...]" if self.shape is None else f"[{','.join(map(str, self.shape))}]")
 
 
-def port(value: ValueInfoProto, has_default: bool = False) -> Port:
+def port(value: ValueInfoProto, has_default: bool = False, taken: Collection[str] = ()) -> Port:
+    """No name that is made up for a dimension is among those `taken`."""
+    tensor, wrappers = _unwrapped(value)
+    shape = None
+    if tensor.HasField("shape"):
+        shape = tuple(
+            dim.dim_value
+            if dim.HasField("dim_value") and dim.dim_value >= 0
+            else _dim_name(dim.dim_param, f"{value.name}[{axis}]", taken)
+            for axis, dim in enumerate(tensor.shape.dim)
+        )
+    string_keys = value.type.map_type.key_type == TensorProto.STRING
+    return Port(value.name, tensor.elem_type, shape, wrappers, has_default, string_keys)
+
+
+def tensor_type(value: ValueInfoProto) -> TypeProto.Tensor:
+    """Of the value, or of those that it holds."""
+    return _unwrapped(value)[0]
+
+
+def _unwrapped(value: ValueInfoProto) -> tuple[TypeProto.Tensor, tuple[str, ...]]:
     kind, wrappers = value.type, []
     while (case := kind.WhichOneof("value")) in ("sequence_type", "optional_type", "map_type"):
         wrappers.append(str(case).removesuffix("_type"))
         kind = kind.map_type.value_type if case == "map_type" else getattr(kind, str(case)).elem_type
-    shape = None
-    if kind.tensor_type.HasField("shape"):
-        shape = tuple(
-            dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else _dim_name(dim.dim_param, value, axis)
-            for axis, dim in enumerate(kind.tensor_type.shape.dim)
-        )
-    string_keys = value.type.map_type.key_type == TensorProto.STRING
-    return Port(value.name, kind.tensor_type.elem_type, shape, tuple(wrappers), has_default, string_keys)
+    return kind.tensor_type, tuple(wrappers)
 
 
-def _dim_name(declared: str, value: ValueInfoProto, axis: int) -> str:
-    return declared if declared not in ("", "?", "None", "-1") else f"{value.name}[{axis}]"
+def _dim_name(declared: str, made_up: str, taken: Collection[str]) -> str:
+    if declared not in ("", "?", "None", "-1"):
+        return declared
+    while made_up in taken:
+        made_up += "'"
+    return made_up
 
 
 def inputs(model: ModelProto) -> list[Port]:
     """What can be fed. Before IR 4 every initializer is listed as an input, yet is a constant."""
     defaults = {tensor.name for tensor in model.graph.initializer}
-    ports = [port(value, value.name in defaults) for value in model.graph.input]
+    taken = {dim.dim_param for value in model.graph.input for dim in tensor_type(value).shape.dim}
+    ports = [port(value, value.name in defaults, taken) for value in model.graph.input]
     return [entry for entry in ports if model.ir_version >= 4 or not entry.has_default]
 
 

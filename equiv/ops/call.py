@@ -54,6 +54,11 @@ def _runtime_schemas() -> list[Any]:
     return [schema for schema in native.get_all_operator_schema() if not defs.has(schema.name, schema.domain)]
 
 
+def is_the_runtimes(op_type: str, domain: str) -> bool:
+    """Whether it is one of ONNX Runtime's own operators."""
+    return f"{domain}.{op_type}".lstrip(".") in _runtime_defaults()
+
+
 @cache
 def _runtime_defaults() -> dict[str, dict[str, Any]]:
     """Of ONNX Runtime's own operators. Its optimizer spells them out, which is no change."""

@@ -9,6 +9,7 @@ import numpy as np
 from onnx import NodeProto
 
 from equiv.ops.call import Call, op
+from equiv.ops.cover import Cover
 from equiv.ops.demands import Demand, Dims, Extent, Values
 from equiv.ops.fact import Fact
 from equiv.ops.grid import Grid
@@ -84,6 +85,7 @@ class Operator:
     # A label for each subgraph, and the operands that decide whether it runs.
     subgraphs: Mapping[str, str] = field(default_factory=dict)
     deciders: tuple[int, ...] = ()
+    sized_by: tuple[int, ...] = ()  # the operands that may be floats or flags, and yet set a size or a position
     counts_to: int | None = None  # the operand up to which its subgraph's first input counts
     branch_taken: Rule[str] = None
     random: Rule[bool] = None
@@ -105,8 +107,9 @@ class Operator:
     products: Rule[int] = None
     scores: Rule[int] = None
 
-    # For the prover. Without a meaning, or where it declines, the operator is an unknown function.
+    # For the prover. Outside what its meaning covers, or where that declines, the operator is an unknown function.
     meaning: Meaning | None = None
+    covers: Cover | None = None
     inferred: bool = False  # the runtime's results have the shapes that ONNX infers
 
     # For the oracle.
@@ -146,6 +149,7 @@ def define(names: str, generator: Generator | None = None, /, **traits: Any) -> 
     """Registers a record for each of the space-separated `names`."""
     for name in names.split():
         assert name not in RECORDS, f"{name} has a record already"
+        assert traits.get("covers") or not traits.get("meaning"), f"{name} does not say what its meaning covers"
         RECORDS[name] = Operator(generator=generator and replace(generator, name=name), **traits)
 
 

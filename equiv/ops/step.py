@@ -9,9 +9,9 @@ from onnx import NodeProto, TensorProto, helper
 
 from equiv.ops.call import Call, op
 from equiv.ops.interval import REALS
-from equiv.terms.needs import Runs, Within
+from equiv.terms.needs import Runs, Within, need_filled
 from equiv.terms.polynomial import Size, at_least, product
-from equiv.terms.sizes import Shape, fits_int64, unknown
+from equiv.terms.sizes import Shape, unknown
 from equiv.terms.table import Sizes, Table, Term, TermKind
 from equiv.terms.undecided import Undecided, known, require
 from equiv.terms.value import Value, constant, mapped
@@ -29,7 +29,7 @@ class Context(Protocol):
     def ranged(self, call: Call, operands: Sequence[Value | None], *, finite: bool) -> Call: ...
     def standard(self, node: NodeProto, operands: Sequence[Value | None]) -> Sequence[Value]: ...
     def enter(self, step: "Step", attribute: str, inputs: Sequence[Value]) -> tuple[list[Value], list[Hashable]]: ...
-    def stacked(self, name: str, value: Value) -> Value: ...
+    def stacked(self, step: "Step", name: str, value: Value) -> Value: ...
 
 
 class Step:
@@ -42,9 +42,9 @@ class Step:
         self, context: Context, call: Call, operands: Sequence[Value | None], attributes: dict[str, str]
     ) -> None:
         self.context, self.table, self.call, self.opset = context, context.table, call, call.opset
-        self.operands, self._attributes = operands, attributes
+        self.operands, self.attributes = operands, attributes
         self.unread: set[int | str] = {*attributes, *(at for at, value in enumerate(operands) if value)}
-        self.is_malformed = False
+        self.kernel = op(call.node)  # which runs it; a fused operator may use that of its main part
         self.reason: str | None = None  # for the report, where the rule has one of its own
 
     @property
@@ -52,7 +52,7 @@ class Step:
         """With the operands' terms, it determines the results."""
         call, shapes = self.call, tuple(value and (value.dims,) for value in self.operands)
         version = call.formal.schema.since_version if call.formal else call.opset
-        return op(call.node), version, tuple(self._attributes.items()), shapes, tuple(map(bool, call.node.output))
+        return op(call.node), version, tuple(self.attributes.items()), shapes, tuple(map(bool, call.node.output))
 
     @property
     def x(self) -> Value:
@@ -76,9 +76,6 @@ class Step:
         return self.call.settings.get(name, default)
 
     def flag(self, name: str) -> bool:
-        """Some kernels take 2 for true, some for false, and Cast's then leaves its result unwritten."""
-        self.is_malformed |= self.get(name, 0) not in (0, 1)
-        require(not self.is_malformed)
         return bool(self.get(name, 0))
 
     def sizes(self, name: str | int) -> list[Size] | None:
@@ -122,13 +119,13 @@ class Step:
     def of_sizes(self, function: Callable[..., Any], dtype: int = TensorProto.INT64) -> Value | None:
         """The function of each element, if the operands are small and some hold sizes, and if it can tell."""
         operands = self.all()
-        if not any(isinstance(value.term.label, Sizes) for value in operands) or self.opset < 7:
+        if not any(isinstance(value.term.label, Sizes) for value in operands):
             return None
         with contextlib.suppress(Undecided):
             require(all(value.dtype in (TensorProto.INT64, TensorProto.BOOL) for value in operands))
             arrays = (known(value.array).astype(object) for value in operands)
             result = np.asarray(np.frompyfunc(function, len(operands), 1)(*arrays), object)
-            require(all(map(fits_int64, result.flat)))
+            require(all(self.table.fits(size, 63) for size in result.flat))
             return constant(self.table, result, dtype)
         return None
 
@@ -137,10 +134,9 @@ class Step:
 
         The `definition` takes the operands, and is equal to it in exact arithmetic. Only floats get one.
         """
-        require(self.opset >= 7)  # before, operands were lined up in another way
-        self.unread.difference_update(self._attributes)
+        self.unread.difference_update(self.attributes)
         name, operands = op(self.call.node), self.all()
-        schema, traits = known(self.call.formal).schema, [*self._attributes.items()]
+        schema, traits = known(self.call.formal).schema, [*self.attributes.items()]
         # Where it lacks a kernel, a runtime runs this version's function body, which may lose the sign of a zero.
         has_body = schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
         function = (name, *traits, schema.since_version * has_body) if traits or has_body else name
@@ -179,7 +175,7 @@ class Step:
     def shaped(self, dims: Sequence[Size | None], dtype: int = 0, *, runs: bool = False) -> Value:
         return self.opaque((dtype or self.x.dtype, dims), runs=runs)[0]
 
-    def variable(self, slot: int, dtype: int, dims: Sequence[Size | None] | None) -> Value:
+    def variable(self, slot: Hashable, dtype: int, dims: Sequence[Size | None] | None) -> Value:
         """An input of a subgraph that runs many times."""
         key = self.context.depth, slot
         shape = None if dims is None else _completed(dims, key)
@@ -188,6 +184,11 @@ class Step:
     def enter(self, attribute: str, inputs: Sequence[Value] = ()) -> tuple[list[Value], list[Hashable]]:
         """A subgraph's results, and what it needs if it runs."""
         return self.context.enter(self, attribute, inputs)
+
+    def need_filled(self, *sizes: Size, what: str = "axis") -> None:
+        """The rule does not cover a run in which one of these is 0."""
+        modes = self.call.settings.get("auto_pad", "NOTSET"), self.call.settings.get("ceil_mode", 0)
+        need_filled(self.table, (self.kernel, self.x.dtype, what, modes), *sizes)
 
     def need_within(self, decider: Term, case: Hashable, needs: Sequence[Hashable]) -> None:
         self.table.needs += (Within(decider, case, need) for need in needs)

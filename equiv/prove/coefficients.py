@@ -100,11 +100,12 @@ class Arithmetic:
             radius = radius + (abs(product) * (self._eps / 2) + self._tiny * ((x != 0) & (y != 0)))
         return _made(("*", a.key, b.key), extents, product, radius, a.folds.then(b.folds, Folds(not is_negation)))
 
-    def plus(self, a: Coefficient, b: Coefficient) -> Coefficient:
+    def plus(self, a: Coefficient, b: Coefficient, *, is_bias: bool) -> Coefficient:
         extents, (x, r), (y, s) = self._lined_up(a, b)
         total, radius = x + y, (0 if r is None else r) + (0 if s is None else s)
-        # (x + 12582912) - 12582912 is written for its rounding.
+        # (x + 12582912) - 12582912 is written for its rounding, and so is any other bias that cancels, at some scale.
         require((abs(x) <= _MAX_CANCELLED * np.maximum(abs(total), 1)).all())
+        require(not is_bias or (abs(x) <= _MAX_CANCELLED * abs(total).max() * (total != 0)).all())
         if not self._is_exact(operator.add, a, b, total) and (total.any() or r is not None or s is not None):
             # By the terms and not by their sum, since a fold may multiply each before it adds them.
             radius = radius + (abs(x) + abs(y)) * self._eps

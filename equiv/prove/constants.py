@@ -51,7 +51,7 @@ def folded(step: Step, results: Sequence[Value], fuel: Fuel) -> list[Value]:
     """`results` as constants. Raises Undecided unless the operands are constants and the runtime takes them."""
     operands = [value for value in step.operands if value]
     counts = [count_of(value) if value.term.is_constant else None for value in operands]
-    require(operands and None not in counts and not step.is_malformed)
+    require(operands and None not in counts)
     run = cache(lambda: _run(step.call, step.operands, fuel))
     rounding = record_of(step.call.node).rounding
     # Two kernels for such an operator may differ in the last bit.

@@ -10,9 +10,10 @@ import numpy as np
 
 from equiv.ops.interval import REALS
 from equiv.prove.coefficients import is_real, of_term
-from equiv.prove.forms import Atom, Form, Forms
+from equiv.prove.forms import Atom, Form, Forms, sole_atom
 from equiv.prove.fuel import Fuel
 from equiv.prove.matching import Matching
+from equiv.prove.ranges import Ranges
 from equiv.terms.layout import Layout
 from equiv.terms.table import Rows, Term, TermKind
 from equiv.terms.undecided import Undecided, known
@@ -33,21 +34,21 @@ class Equality(NamedTuple):
     calls: Sequence[tuple[Term, Term]] = ()  # of unknown functions, which run alike since their operands are equal
 
 
-def equality(old: Value, new: Value, fuel: Fuel) -> Equality | None:
+def equality(old: Value, new: Value, fuel: Fuel, ranges: Ranges) -> Equality | None:
     if (old.dims, old.dtype) != (new.dims, new.dtype):
         return None
     if old.term is new.term:
         return Equality(Claim.EXACT)
     with fuel.patience(_MAX_STEPS):
-        return _by_rewriting(old, new, fuel)
+        return _by_rewriting(old, new, fuel, ranges)
     return None
 
 
-def _by_rewriting(old: Value, new: Value, fuel: Fuel) -> Equality | None:
+def _by_rewriting(old: Value, new: Value, fuel: Fuel, ranges: Ranges) -> Equality | None:
     for claim in Claim:
         for cut in _cuts(old.term, new.term, claim):
             for multiply_out in (False, True):
-                forms = Forms(fuel, multiply_out=multiply_out)
+                forms = Forms(fuel, ranges.is_finite, multiply_out=multiply_out)
                 with contextlib.suppress(Undecided, RecursionError), np.errstate(all="ignore"):
                     if found := _Rewriting(forms, claim, cut).compare(old.term, new.term):
                         return found
@@ -58,7 +59,7 @@ def _by_rewriting(old: Value, new: Value, fuel: Fuel) -> Equality | None:
 
 class _Cut(NamedTuple):
     opened: list[Term]  # the last made first
-    leaves: dict[Term, int]  # each with the sides that reach it
+    leaves: list[Term]
 
 
 def _cuts(old: Term, new: Term, claim: Claim) -> Iterator[_Cut]:
@@ -69,13 +70,13 @@ def _cuts(old: Term, new: Term, claim: Claim) -> Iterator[_Cut]:
 
 
 def _cut(old: Term, new: Term, claim: Claim, shared: int) -> _Cut:
-    sides, heap, cut = {old: _OLD, new: _NEW}, sorted([(-old.serial, old), (-new.serial, new)]), _Cut([], {})
+    sides, heap, cut = {old: _OLD, new: _NEW}, sorted([(-old.serial, old), (-new.serial, new)]), _Cut([], [])
     while heap:
         _, term = heapq.heappop(heap)
         is_free = term.kind is TermKind.VIEW or term.is_constant  # opening it costs nothing, and may line two views up
         is_shared = sides[term] == _BOTH and not is_free
         if not (_parts(term, claim) or is_free) or (is_shared and not shared) or len(cut.opened) > _MAX_TERMS:
-            cut.leaves[term] = sides[term]
+            cut.leaves.append(term)
             continue
         shared -= is_shared
         cut.opened.append(term)
@@ -94,18 +95,18 @@ class _Rewriting:
     def __init__(self, forms: Forms, claim: Claim, cut: _Cut) -> None:
         self._forms, self._claim = forms, claim
         self._calls: dict[Atom, list[Term]] = defaultdict(list)
-        self._normal = {
-            term: forms.atom(
-                TermKind.FILL if term.kind is TermKind.FILL else TermKind.GIVEN,
-                term,
-                (),
-                term.dtype,
-                is_total=sides == _BOTH or (term.kind is TermKind.GIVEN and isinstance(term.label, str)),
-            )
-            for term, sides in cut.leaves.items()
-        }
+        self._normal: dict[Term, Form] = {}
+        for term in cut.leaves:
+            kind = TermKind.FILL if term.kind is TermKind.FILL else TermKind.GIVEN
+            self._enter(term, forms.atom(kind, term, (), term.dtype))
         for term in reversed(cut.opened):
-            self._normal[term] = self._rewritten(term)
+            self._enter(term, self._rewritten(term))
+
+    def _enter(self, term: Term, form: Form) -> None:
+        self._normal[term] = form
+        # A view may leave out the elements that are not finite, and its atom may be that of the whole tensor.
+        if term.kind is not TermKind.VIEW and (atom := sole_atom(form)):
+            atom.terms.append(term)
 
     def compare(self, old: Term, new: Term) -> Equality | None:
         matching = Matching(self._forms)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from onnx import AttributeProto, GraphProto, NodeProto, checker, helper, numpy_helper, shape_inference
+from onnx import AttributeProto, GraphProto, NodeProto, checker, defs, helper, numpy_helper, shape_inference
 
 from equiv.graph.hashes import attribute_digests, digest, shared_buffers
 from equiv.graph.index import Graph
@@ -15,7 +15,9 @@ from equiv.graph.transfer import type_from_schema
 from equiv.graph.walk import ancestors, constant_tensor, subgraphs
 from equiv.ops import RECORDS, record_of
 from equiv.ops.call import Call, attempt, domain_of, op
+from equiv.ops.cover import FLAG
 from equiv.ops.fact import UNKNOWN, fact_of
+from equiv.ops.interval import REALS
 from equiv.ops.step import Step
 from equiv.prove.constants import count_of, folded, stored
 from equiv.prove.fuel import Fuel
@@ -23,8 +25,9 @@ from equiv.prove.inferred import InferredShapes, inferred_shapes
 from equiv.prove.ranges import Ranges
 from equiv.terms.needs import Idle
 from equiv.terms.polynomial import Size
+from equiv.terms.sizes import is_spelled_out
 from equiv.terms.table import Sizes, Table, TermKind
-from equiv.terms.undecided import Undecided, require
+from equiv.terms.undecided import Undecided, known, require
 from equiv.terms.value import Value, constant
 
 Scope = MutableMapping[str, Value]
@@ -57,7 +60,7 @@ class Evaluation:
         settle: Callable[[str, Value], Value] = lambda name, value: value,
     ) -> None:
         """The readers of a tensor of the main graph get the value that `settle` gives it."""
-        self._shared, self._graph, self._settle = shared, graph, settle
+        self._shared, self.graph, self._settle = shared, graph, settle
         self.table, self.depth = shared.table, 0
         self._draws: Counter[Hashable] = Counter()
         self.reasons: dict[str, str] = {}  # by a node's result: why it left no trace of its own
@@ -65,6 +68,10 @@ class Evaluation:
         self.values: Scope = dict(inputs)
         self._scope: Scope = self.values
         self.needs = self._run(graph.proto.graph)
+
+    @property
+    def types(self) -> dict[str, int]:
+        return {name: value.dtype for _, scope in self.scopes for name, value in scope.items()}
 
     def ranged(self, call: Call, operands: Sequence[Value | None], *, finite: bool) -> Call:
         return self._shared.ranges.call(
@@ -95,26 +102,39 @@ class Evaluation:
             values[at] = _marked(values[at], ("shared buffer", sharing))
         return values, [need for need, _ in inner]
 
-    def stacked(self, name: str, value: Value) -> Value:
+    def stacked(self, step: Step, name: str, value: Value) -> Value:
         """After no turn at all, a loop's stack of this result has the shape that the runtime inferred for it."""
-        shapes = {
-            shape and tuple(size if isinstance(size, int) else 0 for size in shape) for shape in self._shapes[name]
-        }
-        return _marked(value, ("inferred", shapes.pop() if len(shapes) == 1 else object()))
+        match list(self._shapes[name]):
+            case [shape] if self._is_inferred_alike(shape, value):
+                return _marked(value, ("inferred", shape and tuple(n if isinstance(n, int) else 0 for n in shape)))
+        return _marked(value, ("inferred from", self.graph.numbering.own[max(step.call.node.output)]))
+
+    def _is_inferred_alike(self, shape: Sequence[int | str] | None, value: Value) -> bool:
+        """The runtime infers through its own operators too, and so may know a size that ONNX does not."""
+        if self._is_standard:
+            return True
+        if shape is None or value.dims is None or len(shape) != value.rank:
+            return False
+        varies = (not isinstance(size, int) and is_spelled_out(size) for size in value.dims)
+        return all(isinstance(said, int) or is_open for said, is_open in zip(shape, varies, strict=True))
+
+    @cached_property
+    def _is_standard(self) -> bool:
+        return all(defs.has(node.op_type, domain_of(node.domain)) for node in self.graph.all_nodes)
 
     @cached_property
     def _shapes(self) -> InferredShapes:
-        return inferred_shapes(self._graph.proto)
+        return inferred_shapes(self.graph.proto)
 
     def _run(self, graph: GraphProto) -> list[tuple[Hashable, NodeProto]]:
         """Returns what the nodes need."""
         scope, fed = self._scope, {value.name for value in graph.input if value.name in self._scope}
         for tensor in (tensor for tensor in graph.initializer if tensor.name not in fed):
-            scope[tensor.name] = stored(self.table, tensor, self._graph.model.folder)
+            scope[tensor.name] = stored(self.table, tensor, self.graph.model.folder)
         for sparse in graph.sparse_initializer:
             require(sparse.values.name not in fed)
             term = self.table.term(
-                TermKind.GIVEN, digest(sparse.SerializeToString(), self._graph.model.folder), (), 0, None
+                TermKind.GIVEN, digest(sparse.SerializeToString(), self.graph.model.folder), (), 0, None
             )
             scope[sparse.values.name] = Value(term, None)
         nodes, needs = list(graph.node), []
@@ -125,6 +145,8 @@ class Evaluation:
             for name, value in zip(node.output, outcome.results, strict=True):
                 if name:
                     scope[name] = self._settle(name, value) if scope is self.values else value
+                    if scope is self.values and at in live and value.dims is not None:
+                        self.table.hold(value.size)
                     self.reasons |= {name: outcome.reason} if outcome.reason else {}
         self.scopes.append((graph, scope))
         return needs
@@ -132,12 +154,11 @@ class Evaluation:
     def _node(self, node: NodeProto, operands: list[Value | None]) -> _Outcome:
         self._shared.fuel.spend(4)
         if (tensor := constant_tensor(node)) is not None:
-            return _Outcome([stored(self.table, tensor, self._graph.model.folder)])
-        while operands and operands[-1] is None:
+            return _Outcome([stored(self.table, tensor, self.graph.model.folder)])
+        covers = record_of(node).covers
+        while covers and operands and operands[-1] is None and covers.blank_is_dropped(len(operands) - 1):
             operands.pop()
-        call = Call(
-            node, [UNKNOWN if value else None for value in operands], self._graph.opsets.get(domain_of(node.domain), 1)
-        )
+        call = Call(node, [UNKNOWN if value else None for value in operands], self._opset(node))
         step, self.table.needs = Step(self, call, operands, attribute_digests(call)), []
         key = step.label, *(value.term for value in operands if value)
         if self._is_a_draw(step):
@@ -148,6 +169,12 @@ class Evaluation:
             self._shared.outcomes[key] = self._outcome(step)
             self._shared.ranges.add(call, operands, self._shared.outcomes[key].results)
         return self._shared.outcomes[key]
+
+    def _opset(self, node: NodeProto) -> int:
+        domain = domain_of(node.domain)
+        # Without an import, a runtime takes whichever version is its newest.
+        require(domain in self.graph.opsets or not defs.has(node.op_type, domain))
+        return self.graph.opsets.get(domain, 1)
 
     def _is_a_draw(self, step: Step) -> bool:
         """An operator that nothing is known of may keep a state, too."""
@@ -171,14 +198,16 @@ class Evaluation:
             reason = "shape arithmetic" if has_sizes else "constants folded" if results[0].term.is_constant else None
             return _Outcome(results, self.table.needs, step.reason or reason)
         with contextlib.suppress(Undecided):
+            require(_has_valid_flags(step))
             return _Outcome(folded(step, results, self._shared.fuel), self.table.needs, "constants folded")
         reason = "shape arithmetic" if _is_sizes(results[0]) else None
         return _Outcome(results, self.table.needs, step.reason or reason)
 
     def _results(self, step: Step) -> list[Value]:
-        meaning, count = record_of(step.call.node).meaning, len(step.call.node.output)
+        record, count = record_of(step.call.node), len(step.call.node.output)
         try:
-            found = meaning(step) if meaning else self._unknown(step)
+            require(known(record.covers).holds(step.call, step.operands, step.attributes))
+            found = known(record.meaning)(step)
             require(not step.unread)
         except (Undecided, LookupError, ArithmeticError, TypeError, ValueError):  # or the node is malformed
             self.table.needs, step.reason = [], None
@@ -193,11 +222,11 @@ class Evaluation:
         for entry in step.call.node.attribute:
             require(entry.type != AttributeProto.GRAPHS)
             if entry.type == AttributeProto.GRAPH:
-                types = (value.type.tensor_type.elem_type for value in entry.g.input)
-                variables = [step.variable(slot, dtype, None) for slot, dtype in enumerate(types)]
+                declared = enumerate(value.type.tensor_type for value in entry.g.input)
+                variables = [step.variable((at, len(own.shape.dim)), own.elem_type, None) for at, own in declared]
                 results, needs[entry.name] = step.enter(entry.name, variables)
                 stacks = zip(entry.g.output, results, strict=True)
-                inner.append((entry.name, [self.stacked(output.name, value) for output, value in stacks]))
+                inner.append((entry.name, [self.stacked(step, output.name, value) for output, value in stacks]))
         require(all(results for _, results in inner))
         values = step.opaque(*self._inferred(step), inner=[v for _, results in sorted(inner) for v in results])
         for name, some in needs.items():
@@ -216,7 +245,9 @@ class Evaluation:
             (is_typed and type_from_schema(typed, at), None) for at in range(len(call.node.output))
         ]
         if record.like_first and step.operands and (first := step.operands[0]):
-            found[0] = first.dtype, first.dims
+            # Among floats of several types, the result may have the scale's.
+            floats = {value.dtype for value in step.operands if value and value.dtype in (0, *REALS)}
+            found[0] = first.dtype if floats <= {first.dtype} else found[0][0], first.dims
         return found
 
     def _plain(self, value: Value) -> Value:
@@ -231,6 +262,13 @@ class Evaluation:
 def _marked(value: Value, mark: Hashable) -> Value:
     """Equal only to an equal value with the same mark."""
     return Value(value.table.term(TermKind.NODE, mark, [value.term], value.dtype, value.term.size), value.dims)
+
+
+def _has_valid_flags(step: Step) -> bool:
+    """Otherwise a kernel may leave its result unwritten, so that one run of it says nothing of the next."""
+    covers = record_of(step.call.node).covers
+    flags = [name for name, values in (covers.attributes.items() if covers else ()) if values is FLAG]
+    return all(step.call.attributes.get(name, 0) in FLAG for name in flags)
 
 
 def _is_sizes(value: Value) -> bool:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from equiv.ops.interval import REALS
 from equiv.prove.coefficients import ONE, Arithmetic, Coefficient
 from equiv.prove.fuel import Fuel
 from equiv.terms.layout import Layout, composed, layout
@@ -17,6 +16,7 @@ from equiv.terms.value import CLAMP, COMMUTATIVE, INVERSE, LOG, ROOT, SUM
 
 GROUP = "()"  # a sum that is a factor, and was not multiplied out
 _MAX_MONOMIALS, _MAX_DEGREE = 96, 16  # a normalization of a sum of three, multiplied out, takes half of that
+_KEEP_FINITE = (GROUP, SUM, EXP, CLAMP, "Abs", "Erf", "Tanh")
 _serials = itertools.count().__next__
 
 
@@ -26,8 +26,7 @@ class Atom:
     label: Hashable  # as a term's; a constant's is a Coefficient
     parts: tuple[Form, ...]
     dtype: int
-    is_total: bool  # it is a finite number wherever the original's result is
-    is_infinite: bool  # by design, as a mask of -Inf is, so that it neither cancels nor distributes
+    terms: list[Term] = field(default_factory=list)  # those that it is known to be
     serial: int = field(default_factory=_serials)
 
     @property
@@ -52,19 +51,13 @@ class Form:
     def is_constant(self) -> bool:
         return not any(self.terms)
 
-    @property
-    def is_total(self) -> bool:
-        return all(atom.is_total for monomial in self.terms for atom in monomial)
-
-    @property
-    def is_infinite(self) -> bool:
-        return any(atom.is_infinite for monomial in self.terms for atom in monomial)
-
 
 class Forms:
     """Makes each form once. Nothing is rounded here: only `matching` allows for the folding of constants."""
 
-    def __init__(self, fuel: Fuel, *, multiply_out: bool) -> None:
+    def __init__(self, fuel: Fuel, is_finite: Callable[[Term], bool], *, multiply_out: bool) -> None:
+        self._term_is_finite = is_finite
+        self._finite: dict[Atom, bool] = {}
         self.fuel, self._multiply_out = fuel, multiply_out
         self.has_groups = False
         self._atoms: dict[Hashable, Atom] = {}
@@ -79,28 +72,24 @@ class Forms:
         for atoms, coefficient in terms:
             monomial = tuple(sorted(atoms, key=lambda atom: atom.serial))
             earlier = collected.get(monomial)
-            require(not (earlier and any(atom.is_infinite for atom in monomial)))
-            collected[monomial] = self.arithmetic(dtype).plus(earlier, coefficient) if earlier else coefficient
+            if earlier:
+                require((earlier.number or 0) * (coefficient.number or 0) > 0 or self._are_finite(monomial))
+                coefficient = self.arithmetic(dtype).plus(earlier, coefficient, is_bias=not monomial)
+            collected[monomial] = coefficient
         self.fuel.spend(len(collected))
         require(len(collected) <= _MAX_MONOMIALS and max(map(len, collected), default=0) <= _MAX_DEGREE)
         for monomial in [monomial for monomial, coefficient in collected.items() if coefficient.is_zero]:
-            require(all(atom.is_total for atom in monomial))  # Log(x) - Log(x) is not 0
+            require(self._are_finite(monomial))  # Log(x) - Log(x) is not 0
             del collected[monomial]
         key = dtype, frozenset((monomial, coefficient.key) for monomial, coefficient in collected.items())
         return self._forms.setdefault(key, Form(collected, dtype))
 
-    def atom(
-        self, kind: TermKind, label: Hashable, parts: Sequence[Form], dtype: int, *, is_total: bool = False
-    ) -> Form:
+    def atom(self, kind: TermKind, label: Hashable, parts: Sequence[Form], dtype: int) -> Form:
         if kind is TermKind.MAP and label in COMMUTATIVE:
             parts = sorted(parts, key=lambda part: part.serial)
         key = kind, label.key if isinstance(label, Coefficient) else label, tuple(parts), dtype
         if key not in self._atoms:
-            is_infinite = label.is_infinite if isinstance(label, Term) else kind is TermKind.CONSTANT and dtype in REALS
-            is_infinite |= label != EXP and dtype in REALS and any(part.is_infinite for part in parts)
-            atom = self._atoms[key] = Atom(kind, label, key[2], dtype, is_total and not is_infinite, is_infinite)
-            keeps_finite = kind in (TermKind.VIEW, TermKind.JOIN) or atom.function in (GROUP, SUM, EXP, CLAMP)
-            atom.is_total |= keeps_finite and all(part.is_total for part in parts)
+            self._atoms[key] = Atom(kind, label, key[2], dtype)
         return self.of(dtype, [((self._atoms[key],), ONE)])
 
     def plus(self, a: Form, b: Form) -> Form:
@@ -108,16 +97,34 @@ class Forms:
 
     def times(self, a: Form, b: Form) -> Form:
         if not a.terms or not b.terms:
-            require(a.is_total and b.is_total)
+            require(self._is_finite(a) and self._is_finite(b))
         distributes = self._multiply_out or a.is_constant or b.is_constant
-        a, b = (x if distributes and not y.is_infinite else self._grouped(x) for x, y in ((a, b), (b, a)))
+        a, b = (
+            x if len(x.terms) < 2 or (distributes and self._is_finite(y)) else self._grouped(x)
+            for x, y in ((a, b), (b, a))
+        )
         require(len(a.terms) * len(b.terms) <= 4 * _MAX_MONOMIALS)
         pairs, times = itertools.product(a.terms.items(), b.terms.items()), self.arithmetic(a.dtype).times
         return self.of(a.dtype, ((m + n, times(c, d)) for (m, c), (n, d) in pairs))
 
     def _grouped(self, form: Form) -> Form:
-        self.has_groups |= len(form.terms) > 1
-        return self.atom(TermKind.MAP, GROUP, [form], form.dtype) if len(form.terms) > 1 else form
+        self.has_groups = True
+        return self.atom(TermKind.MAP, GROUP, [form], form.dtype)
+
+    def _is_finite(self, form: Form) -> bool:
+        return all(map(self._are_finite, form.terms))
+
+    def _are_finite(self, atoms: Iterable[Atom]) -> bool:
+        """What may not be, such as a mask of -Inf or a logarithm, neither cancels nor distributes."""
+        return all(map(self._atom_is_finite, atoms))
+
+    def _atom_is_finite(self, atom: Atom) -> bool:
+        if atom not in self._finite:
+            keeps = atom.kind in (TermKind.VIEW, TermKind.JOIN) or atom.function in _KEEP_FINITE
+            self._finite[atom] = (keeps and all(map(self._is_finite, atom.parts))) or any(
+                map(self._term_is_finite, atom.terms)
+            )
+        return self._finite[atom]
 
     def inverse(self, form: Form) -> Form:
         """It never cancels against its operand, which may be 0."""
@@ -135,10 +142,12 @@ class Forms:
         return self.atom(TermKind.MAP, ROOT, [form], form.dtype)
 
     def log(self, form: Form) -> Form:
-        """Log(Exp(a) / s) is a - Log(s), on the same domain."""
+        """Log(Exp(a) / s) is a - Log(s), where s is a sum of exponentials and so never negative."""
         match list(form.terms.items()):
             case [((a, b), coefficient)] if coefficient.number == 1 and {a.function, b.function} == {EXP, INVERSE}:
                 power, divisor = (a, b) if a.function == EXP else (b, a)
+                if not _sums_exponentials(divisor.parts[0]):
+                    return self.atom(TermKind.MAP, LOG, [form], form.dtype)
                 minus = self.arithmetic(form.dtype).count(-1)
                 below = _only(self.atom(TermKind.MAP, LOG, divisor.parts, form.dtype))
                 return self.of(form.dtype, [*power.parts[0].terms.items(), ((below,), minus)])
@@ -173,12 +182,13 @@ class Forms:
         return self.of(form.dtype, terms)
 
     def _same_in_each_row(self, atom: Atom, rows: Size, length: Size) -> Monomial | None:
-        if atom.is_infinite or not at_least(length, 1):  # an empty sum is 0, even of what is not finite
+        if not at_least(length, 1):  # an empty sum is 0, even of what is not finite
             return None
         own = self.of(atom.dtype, [((atom,), ONE)])
         once = own if length == 1 else self.view(own, layout([(rows, length)]))
         is_same = length == 1 or self.view(once, layout([(rows, 1), (length, 0)])) is own
-        return next(iter(once.terms)) if is_same and list(once.terms.values()) == [ONE] else None
+        is_factor = is_same and list(once.terms.values()) == [ONE] and self._atom_is_finite(atom)
+        return next(iter(once.terms)) if is_factor else None
 
     def view(self, form: Form, view: Layout) -> Form:
         if (form, view) not in self._views:
@@ -217,6 +227,20 @@ class Forms:
 def _of_rows(view: Layout, length: Size) -> Layout:
     """The same view of rows of this length."""
     return layout([*((extent, stride * length) for extent, stride in view.axes), (length, 1)], view.offset * length)
+
+
+def _sums_exponentials(form: Form) -> bool:
+    total = sole_atom(form)
+    term = sole_atom(total.parts[0]) if total and total.function == SUM else None
+    return term is not None and term.function == EXP
+
+
+def sole_atom(form: Form) -> Atom | None:
+    """The atom that is all there is to it."""
+    match list(form.terms.items()):
+        case [((atom,), coefficient)] if coefficient.number == 1:
+            return atom
+    return None
 
 
 def _only(form: Form) -> Atom:

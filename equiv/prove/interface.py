@@ -48,6 +48,7 @@ def input_values(shared: Shared, graph: Graph, sizes: Mapping[str, Size], settin
         size = None if shape is None else product(shape)
         term = shared.table.term(TermKind.GIVEN, name, (), 0 if port.wrappers else port.elem_type, size)
         values[name] = Value(term, shape)
+        shared.table.hold(size or 0)
         shared.ranges.add_input(values[name], None if port.has_default else settings.ranges.get(name))
     return values
 

@@ -1,6 +1,6 @@
 """Proves the changes of a pair, one at a time."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain
@@ -10,17 +10,18 @@ from onnx import NodeProto
 
 from equiv.diff.changes import Change, Diff
 from equiv.diff.describe import described
-from equiv.graph.walk import producers
+from equiv.graph.walk import all_nodes, producers
 from equiv.ops.call import cite
-from equiv.ops.interval import HALF_PRECISION
+from equiv.ops.interval import HALF_PRECISION, REALS
 from equiv.prove import interface
-from equiv.prove.annotations import false_annotation
+from equiv.prove.annotations import INHERITED, Annotations
 from equiv.prove.equality import Equality, equality
 from equiv.prove.evaluate import Evaluation, Shared
 from equiv.prove.fuel import Fuel, GaveUp
+from equiv.prove.indices import before_an_index
 from equiv.prove.reasons import why_equal, why_not
 from equiv.settings import Settings
-from equiv.terms.needs import Facts
+from equiv.terms.needs import Facts, is_a_precaution
 from equiv.terms.undecided import Undecided
 from equiv.terms.value import Value
 from equiv.verdict import Claim
@@ -28,6 +29,9 @@ from equiv.verdict import Claim
 # Steps, about half a second, spent in the hope that a later change makes up for one that is not equal alone.
 _PATIENCE = 15_000
 _ROUNDS = 3  # of the original; each may show more of what it demands of its inputs' sizes
+_ROUNDS_AN_INDEX = "it is equal only in exact arithmetic, and its rounding may end up in a size or an index"
+
+_Maker = tuple[int, str]  # a node, by its side and its first result
 
 
 class ChangeProof(NamedTuple):
@@ -74,7 +78,7 @@ class _Attempt(NamedTuple):
 class _Prover:
     def __init__(self, diff: Diff, settings: Settings, fuel: Fuel) -> None:
         self._diff, self._settings, self._shared = diff, settings, Shared(fuel)
-        self._equality = cache(lambda old, new: equality(old, new, fuel))
+        self._equality = cache(lambda old, new: equality(old, new, fuel, self._shared.ranges))
         old, new = diff.graphs
         if old.proto.functions or new.proto.functions:  # they could not be expanded
             raise Undecided
@@ -100,19 +104,22 @@ class _Prover:
                     attempt, is_whole = hopeful, True
         claims = [found.claim for found in attempt.ends.values() if found]
         # A runtime computes in float32 where it has no half-precision kernel for that version of an operator.
-        has_halves = any(value.dtype in HALF_PRECISION for _, scope in self._old.scopes for value in scope.values())
+        has_halves = any(dtype in HALF_PRECISION for dtype in self._old.types.values())
         widening = [change for change in self._diff.changes if change.is_opset and has_halves]
         claims += [Claim.REAL] * bool(widening)
         weakest = Claim.REAL if Claim.REAL in claims else Claim.EXACT
         failing = dict(self._unmet(attempt))
+        annotations = Annotations(self._old, attempt.evaluation, self._facts.certain)
         changes = {
             change: self._of_a_change(change, attempt, failing, weakest if is_whole else None)
             for change in self._diff.changes
         }
         changes |= {change: changes[change]._replace(claim=Claim.REAL) for change in widening}
+        inexact = [change for change, found in changes.items() if found.claim is Claim.REAL]
+        changes |= dict.fromkeys(self._before_an_index(inexact, attempt), ChangeProof(None, _ROUNDS_AN_INDEX))
         blocked = (f"{described(c)} is not proved: {found.reason}" for c, found in changes.items() if not found.claim)
-        obstacle = next(chain(blocked, self._obstacles(attempt, failing, is_whole)), None)
-        assumptions = tuple(interface.assumptions(self._diff.graphs[0], self._settings))
+        obstacle = next(chain(blocked, self._obstacles(failing, is_whole)), annotations.problem)
+        assumptions = (*interface.assumptions(self._diff.graphs[0], self._settings), *[INHERITED] * annotations.assumes)
         return Proof(changes, None if obstacle else weakest, obstacle, assumptions, self._shared.fuel.spent)
 
     def _attempt(
@@ -146,17 +153,23 @@ class _Prover:
             settle(name, evaluation.values[name])
         return _Attempt(evaluation, ends, reached)
 
-    def _unmet(self, attempt: _Attempt) -> Iterator[tuple[str, str]]:
-        """The first result of each node that may fail where the original runs, and the cause."""
+    def _unmet(self, attempt: _Attempt) -> Iterator[tuple[_Maker, str]]:
+        """Each new node that may fail where the original runs, and each old one that may run beyond its rule."""
         alike: dict[Hashable, list[Hashable]] = {}
         for a, b in (pair for found in attempt.ends.values() if found for pair in found.calls):
             alike.setdefault(b, []).append(a)
+            alike.setdefault(a, []).append(b)
         for need, node in attempt.evaluation.needs:
             if not self._facts.imply(need, alike):
-                yield _key(node), f"the new {cite(node)} may fail {need}"
+                yield (1, _key(node)), f"the new {cite(node)} may fail {need}"
+        firm = (need for need, _ in self._old.needs if not is_a_precaution(need))
+        kept = Facts([*firm, *(need for need, _ in attempt.evaluation.needs if is_a_precaution(need))])
+        for need, node in self._old.needs:
+            if is_a_precaution(need) and not kept.imply(need, alike):
+                yield (0, _key(node)), f"no rule says what the old {cite(node)} gives {need}"
 
     def _of_a_change(
-        self, change: Change, attempt: _Attempt, failing: Mapping[str, str], whole: Claim | None
+        self, change: Change, attempt: _Attempt, failing: Mapping[_Maker, str], whole: Claim | None
     ) -> ChangeProof:
         if not change.results:
             is_met = whole is not None and not failing and not change.is_interface
@@ -176,22 +189,33 @@ class _Prover:
         if whole is None and not all(ends):
             old, new = next(end for end in change.results if not attempt.ends[end[1]])
             return ChangeProof(None, why_not(self._diff, change, self._old.values[old], attempt.reached[new]))
-        if cause := next((failing[name] for name in producers(change.after) if name in failing), None):
+        makers = ((side, name) for side, nodes in enumerate((change.before, change.after)) for name in producers(nodes))
+        if cause := next((failing[maker] for maker in makers if maker in failing), None):
             return ChangeProof(None, cause)
         if not all(ends):
             return ChangeProof(whole, "a later change makes up for it", alone=False)
         found = max(filter(None, ends), key=lambda end: (end.claim is Claim.REAL, end.ulps))
         return ChangeProof(found.claim, why_equal(change, found, self._old.reasons, attempt.evaluation.reasons))
 
-    def _obstacles(self, attempt: _Attempt, failing: Mapping[str, str], is_whole: bool) -> Iterator[str]:
+    def _before_an_index(self, changes: Sequence[Change], attempt: _Attempt) -> Iterator[Change]:
+        """Those whose rounding may end up in one."""
+        for side, evaluation in enumerate((self._old, attempt.evaluation) if changes else ()):
+            types = evaluation.types
+            exposed = {name for name in before_an_index(evaluation.graph, types) if types.get(name, 0) in (0, *REALS)}
+            has_halves = any(types.get(name) in HALF_PRECISION for name in exposed)
+            for change in changes:
+                made = producers(all_nodes((change.before, change.after)[side]))
+                is_exposed = not exposed.isdisjoint([*made, *(end[side] for end in change.results)])
+                if is_exposed or (change.is_opset and has_halves):
+                    yield change
+
+    def _obstacles(self, failing: Mapping[_Maker, str], is_whole: bool) -> Iterator[str]:
         old, new = self._diff.graphs
         yield from failing.values()
         if not is_whole or list(dict.fromkeys(old.outputs)) != list(dict.fromkeys(new.outputs)):
             yield "the outputs are not the same"
         if self._inputs != {name: self._old.values[name] for name in old.ports}:
             yield "the inputs are not the same"
-        if problem := false_annotation(self._old, attempt.evaluation, new, self._facts.certain):
-            yield problem
 
 
 def _key(node: NodeProto) -> str:

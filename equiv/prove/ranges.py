@@ -1,5 +1,6 @@
 """The ranges of symbolic tensors, worked out only where a rule asks."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,12 +9,12 @@ from onnx import helper
 
 from equiv.graph.transfer import bounded
 from equiv.ops.call import Call
+from equiv.ops.cover import PLAIN
 from equiv.ops.fact import UNKNOWN, Fact, fact_of_array, fact_of_type
-from equiv.ops.interval import REALS, Interval
-from equiv.terms.table import Sizes, TermKind
+from equiv.ops.interval import ANYTHING, REALS, Interval, of_type
+from equiv.terms.table import Sizes, Term, TermKind
+from equiv.terms.undecided import Undecided, known
 from equiv.terms.value import Value
-
-_MAX_READ = 2**22  # elements of a weight that are read to see that it is finite, as a convolution's are
 
 
 class _Origin(NamedTuple):
@@ -25,11 +26,13 @@ class _Origin(NamedTuple):
 class Ranges:
     def __init__(self) -> None:
         self._origins: dict[Value, _Origin | None] = {}
+        self._shaped: dict[Term, Value] = {}  # the first input or result with each term
+        self._finite_constants: dict[Term, bool] = {}
         self._facts: dict[bool, dict[Value, Fact]] = {False: {}, True: {}}  # by whether inputs are finite
 
     def add_input(self, value: Value, span: tuple[float, float] | None) -> None:
         """`span` is the user's range for it."""
-        self._origins[value] = None
+        self._origins[value], self._shaped[value.term] = None, value
         for finite, facts in self._facts.items():
             fact = _typed(value)
             if span:
@@ -43,8 +46,33 @@ class Ranges:
             self._origins.setdefault(operand, None)
         for at, value in enumerate(results):
             self._origins.setdefault(value, _Origin(call, operands, at))
+            self._shaped.setdefault(value.term, value)
+
+    def is_finite(self, term: Term) -> bool:
+        """Whether it is shown to hold no NaN and no infinity, in exact arithmetic and on finite inputs."""
+        if term.dtype not in REALS:
+            return of_type(term.dtype) != ANYTHING
+        if term.read:
+            return self._is_a_finite_constant(term)
+        if term.kind in (TermKind.VIEW, TermKind.JOIN) and all(map(self.is_finite, term.operands)):
+            return True
+        if (value := self._shaped.get(term)) is None:
+            return False
+        interval = self._facts_of([value], finite=True)[value].interval
+        return not (interval.nan or interval.inf)
+
+    def _is_a_finite_constant(self, term: Term) -> bool:
+        if term not in self._finite_constants:
+            self._finite_constants[term] = False
+            with contextlib.suppress(Undecided):  # it is too large to fold
+                self._finite_constants[term] = bool(np.isfinite(known(term.read)()).all())
+        return self._finite_constants[term]
 
     def call(self, call: Call, operands: Sequence[Value | None], dtype: int, *, finite: bool) -> Call:
+        facts = self._facts_of(operands, finite=finite)
+        return Call(call.node, [facts[value] if value else None for value in operands], call.opset, dtype)
+
+    def _facts_of(self, operands: Sequence[Value | None], *, finite: bool) -> dict[Value, Fact]:
         facts = self._facts[finite]
         pending = [value for value in operands if value]
         while pending:  # without recursion, since a graph may be thousands of nodes deep
@@ -61,14 +89,17 @@ class Ranges:
                 pending += [value, *waiting]
             elif value not in facts:
                 facts[value] = self._fact(value, origin, finite)
-        return Call(call.node, [facts[value] if value else None for value in operands], call.opset, dtype)
+        return facts
 
     def _fact(self, value: Value, origin: _Origin | None, finite: bool) -> Fact:
         if value.term.is_constant and (array := value.array) is not None:
             return fact_of_array(array)
         fact, term = _typed(value), value.term
-        if finite and term.is_constant and term.read and isinstance(term.size, int) and term.size <= _MAX_READ:
-            return fact if term.dtype in REALS and np.isfinite(term.read()).all() else fact.unbounded()
+        if value.fill is not None and term.dtype in PLAIN:
+            one = fact_of_array(known(term.read)())
+            return fact._replace(interval=one.interval, whole=one.whole)
+        if finite and term.is_constant and term.read:
+            return fact if term.dtype in REALS and self.is_finite(term) else fact.unbounded()
         if origin is None or not value.dtype:
             return fact.unbounded()
         call = self.call(origin.call, origin.operands, value.dtype, finite=finite)

@@ -45,9 +45,12 @@ class ZeroOnlyWith:
 
 @dataclass(frozen=True)
 class Precaution:
-    """A need that such kernels may have. So it shows nothing of the original's sizes."""
+    """The edge of what a rule covers. Past it, that kernel may fail, or may give anything.
 
-    kernels: str
+    So it shows nothing of the original's sizes, and each graph has to be matched by the same kernel in the other.
+    """
+
+    kernel: Hashable
     need: Hashable
 
     def __str__(self) -> str:
@@ -98,16 +101,21 @@ def need_at_least(table: Table, a: Size, b: Size) -> None:
         table.needs += map(NotNegative, _positive(a) if b == 1 else [a - b])
 
 
-def need_filled(table: Table, kernels: str, *sizes: Size) -> None:
+def need_filled(table: Table, kernel: Hashable, *sizes: Size) -> None:
     """As a precaution."""
     for size in (size for size in sizes if not at_least(size, 1)):
         require(not isinstance(size, int))
-        table.needs += (Precaution(kernels, NotNegative(part)) for part in _positive(size))
+        table.needs += (Precaution(kernel, NotNegative(part)) for part in _positive(size))
 
 
 def _positive(size: Size) -> list[Size]:
     """What is not negative just when the size is positive."""
     return [alone(symbol) - 1 for symbol in factors(size) if not symbol.low] or [size - 1]
+
+
+def is_a_precaution(need: Hashable) -> bool:
+    """Of a node that counts."""
+    return is_a_precaution(need.need) if isinstance(need, Within) else isinstance(need, Precaution)
 
 
 class Facts:

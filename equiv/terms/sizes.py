@@ -1,12 +1,14 @@
 """The functions of sizes that operators compute. Each gives a polynomial where it can, and otherwise a symbol."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any
 
 from equiv.terms.polynomial import (
+    Monomial,
     Size,
     Symbol,
-    alone,
     as_symbol,
     at_least,
     divided,
@@ -20,6 +22,7 @@ from equiv.terms.undecided import require
 Shape = tuple[Size, ...]
 # Proofs assume that no axis is this long, so that a Slice up to the largest int32 takes all of it.
 ENDLESS = 2**31 - 1
+MOST_ELEMENTS = 2**40  # they also assume that no tensor is larger, with an empty axis counted as 1
 
 
 def unknown(key: Hashable, name: str = "?", low: int = 0, high: int | None = None) -> Size:
@@ -33,20 +36,20 @@ def is_spelled_out(size: Size) -> bool:
     return all(symbol.name != "?" and all(map(is_spelled_out, symbol.arguments)) for symbol in symbols)
 
 
-def fits_int32(size: Size) -> bool:
-    """Whether it is no longer than some axis. No function in this module exceeds all of its arguments."""
-    if (symbol := as_symbol(size)) is None:
-        return isinstance(size, int) and abs(size) < ENDLESS
-    return any(map(fits_int32, symbol.ceilings)) or all(map(fits_int32, symbol.arguments))
+def largest(size: Size, held: Collection[Monomial] = ()) -> int:
+    """A bound on its magnitude. `held` are products of axes, each of which counts the elements of some tensor."""
 
+    def of_monomial(monomial: Monomial) -> int:
+        bound = math.prod(map(of_symbol, monomial))
+        is_held = bound > MOST_ELEMENTS and any(Counter(monomial) <= Counter(whole) for whole in held)
+        return MOST_ELEMENTS if is_held else bound
 
-def fits_int64(size: Size) -> bool:
-    """A product of different axes is taken to count the elements of some tensor. A higher power may wrap around."""
-    return all(
-        abs(coefficient) < ENDLESS
-        and (len(set(monomial)) == len(monomial) or (len(monomial) == 2 and fits_int32(alone(monomial[0]))))
-        for monomial, coefficient in terms_of(size).items()
-    )
+    def of_symbol(symbol: Symbol) -> int:
+        # No function in this module exceeds all of its arguments, and any other symbol is the length of an axis.
+        own = max((largest(argument, held) for argument in symbol.arguments), default=ENDLESS - 1)
+        return min([own, *(largest(ceiling, held) for ceiling in symbol.ceilings)])
+
+    return sum(abs(coefficient) * of_monomial(monomial) for monomial, coefficient in terms_of(size).items())
 
 
 def _applied(function: Callable[..., Size], arguments: tuple[Size, ...] | frozenset[Size], **traits: Any) -> Size:

@@ -14,7 +14,8 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from equiv.terms.layout import Layout, composed, layout, runs_over, strided
-from equiv.terms.polynomial import Size, at_least, product
+from equiv.terms.polynomial import Monomial, Size, at_least, product, terms_of
+from equiv.terms.sizes import largest
 from equiv.terms.undecided import require
 from equiv.tolerance import Array
 
@@ -57,7 +58,6 @@ class Term:
     read: Callable[[], Array] | None = None  # a constant's flat elements
     rounded: bool = False  # the constant stands for a number that its type may not hold
     definition: Term | None = None  # equal to it in exact arithmetic
-    is_infinite: bool = False  # an infinite constant reaches it, as a mask's does the scores, short of an exponential
     serial: int = field(default_factory=itertools.count().__next__)  # above those of its operands and its definition
 
     @property
@@ -78,6 +78,7 @@ class Table:
         self._terms: dict[Hashable, Term] = {}
         # What must hold for the terms made since this was last emptied to be computed.
         self.needs: list[Hashable] = []
+        self._held: set[Monomial] = set()
 
     def __len__(self) -> int:
         return len(self._terms)
@@ -96,10 +97,17 @@ class Table:
     ) -> Term:
         key = kind, label, tuple(operands), dtype, size, rounded
         if key not in self._terms:
-            sources = [definition] if definition else [label] if isinstance(label, Term) else operands
-            is_infinite = label != EXP and dtype != TensorProto.BOOL and any(term.is_infinite for term in sources)
-            self._terms[key] = Term(self, *key[:5], read, rounded, definition, is_infinite)
+            self._terms[key] = Term(self, *key[:5], read, rounded, definition)
         return self._terms[key]
+
+    def hold(self, size: Size) -> None:
+        """Notes that a tensor has this many elements in every run."""
+        if min(terms_of(size).values(), default=0) > 0:
+            self._held.update(terms_of(size))
+
+    def fits(self, size: Size, bits: int) -> bool:
+        """Whether its magnitude is shown to take no more bits than these."""
+        return largest(size, self._held).bit_length() <= bits
 
     def empty(self, dtype: int) -> Term:
         return self.term(TermKind.CONSTANT, "nothing", (), dtype, 0, read=lambda: np.empty(0, numpy_type(dtype)))
@@ -114,13 +122,9 @@ class Table:
         bits = flat.view(np.uint8).reshape(flat.size, -1)
         if (bits[:_PROBE] == bits[0]).all() and (bits == bits[0]).all():
             one = flat[:1].copy()
-            term = self.term(TermKind.FILL, one.tobytes(), (), dtype, None, read=lambda: one, rounded=rounded)
-        else:
-            digest = digest or hashlib.sha256(bits.data).hexdigest()[:32]
-            term = self.term(TermKind.CONSTANT, digest, (), dtype, flat.size, read=lambda: flat, rounded=rounded)
-        # A large mask shows it in its first rows, and a weight is not read further.
-        term.is_infinite = flat.dtype.kind == "f" and bool(np.isinf(flat[:SMALL]).any())
-        return term
+            return self.term(TermKind.FILL, one.tobytes(), (), dtype, None, read=lambda: one, rounded=rounded)
+        digest = digest or hashlib.sha256(bits.data).hexdigest()[:32]
+        return self.term(TermKind.CONSTANT, digest, (), dtype, flat.size, read=lambda: flat, rounded=rounded)
 
     def _sizes(self, sizes: list[Size], dtype: int) -> Term:
         if all(isinstance(size, int) for size in sizes):

@@ -8,61 +8,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from adversary import RULED, loosened, rule_violations
+from boundaries import FUSED, fused
 from onnx import printer
-from support import model, normal
 
 from equiv.fuzz.generate import generate
 from equiv.ops import RECORDS
 
 # onnx.reference mixes up the sides of a pool's pads.
 WRONG_IN_THE_REFERENCE = {"MaxPool", "AveragePool", "LpPool"}
-FUSED = [
-    ("float[N,S,4] x", "y = com.microsoft.Gelu(x)", {}),
-    ("float[N,S,4] x", "y = com.microsoft.QuickGelu(x)", {}),
-    ("float[N,S,4] x", "y = com.microsoft.QuickGelu<alpha = 0.5>(x)", {}),
-    ("float[N,S,4] x", "y = com.microsoft.BiasGelu(x, b)", {"b": (4,)}),
-    ("float[N,S,4] x", "y = com.microsoft.FastGelu(x, b)", {"b": (4,)}),
-    ("float[N,S,4] x", "y = SimplifiedLayerNormalization<epsilon = 0.5>(x, g)", {"g": (4,)}),
-    (
-        "float[N,S,4] x, float[N,S,4] s",
-        "y, , , t = com.microsoft.SkipLayerNormalization<epsilon = 0.5>(x, s, g, b, c)",
-        dict.fromkeys("gbc", (4,)),
-    ),
-    (
-        "float[N,4] x, float[N,4] s",
-        "y, , , t = com.microsoft.SkipSimplifiedLayerNormalization(x, s, g, b)",
-        dict.fromkeys("gb", (4,)),
-    ),
-    ("float[N,2,4] x, float[N,3,4] z", "y = com.microsoft.FusedMatMul<transB = 1, alpha = 0.3>(x, z)", {}),
-    (
-        "float[S,N,4] x, float[K,N,4] z",
-        "y = com.microsoft.FusedMatMul<transBatchA = 1, transBatchB = 1, transB = 1>(x, z)",
-        {},
-    ),
-    ("float[2,3,N,4] x, float[3,N,2,K] z", "y = com.microsoft.FusedMatMul<transBatchA = 1, transA = 1>(x, z)", {}),
-    (
-        "float[N,4] x",
-        'y = com.microsoft.FusedGemm<activation = "LeakyRelu", activation_alpha = 0.2, beta = 0.5>(x, w, b)',
-        {"w": (4, 3), "b": (3,)},
-    ),
-    (
-        "float[4,N] x",
-        'y = com.microsoft.FusedGemm<activation = "HardSigmoid", activation_alpha = 0.3, activation_beta = 0.4, transA = 1>(x, w)',
-        {"w": (4, 3)},
-    ),
-    (
-        "float[N,2,H] x, float[N,4,H] z",
-        'y = com.microsoft.FusedConv<activation = "Relu", group = 2, pads = [1, 1]>(x, w, b, z)',
-        {"w": (4, 1, 3), "b": (4,)},
-    ),
-    (
-        "float[N,2,5] x",
-        'y = com.microsoft.FusedConv<activation = "Clip", activation_params = [-0.5, 1.0], strides = [2]>(x, w)',
-        {"w": (3, 2, 2)},
-    ),
-    ("float[N,2,5] x", 'y = com.microsoft.FusedConv<activation = "Sigmoid", dilations = [2]>(x, w)', {"w": (3, 2, 2)}),
-    ("float[N,3] x", "y = Swish<alpha = 0.7>(x)", {}),
-]
 
 
 def graphs(name, count, opsets=None):
@@ -101,10 +54,7 @@ def test_each_rule_holds_on_the_reference_evaluator(count):
 
 @pytest.mark.parametrize(("inputs", "body", "weights"), FUSED, ids=[body for _, body, _ in FUSED])
 def test_a_fused_operator_computes_its_definition(inputs, body, weights):
-    header = '<ir_version: 10, opset_import: ["" : 24, "com.microsoft" : 1]>'
-    arrays = {name: normal(*shape, seed=at) for at, (name, shape) in enumerate(weights.items())}
-    proto, counts = model(f"{header} g ({inputs}) => (float y) {{ {body} }}", **arrays), Counter()
-    proto.graph.output[0].ClearField("type")
+    proto, counts = fused(inputs, body, weights), Counter()
     assert list(rule_violations(proto, random.Random(0), counts, is_defined=True)) == []
     assert counts
 

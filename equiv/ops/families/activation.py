@@ -11,6 +11,17 @@ from onnx import NodeProto, TensorProto
 
 from equiv.ops import tensors
 from equiv.ops.call import Call
+from equiv.ops.cover import (
+    ALIKE,
+    FINITE,
+    NUMERIC,
+    SCALAR_OR_VECTOR,
+    Cover,
+    Slot,
+    Such,
+    covering,
+    optional,
+)
 from equiv.ops.demands import DIVISOR, broadcasts, finite
 from equiv.ops.interval import ANYTHING, NON_NEGATIVE, REALS, ZERO, Interval, computed_in, float_limits
 from equiv.ops.record import (
@@ -39,6 +50,7 @@ from equiv.tolerance import Array
 
 _SLOPES = (0.1, 0.0, 1.0, 0.01, 0.5, 2.0, -0.5)
 _IDLE = "its operand's range leaves it nothing to do"
+_NOT_NAN = Such(lambda number: not math.isnan(number))
 _AT_ZERO = always([(0, 0.0)])
 
 
@@ -75,7 +87,11 @@ def _at(name: str) -> Callable[[Call], list[tuple[int, Any]]]:
 
 def _activation(names: str, weight: int = RARE, types: tuple[int, ...] = SINGLES, **options: Sequence[Any]) -> Any:
     generator = Generator("activation", types, unary(**options), weight)
-    return partial(define, names, generator, makes_nan=from_infinity, meaning=Step.elementwise, gates=True)
+    attributes = {name: values if isinstance(values[0], str) else FINITE for name, values in options.items()}
+    covers = Cover([Slot(NUMERIC)], attributes=attributes)
+    return partial(
+        define, names, generator, makes_nan=from_infinity, meaning=Step.elementwise, covers=covers, gates=True
+    )
 
 
 def _is(definition: Callable[..., Value], *attributes: str) -> Meaning:
@@ -149,6 +165,7 @@ define(
     rounding=GATED,
     makes_nan=from_infinity,
     meaning=_is(lambda x, alpha: x * sigmoid(x * alpha), "alpha"),
+    covers=covering(Slot(REALS), alpha=FINITE),
     inverse=unchanged,
 )
 _activation("Softplus")(rounding=ABSOLUTE, bounds=always(NON_NEGATIVE), meaning=_is(softplus), inverse=unchanged)
@@ -188,6 +205,7 @@ define(
     rounding=ONCE,
     demand=broadcasts,
     meaning=_sloped,
+    covers=covering(Slot(NUMERIC), ALIKE),
     makes_nan=from_infinity,
     **_rectifier,
 )
@@ -195,7 +213,10 @@ define(
 
 def _function(names: str, types: tuple[int, ...] = SINGLES, weight: int = RARE, family: str = "math") -> Any:
     generator = Generator(family, types, unary(), weight)
-    return partial(define, names, generator, rounding=RELATIVE, makes_nan=never, meaning=Step.elementwise)
+    covers = covering(Slot(NUMERIC))
+    return partial(
+        define, names, generator, rounding=RELATIVE, makes_nan=never, meaning=Step.elementwise, covers=covers
+    )
 
 
 def _absolute(step: Step) -> Value:
@@ -216,6 +237,12 @@ def _finite_within(low: float, high: float = math.inf, margin: float = 0) -> dic
     return {"accepts": {0: finite(low + margin, high - margin)}, "makes_nan": leaves}
 
 
+def _root(call: Call) -> Interval:
+    low = call.range(0).lo  # a subnormal operand may be flushed to zero
+    is_normal = call.dtype in REALS and float_limits(call.dtype)[1] <= low < math.inf
+    return call.rounded(Interval(math.sqrt(low), math.inf)) if is_normal else NON_NEGATIVE
+
+
 _signed = {"rounding": EXACT, "bounds": _changes_sign, "keeps_whole": True}
 _grows = {"overflows_early": True, "bounds": always(NON_NEGATIVE)}
 _function("Abs", NUMBERS, 5)(fold=each(np.abs), meaning=_absolute, thresholds=_AT_ZERO, inverse=unchanged, **_signed)
@@ -229,7 +256,7 @@ _function("Sign", NUMBERS, 2)(rounding=EXACT, bounds=_sign, drops_nan=True, thre
 _function("Exp", FLOATS, 5)(inverse=_by(np.log), **_grows)
 _function("Log", FLOATS, 5)(inverse=_by(np.exp), **_finite_within(0, margin=1e-6))
 _function("Sqrt", FLOATS, 5)(
-    rounding=ONCE, bounds=always(NON_NEGATIVE), fold=each(np.sqrt), inverse=_by(np.square), **_finite_within(0)
+    rounding=ONCE, bounds=_root, fold=each(np.sqrt), inverse=_by(np.square), **_finite_within(0)
 )
 _function("Reciprocal", FLOATS, 5)(
     rounding=ONCE,
@@ -325,6 +352,7 @@ exact(
     bounds=_clipped,
     gates=True,
     meaning=_takes_scalars(_idle_within(is_idle_clip, _clip)),
+    covers=covering(Slot(NUMERIC), *[optional(SCALAR_OR_VECTOR)] * 2, min=_NOT_NAN, max=_NOT_NAN),
     inferred=True,
     makes_nan=never,
     fold=lambda call: np.minimum(np.maximum(call.x.data, call.get("min", -np.inf)), call.get("max", np.inf)),

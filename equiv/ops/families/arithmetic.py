@@ -11,6 +11,13 @@ from onnx import NodeProto
 
 from equiv.ops import tensors
 from equiv.ops.call import Call
+from equiv.ops.cover import (
+    ALIKE,
+    FLAG,
+    NUMERIC,
+    Slot,
+    covering,
+)
 from equiv.ops.demands import DIVISOR, SWITCH, Dims, Role, Values, broadcasts, finite, usually
 from equiv.ops.interval import ANYTHING, HALF_PRECISION, NON_NEGATIVE, REALS, ZERO, Interval
 from equiv.ops.record import COMMON, RARE, Generator, define, each, from_cancelling, from_infinity, never, unchanged
@@ -132,10 +139,7 @@ def _whole_quotient(step: Step, a: Size, b: Size) -> Size:
 def _division(step: Step) -> Value:
     found = step.of_sizes(partial(_whole_quotient, step)) or _beside(step, 1, 1)
     is_safe = step.x.dtype in REALS or step[1].fill not in (None, 0, -1)
-    result = found or (step.elementwise(operator.truediv) if is_safe else _broadcast(step))
-    if step[1].term.is_constant and (divisor := step[1].array if step[1].fill is None else step[1].fill) is not None:
-        result.term.is_infinite |= not np.all(divisor)
-    return result
+    return found or (step.elementwise(operator.truediv) if is_safe else _broadcast(step))
 
 
 def _modulo(step: Step) -> Value:
@@ -153,7 +157,6 @@ def _power(x: Value, exponent: Value) -> Value | None:
 
 def _of_many(definition: Callable[..., Value | None], on_sizes: Callable[..., Size] | None = None) -> Meaning:
     def meaning(step: Step) -> Value:
-        require(step.opset >= 8)  # before, they did not broadcast
         if len(step.operands) == 1:
             return step.because("it changes nothing", step.x)
         return (on_sizes and step.of_sizes(on_sizes)) or step.elementwise(definition)
@@ -169,7 +172,8 @@ def _bounded_by(end: str, *operands: Value) -> Value | None:
 
 
 _ADDS = Rounding(Magnitude.OPERANDS)
-broadcasting = partial(define, demand=broadcasts)
+_ANY_NUMBER = covering(Slot(NUMERIC), further=ALIKE, since=8)  # of operands; before, they did not broadcast
+broadcasting = partial(define, demand=broadcasts, covers=covering(Slot(NUMERIC), ALIKE))
 _ring = partial(broadcasting, keeps_whole=True, affine=True)
 _ring(
     "Add",
@@ -203,7 +207,7 @@ _ring(
     accepts={0: _penalty, 1: _penalty},
     inverse=lambda call, slot, y: np.sqrt(y) if _twice(call) else y / other(call, slot, y, 1),
 )
-_totals = partial(broadcasting, makes_nan=from_cancelling, rounding=_ADDS, inverse=unchanged)
+_totals = partial(broadcasting, makes_nan=from_cancelling, rounding=_ADDS, inverse=unchanged, covers=_ANY_NUMBER)
 _totals(
     "Sum",
     Generator("arithmetic", FLOATS, variadic, 2),
@@ -266,6 +270,7 @@ _dividing(
     Generator("arithmetic", NUMBERS, division, RARE, _divides_safely),
     fold=lambda call: (np.fmod if call.get("fmod") else np.mod)(call.data(0), call.data(1)),
     meaning=_modulo,
+    covers=covering(Slot(NUMERIC), ALIKE, fmod=FLAG),
     bounds=_remainder,
     makes_nan=lambda call: ZERO.within(call.range(1)) or from_infinity(call),
     rounding=RELATIVE,
@@ -300,6 +305,7 @@ broadcasting(
     Generator("arithmetic", WIDE, power, 6, _has_defined_power),
     fold=each(np.power),
     meaning=lambda step: step.elementwise(_power, step.x.dtype),
+    covers=covering(Slot(NUMERIC), Slot(NUMERIC)),
     bounds=lambda call: call.rounded(NON_NEGATIVE) if _is_even(call.range(1)) else ANYTHING,
     makes_nan=lambda call: call.range(0).lo <= 0 and not _is_even(call.range(1)),
     rounding=RELATIVE,
@@ -322,6 +328,7 @@ for _name, _fold, _end, _on_sizes in (("Max", np.maximum, "low", greatest), ("Mi
         Generator("extremum", NUMBERS, variadic, 5),
         fold=each(partial(lambda pick, *operands: reduce(pick, operands), _fold)),
         meaning=_of_many(partial(_bounded_by, _end), _on_sizes),
+        covers=_ANY_NUMBER,
         bounds=_extreme,
         makes_nan=never,
         drops_nan=True,

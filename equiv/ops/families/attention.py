@@ -6,8 +6,17 @@ from functools import partial
 from typing import Any
 
 from equiv.ops.call import Call
+from equiv.ops.cover import (
+    ANY_SETTING,
+    ANY_VALUE,
+    COUNT,
+    covering,
+    of_rank,
+    optional,
+)
 from equiv.ops.demands import MASK, Demand, Dims, Extent, Values, at_most, count, equal, fit_together, in_turn, lengths
 from equiv.ops.families.fused import lookup, microsoft
+from equiv.ops.interval import REALS
 from equiv.ops.record import Carried, always, define
 from equiv.ops.step import Step
 from equiv.terms.undecided import require
@@ -82,6 +91,9 @@ def _grouped(step: Step) -> list[Value]:
     return step.opaque((step.x.dtype, (batch, length, size * heads // (heads + packed))), *others)
 
 
+_GROUPED_MODES = ("scale", "softcap", "smooth_softmax", "local_window_size", "do_rotary", "rotary_interleaved")
+
+
 def _grouped_count(offset: int) -> Callable[[Call, Dims], Values]:
     return lambda call, dims: count(dims(0)[1], *(dims(3)[2:3] if call.operand(3) else ()), offset=offset)
 
@@ -94,6 +106,13 @@ microsoft(
     "GroupQueryAttention",
     shapes=_grouped_shapes,
     meaning=_grouped,
+    covers=covering(
+        of_rank(3, REALS),
+        further=optional(ANY_VALUE),
+        num_heads=COUNT,
+        kv_num_heads=COUNT,
+        **dict.fromkeys(_GROUPED_MODES, ANY_SETTING),  # type: ignore[arg-type]
+    ),
     demand=_grouped_demand,
     scores=lambda call: call.shape[0] * call.get("num_heads") * call.shape[1] * _grouped_total(call),
     states=always([Carried(3, 2, 1), Carried(4, 2, 2)]),

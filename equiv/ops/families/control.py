@@ -7,9 +7,21 @@ import numpy as np
 from onnx import NodeProto
 
 from equiv.ops.call import Call
+from equiv.ops.cover import (
+    ANY_VALUE,
+    COUNT,
+    FINITE,
+    LIST_OF_AXES,
+    WHOLE,
+    Cover,
+    Slot,
+    covering,
+    optional,
+)
 from equiv.ops.demands import as_size, usually
 from equiv.ops.families.logic import negated
 from equiv.ops.families.reduction import keeps_sign
+from equiv.ops.interval import REALS
 from equiv.ops.record import RARE, Generator, always, exact, from_infinity, moves, picks, unary
 from equiv.ops.site import Site
 from equiv.ops.step import Step
@@ -78,7 +90,7 @@ def _finished(
     ]
     first = len(results) - len(step.call.node.output) + len(carried)
     ends = zip(step.get("body").output[first:], results[first:], strict=True)
-    stacked = [step.context.stacked(output.name, value) for output, value in ends]
+    stacked = [step.context.stacked(step, output.name, value) for output, value in ends]
     values = step.opaque(*carried, *((value.dtype, None) for value in stacked), inner=[*results[:first], *stacked])
     step.need_within(values[0].term.operands[0], "body", needs)
     return values
@@ -87,20 +99,13 @@ def _finished(
 def _looped(step: Step) -> list[Value]:
     initial = [step[slot] for slot in range(2, len(step.operands))]
     # The runtime gives the first two the rank that the body declares.
-    counters = [
-        step.variable(
-            slot - 2,
-            dtype,
-            None if not value.type.tensor_type.HasField("shape") else [1] * len(value.type.tensor_type.shape.dim),
-        )
-        for slot, (dtype, value) in enumerate(zip((INT64, BOOL), step.get("body").input, strict=False))
-    ]
-    counters[1] = step.variable(-1, BOOL, None)  # but on later turns it has whatever shape the body gave it
+    count, goes_on = (len(value.type.tensor_type.shape.dim) for value in step.get("body").input[:2])
+    # But on later turns the second has whatever shape the body gave it.
+    counters = [step.variable("turn", INT64, [1] * min(count, 1)), step.variable(("goes on", goes_on), BOOL, None)]
     return _finished(step, initial, *_repeated(step, initial, lambda variables: counters + variables, 1))
 
 
 def _scanned(step: Step) -> list[Value]:
-    require(step.opset >= 9)
     count, operands = step.get("num_scan_inputs"), step.all()
     initial, slices = operands[:-count], []
     for at, (value, axis) in enumerate(zip(operands[-count:], step.get("scan_input_axes") or [0] * count, strict=True)):
@@ -112,6 +117,7 @@ def _scanned(step: Step) -> list[Value]:
 exact(
     "If",
     meaning=_branched,
+    covers=covering(Slot([BOOL])),
     subgraphs={"then_branch": "the then side", "else_branch": "the else side"},
     deciders=(0,),
     branch_taken=lambda call: "then_branch" if call.x.data.item() else "else_branch",
@@ -120,20 +126,33 @@ exact(
 exact(
     "Loop",
     meaning=_looped,
+    covers=covering(optional(Slot([INT64])), optional(Slot([BOOL])), further=ANY_VALUE),
     subgraphs={"body": "the body"},
     deciders=(0, 1),
     counts_to=0,
     accepts={0: as_size(0, 5, -1)},
 )
-exact("Scan", meaning=_scanned)
+_SCAN_MODES = ("scan_input_axes", "scan_input_directions", "scan_output_axes", "scan_output_directions")
+exact(
+    "Scan",
+    meaning=_scanned,
+    covers=Cover([], ANY_VALUE, 9, {"num_scan_inputs": COUNT, **dict.fromkeys(_SCAN_MODES, LIST_OF_AXES)}),
+)
 exact("SequenceMap Constant SequenceEmpty SequenceLength OptionalHasElement TensorScatter")
 
-moves("Identity", Generator("copy", ANY, unary(), 5), fold=lambda call: call.x.data, meaning=lambda step: step.x)
+moves(
+    "Identity",
+    Generator("copy", ANY, unary(), 5),
+    fold=lambda call: call.x.data,
+    meaning=lambda step: step.x,
+    covers=covering(ANY_VALUE, since=1),
+)
 moves("Optional OptionalGetElement ConcatFromSequence", bounds=None)
 picks("SplitToSequence", bounds=None, accepts={1: usually(1, 3, 0)})
 picks("SequenceAt SequenceErase", bounds=None, accepts={1: usually(-1, 0, -4, 4)})
 exact("SequenceInsert", accepts={2: usually(-1, 0, -4, 4)})
-exact("SequenceConstruct Unique")
+exact("SequenceConstruct")
+exact("Unique", sized_by=(0,))
 
 
 def _drops_repeatably(call: Call) -> bool:
@@ -146,7 +165,7 @@ def _drops_repeatably(call: Call) -> bool:
 def _not_dropped(step: Step) -> Value:
     """One that may train is a draw, and never gets here."""
     ratio = step.optional(1)
-    require(step.opset >= 7 and (ratio is None or (ratio.size == 1 and 0 <= known(ratio.fill) < 1)))
+    require(ratio is None or (ratio.size == 1 and 0 <= known(ratio.fill) < 1))
     require(all(value.size == 1 for value in step.operands[2:] if value))
     step.unread.clear()
     return step.because("it changes nothing", step.x)
@@ -168,6 +187,9 @@ picks(
     "Dropout",
     Generator("copy", FLOATS, dropout, 4, _drops_repeatably, (1, 2), locked=True),
     meaning=_not_dropped,
+    covers=covering(
+        Slot(REALS), optional(Slot(REALS, range(2))), optional(Slot([BOOL], range(2))), ratio=FINITE, seed=WHOLE
+    ),
     like_first=True,
     bounds=keeps_sign,
     makes_nan=lambda call: call.operand(2) is not None and from_infinity(call),

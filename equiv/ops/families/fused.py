@@ -8,19 +8,36 @@ import numpy as np
 from onnx import NodeProto
 
 from equiv.ops.call import MICROSOFT, Call
+from equiv.ops.cover import (
+    ALIKE,
+    ANY_VALUE,
+    COUNT,
+    FINITE,
+    FLAG,
+    POSITIVE,
+    VECTOR,
+    Cover,
+    Slot,
+    Such,
+    covering,
+    from_rank,
+    of_rank,
+    optional,
+)
 from equiv.ops.demands import MASK, Demand, Dims, Values, at_most, equal, fit_together, in_turn, indices
 from equiv.ops.fact import UNKNOWN
 from equiv.ops.families.activation import gelu, hard_sigmoid, leaky_relu, sigmoid
-from equiv.ops.families.linear import general_product
+from equiv.ops.families.linear import GENERAL_PRODUCTS, general_product
 from equiv.ops.families.normalization import layer_normalized
 from equiv.ops.families.quantization import QUANTIZES, REQUANTIZES, linear_grid
-from equiv.ops.families.spatial import convolved
+from equiv.ops.families.spatial import CONVOLUTIONS, convolved
 from equiv.ops.grid import RESULT, Grid, with_their_grids
+from equiv.ops.interval import REALS
 from equiv.ops.record import RARE, Generator, always, define, ranks, unary
 from equiv.ops.rounding import EXACT, GATED
 from equiv.ops.site import Site
 from equiv.ops.step import Step
-from equiv.ops.tensors import FLOAT, UINT8, Shape, small_size
+from equiv.ops.tensors import BYTES, FLOAT, UINT8, Shape, small_size
 from equiv.terms.undecided import known, require
 from equiv.terms.value import Value
 
@@ -45,6 +62,9 @@ def _biased(step: Step, x: Value, slot: int) -> Value:
     bias = step.optional(slot)
     require(x.rank and (bias is None or bias.shape == x.shape[-1:]))
     return x + bias if bias else x
+
+
+_ACTIVATIONS = ("Relu", "Clip", "Tanh", "Sigmoid", "LeakyRelu", "HardSigmoid", "HardSwish")
 
 
 def _activated(step: Step, x: Value, parameters: Sequence[float]) -> Value:
@@ -85,9 +105,11 @@ def _fused_product(step: Step) -> Value:
 
 def _skip_normalization(step: Step, *, centred: bool) -> list[Value]:
     x = step.x
-    require(x.rank in (2, 3) and step[1].shape == x.shape)
+    require(step[1].shape == x.shape)
     total, bias = _biased(step, x + step[1], 3 + centred), step.optional(3) if centred else None
-    result = layer_normalized(total, -1, step.get("epsilon", float(np.float32(1e-12))), step[2], bias, centred=centred)
+    result = layer_normalized(
+        step, total, -1, step.get("epsilon", float(np.float32(1e-12))), step[2], bias, centred=centred
+    )
     require(not step.unread)
     statistics = step.opaque((0, None), (0, None), runs=True)
     return [step.defined(result), *statistics, step.defined(total, 3)]
@@ -191,34 +213,87 @@ _generator = partial(Generator, types=(FLOAT,), weight=RARE, takes_empty=False)
 _activation = partial(_generator, "activation", ranks=ranks(1), shapes=_activation_shapes)
 _skip = _generator("normalization", build=skip_normalization, ranks=ranks(2, 3), shapes=_skip_result_shapes)
 _like_first = partial(microsoft, like_first=True, demand=_last_axes_agree)
-_like_first("Gelu", _activation(build=unary()), rounding=GATED, meaning=lambda step: step.defined(gelu(step.x)))
+_like_first(
+    "Gelu",
+    _activation(build=unary()),
+    rounding=GATED,
+    meaning=lambda step: step.defined(gelu(step.x)),
+    covers=covering(Slot(REALS)),
+)
 _like_first(
     "QuickGelu",
     _activation(build=unary(alpha=(1.0, 1.702, 0.5, -1.0))),
     rounding=GATED,
     meaning=lambda step: step.defined(step.x * sigmoid(step.x * step.get("alpha", 1.702))),
+    covers=covering(Slot(REALS), alpha=FINITE),
 )
 _like_first(
-    "BiasGelu", _activation(build=biased_activation), meaning=lambda step: step.defined(gelu(_biased(step, step.x, 1)))
+    "BiasGelu",
+    _activation(build=biased_activation),
+    meaning=lambda step: step.defined(gelu(_biased(step, step.x, 1))),
+    covers=covering(from_rank(1, REALS), VECTOR),
 )
 _like_first(
     "FastGelu",
     _activation(build=biased_activation),
     meaning=lambda step: step.defined(gelu(_biased(step, step.x, 1), "tanh")),
+    covers=covering(from_rank(1, REALS), optional(VECTOR)),
 )
 for _name, _centred in (("SkipLayerNormalization", True), ("SkipSimplifiedLayerNormalization", False)):
-    _like_first(_name, _skip, shapes=_skip_shapes, meaning=partial(_skip_normalization, centred=_centred))
-microsoft("FusedConv", meaning=_fused_convolution)
-microsoft("FusedGemm", meaning=_fused_gemm)
+    _like_first(
+        _name,
+        _skip,
+        shapes=_skip_shapes,
+        meaning=partial(_skip_normalization, centred=_centred),
+        covers=covering(
+            Slot(REALS, ranks(2, 3)), ALIKE, VECTOR, *[optional(VECTOR)] * (1 + _centred), epsilon=POSITIVE
+        ),
+    )
+_FINITE_NUMBERS = Such(lambda numbers: all(number in FINITE for number in numbers))
+microsoft(
+    "FusedConv",
+    meaning=_fused_convolution,
+    covers=Cover(
+        [*CONVOLUTIONS.slots, optional(ALIKE)],
+        attributes={**CONVOLUTIONS.attributes, "activation": _ACTIVATIONS, "activation_params": _FINITE_NUMBERS},
+    ),
+)
+microsoft(
+    "FusedGemm",
+    meaning=_fused_gemm,
+    covers=Cover(
+        GENERAL_PRODUCTS.slots,
+        attributes={
+            **GENERAL_PRODUCTS.attributes,
+            "activation": ("Relu", "Tanh", "Sigmoid", "LeakyRelu", "HardSigmoid"),
+            "activation_alpha": FINITE,
+            "activation_beta": FINITE,
+        },
+    ),
+)
 microsoft(
     "FusedMatMul",
     _generator("matmul", build=fused_product, ranks=ranks(2), shapes=_product_shapes),
     meaning=_fused_product,
+    covers=covering(
+        from_rank(2, REALS), from_rank(2), alpha=FINITE, transA=FLAG, transB=FLAG, transBatchA=FLAG, transBatchB=FLAG
+    ),
+)
+_WEIGHT, _SCALE = of_rank(2, BYTES, may_be_empty=False), Slot([FLOAT], range(2))
+_ZERO_POINT, _BIAS = optional(Slot(BYTES, range(2))), optional(of_rank(1, [FLOAT]))
+microsoft(
+    "DynamicQuantizeMatMul",
+    meaning=_dynamic_product,
+    covers=covering(from_rank(2, [FLOAT]), _WEIGHT, _SCALE, _ZERO_POINT, _BIAS),
+    grids=always([Grid(1, 2, 3)]),
+    quantizes_inside=always(True),
 )
 microsoft(
-    "DynamicQuantizeMatMul", meaning=_dynamic_product, grids=always([Grid(1, 2, 3)]), quantizes_inside=always(True)
+    "MatMulIntegerToFloat",
+    meaning=_static_product,
+    covers=covering(from_rank(2, BYTES), _WEIGHT, _SCALE, _SCALE, _ZERO_POINT, _ZERO_POINT, _BIAS),
+    grids=always([Grid(0, 2, 4), Grid(1, 3, 5)]),
 )
-microsoft("MatMulIntegerToFloat", meaning=_static_product, grids=always([Grid(0, 2, 4), Grid(1, 3, 5)]))
 _embedding = lookup((2, 0), (4, 1), (3, 8))
 microsoft(
     "EmbedLayerNormalization",
@@ -247,6 +322,11 @@ microsoft(
     # At levels 2 and 3 it may use half precision, which is finer than bytes.
     quantizes_inside=lambda call: call.get("accuracy_level", 0) > 1,
     meaning=lambda step: step.shaped([*step.x.shape[:-1], step.get("N")]),
+    covers=Cover(
+        [from_rank(1, REALS)],
+        optional(ANY_VALUE),
+        attributes=dict.fromkeys(("K", "N", "bits", "block_size"), COUNT) | {"accuracy_level": range(5)},
+    ),
 )
 # A token sees only the experts that the router picks for it.
 _experts = partial(microsoft, like_first=True, demand=_routes, products=_expert_products, selective=True)

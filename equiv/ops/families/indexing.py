@@ -1,6 +1,7 @@
 """Operators that pick or place elements by position."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -10,6 +11,20 @@ from onnx import NodeProto
 
 from equiv.ops import tensors
 from equiv.ops.call import Call
+from equiv.ops.cover import (
+    AXIS,
+    BOUNDS,
+    EVERY_TYPE,
+    INDEX_TYPES,
+    LIST_OF_AXES,
+    PLAIN,
+    Slot,
+    covering,
+    droppable,
+    each_from,
+    from_rank,
+    optional,
+)
 from equiv.ops.demands import Demand, Dims, Values, as_size, axes, indices, lengths, usually
 from equiv.ops.interval import NON_NEGATIVE
 from equiv.ops.record import RARE, Generator, always, define, exact, from_overflow, moves, never, picks, ranks, unary
@@ -131,6 +146,14 @@ picks(
     accepts={1: usually(-5, 5), 2: usually(-5, 9), 3: axes, 4: usually(1, 3, -9, 9)},
     limits=_slice_limits,
     meaning=_sliced,
+    covers=covering(
+        from_rank(1, EVERY_TYPE),
+        *[droppable(BOUNDS)] * 2,
+        *[optional(BOUNDS)] * 2,
+        starts=each_from(-math.inf),
+        ends=each_from(-math.inf),
+        axes=LIST_OF_AXES,
+    ),
 )
 
 
@@ -226,6 +249,7 @@ _gathers(
     "Gather",
     _indexes("indexing", ANY, gather, 10, _has_known_signs),
     meaning=_gathered,
+    covers=covering(from_rank(1, EVERY_TYPE), Slot(INDEX_TYPES), axis=AXIS),
     fold=lambda call: np.take(call.x.data, call.data(1), call.get("axis")),
 )
 _gathers("GatherElements", _indexes("indexing", ANY, gather_elements, 2, _indexes_elements))
@@ -321,6 +345,7 @@ exact(
     _indexes("encoding", (INT64,), one_hot, RARE, _encodes, ranks=ranks(1, 4), locked=True),
     makes_nan=never,
     inferred=True,
+    sized_by=(0, 1),
     accepts={1: as_size(1, 6, 1)},
     thresholds=lambda call: [(0, call.get("depth") * np.array([1, -1]))],
 )
@@ -329,7 +354,8 @@ exact(
     Generator("encoding", (FLOAT, INT64, INT32, BOOL), unary(), RARE, ranks=ranks(1)),
     bounds=always(NON_NEGATIVE),
     meaning=lambda step: step.shaped([step.x.rank or None, None], INT64),
+    covers=covering(Slot(PLAIN)),
     positions=(0,),
 )
-picks("Compress", _indexes("indexing", ANY, compress, RARE, _condition_fits, structural=()))
+picks("Compress", _indexes("indexing", ANY, compress, RARE, _condition_fits, structural=()), sized_by=(1,))
 moves("ReverseSequence", accepts={1: lambda call, dims: lengths(dims(0)[call.get("time_axis")])})

@@ -9,12 +9,31 @@ from onnx import NodeProto
 
 from equiv.ops import tensors
 from equiv.ops.call import Call
+from equiv.ops.cover import (
+    ALIKE,
+    ANY_VALUE,
+    AXES,
+    AXIS,
+    COUNT,
+    EVERY_TYPE,
+    FLAG,
+    LIST_OF_AXES,
+    SHAPE,
+    Slot,
+    covering,
+    droppable,
+    each_from,
+    from_rank,
+    of_rank,
+    optional,
+)
 from equiv.ops.demands import MET, Demand, Dims, Role, Values, as_size, axes, equal, usually
+from equiv.ops.interval import REALS
 from equiv.ops.record import COMMON, EVERY_SLOT, RARE, Carried, Generator, exact, moves, never, picks, ranks
 from equiv.ops.site import Site
 from equiv.ops.step import Step
-from equiv.ops.tensors import ANY, BOOL, DOUBLE, FLOAT, FLOATS, INTS, WIDE
-from equiv.terms.needs import ZeroOnlyWith, need_at_least, need_equal, need_filled
+from equiv.ops.tensors import ANY, BOOL, DOUBLE, FLOAT, FLOATS, INT64, INTS, WIDE
+from equiv.terms.needs import ZeroOnlyWith, need_at_least, need_equal
 from equiv.terms.polynomial import at_least, exact_quotient, product
 from equiv.terms.sizes import floor_quotient, is_zero_with, unless_zero
 from equiv.terms.undecided import known, require
@@ -112,10 +131,16 @@ reshapes(
     "Reshape",
     Generator("reshaping", ANY, reshape, 12, _keeps_size, (1,)),
     meaning=_reshaped,
+    covers=covering(ANY_VALUE, SHAPE, allowzero=FLAG),
     demand=_keeps_size,
     accepts={1: lambda call, dims: Values(Role.SHAPE, extents=dims(0) or (None,), reason="takes it as a shape")},
 )
-reshapes("Flatten", Generator("reshaping", ANY, flatten, 5, ranks=ranks(1)), meaning=_flattened)
+reshapes(
+    "Flatten",
+    Generator("reshaping", ANY, flatten, 5, ranks=ranks(1)),
+    meaning=_flattened,
+    covers=covering(from_rank(1, EVERY_TYPE), axis=AXIS),
+)
 
 
 def _removes_ones(call: Call) -> Demand:
@@ -133,7 +158,7 @@ def _adds_axes(call: Call) -> bool:
 
 def _squeezed(step: Step) -> Value:
     x, given = step.x, step.ints("axes")
-    require(given != [] and (given or all(isinstance(size, int) or at_least(size, 2) for size in x.shape)))
+    require(given or all(isinstance(size, int) or at_least(size, 2) for size in x.shape))
     ones = x.axes(given) if given else [axis for axis, size in enumerate(x.shape) if size == 1]
     for axis in ones:
         need_equal(step.table, x.shape[axis], 1)
@@ -167,6 +192,7 @@ reshapes(
     "Squeeze",
     Generator("reshaping", ANY, squeeze, COMMON, _names_its_axes, (1,)),
     meaning=_squeezed,
+    covers=covering(ANY_VALUE, droppable(AXES), axes=LIST_OF_AXES),
     demand=_removes_ones,
     accepts={1: axes},
 )
@@ -174,6 +200,7 @@ reshapes(
     "Unsqueeze",
     Generator("reshaping", ANY, unsqueeze, COMMON, _adds_axes, (1,)),
     meaning=_unsqueezed,
+    covers=covering(ANY_VALUE, droppable(Slot([INT64], range(2), may_be_empty=False)), axes=LIST_OF_AXES),
     accepts={1: lambda call, dims: axes(call, dims, call.operands[1].size)},
 )
 
@@ -227,12 +254,14 @@ moves(
     "Transpose",
     Generator("transposition", ANY, transpose, 12, _permutes),
     meaning=lambda step: step.x.transposed(step.get("perm") or reversed(range(step.x.rank))),
+    covers=covering(ANY_VALUE, perm=each_from(0)),
     fold=lambda call: np.transpose(call.x.data, call.get("perm")),
 )
 moves(
     "DepthToSpace SpaceToDepth",
     Generator("blocks", FLOATS, blocks, 2, _moves_whole_blocks, ranks=ranks(4, 4), takes_empty=False),
     meaning=_blocks_moved,
+    covers=covering(of_rank(4, REALS), blocksize=COUNT, mode=("DCR", "CRD")),
 )
 
 
@@ -262,6 +291,7 @@ moves(
     Generator("joining", ANY, concat, 10, Call.has_axis, ranks=ranks(1)),
     carries=EVERY_SLOT,
     meaning=lambda step: joined(step.all(), step.x.axis(step.get("axis"))),
+    covers=covering(from_rank(1, EVERY_TYPE), further=ALIKE, axis=AXIS),
     fold=lambda call: np.concatenate([fact.data for fact in call.operands], call.get("axis")),
     demand=_other_axes_agree,
     # ONNX Runtime takes an empty operand that does not fit, and leaves its part of the result unwritten.
@@ -293,7 +323,7 @@ def _pieces(step: Step) -> list[Value]:
         each = floor_quotient(size + count - 1, count)
         given = [*[each] * (count - 1), size - each * (count - 1)]
         require(wanted == count)
-        need_filled(step.table, "Split", given[-1])
+        step.need_filled(given[-1])
     else:
         require(wanted is None)
     sizes = [floor_quotient(size, count)] * count if given is None else given
@@ -327,6 +357,7 @@ moves(
     Generator("slicing", ANY, split, 5, _splits, (1,), ranks(1)),
     demand=lambda call: equal(call.shape[call.get("axis")], sum(call.get("split")), "its parts must add up"),
     meaning=_pieces,
+    covers=covering(from_rank(1, EVERY_TYPE), optional(AXES), axis=AXIS, split=each_from(0), num_outputs=COUNT),
     accepts={1: _parts},
 )
 picks(

@@ -8,13 +8,24 @@ from onnx import NodeProto
 
 from equiv.ops import tensors
 from equiv.ops.call import Call
+from equiv.ops.cover import (
+    FINITE,
+    FLAG,
+    NUMERIC,
+    Slot,
+    Such,
+    covering,
+    from_rank,
+    of_rank,
+    optional,
+)
 from equiv.ops.demands import MET, Demand, equal, fit_together
+from equiv.ops.interval import REALS
 from equiv.ops.record import COMMON, Generator, always, define, from_overflow, ranks
 from equiv.ops.rounding import SUMS, Terms
 from equiv.ops.site import Site
 from equiv.ops.step import Step
 from equiv.ops.tensors import FLOATS, WIDE
-from equiv.terms.needs import need_filled
 from equiv.terms.polynomial import Size
 from equiv.terms.undecided import require
 from equiv.terms.value import SUM, Value
@@ -45,7 +56,6 @@ def multiplies(call: Call, right: int = 1) -> Demand:
 
 def matrix_product(a: Value, b: Value) -> Value:
     """A vector counts as a row on the left and as a column on the right."""
-    require(a.rank and b.rank)
     full = (a.reshaped((1, *a.shape)) if a.rank == 1 else a) @ (b.reshaped((*b.shape, 1)) if b.rank == 1 else b)
     *batch, rows, columns = full.shape
     return full.reshaped([*batch, *[rows] * (a.rank > 1), *[columns] * (b.rank > 1)])
@@ -55,6 +65,7 @@ _sums_products(
     "MatMul",
     product_of(WIDE, matmul, 12, ranks=ranks(1), usual_ranks=(2, 2, 3)),
     meaning=lambda step: step.defined(matrix_product(step[0], step[1])),
+    covers=covering(from_rank(1, NUMERIC), from_rank(1)),
     demand=multiplies,
     terms=always(Terms(0, -1)),
 )
@@ -71,12 +82,21 @@ def _multiplies_matrices(call: Call) -> Demand:
     return Demand(False, None, "its bias must not be larger than its product") if grows else demand
 
 
+GENERAL_PRODUCTS = covering(
+    of_rank(2, REALS),
+    of_rank(2),
+    optional(Slot(ranks=ranks(0, 2))),
+    alpha=FINITE,
+    beta=FINITE,
+    transA=FLAG,
+    transB=FLAG,
+)
+
+
 def general_product(step: Step) -> Value:
-    require(step[0].rank == step[1].rank == 2)
     a, b = (step[slot].swapped() if step.flag(name) else step[slot] for slot, name in enumerate(("transA", "transB")))
     result, bias, beta = (a @ b) * float(step.get("alpha", 1)), step.optional(2), float(step.get("beta", 1))
     if bias:
-        require(bias.rank <= 2)
         for own, size in zip(reversed(bias.shape), reversed(result.shape), strict=False):
             require(own in (1, size))
     return result + bias * beta if bias else result
@@ -105,6 +125,7 @@ _sums_products(
     "Gemm",
     product_of(FLOATS, gemm, COMMON, ranks=ranks(2, 2)),
     meaning=lambda step: step.defined(general_product(step)),
+    covers=GENERAL_PRODUCTS,
     demand=_multiplies_matrices,
     terms=lambda call: Terms(0, 0 if call.get("transA") else -1),
 )
@@ -124,17 +145,24 @@ def _is_plain_einsum(call: Call) -> bool:
     return all(fact.rank for fact in call.operands) and _sizes_agree(call, may_broadcast=False).met
 
 
+def _is_explicit(equation: str) -> bool:
+    """With its result spelled out, and with no ellipsis and no diagonal."""
+    given, arrow, result = equation.replace(" ", "").partition("->")
+    terms = (*given.split(","), result or "a")
+    are_plain = all(term.isascii() and term.isalpha() and len(set(term)) == len(term) for term in terms)
+    return bool(arrow) and are_plain and set(result) <= set(given)
+
+
 def _contracted(step: Step) -> Value:
-    given, arrow, result = step.get("equation").replace(" ", "").partition("->")
+    given, _, result = step.get("equation").replace(" ", "").partition("->")
     terms, sizes = given.split(","), dict[str, Size]()
-    require(arrow and all(term.isalpha() and len(set(term)) == len(term) for term in (*terms, result or "a")))
     letters, factors = list(dict.fromkeys(result + "".join(terms))), []
     for term, value in zip(terms, step.all(), strict=True):
         own = dict(zip(term, value.shape, strict=True))
         require(all(sizes.setdefault(letter, size) == size for letter, size in own.items()))
         ordered = value.transposed(term.index(letter) for letter in letters if letter in own)
         factors.append(ordered.reshaped(own.get(letter, 1) for letter in letters))
-    need_filled(step.table, "Einsum", *(sizes[letter] for letter in letters))
+    step.need_filled(*(sizes[letter] for letter in letters))
     return step.defined(reduce(operator.mul, factors).reduced(SUM, range(len(result), len(letters)), keep=False))
 
 
@@ -161,5 +189,6 @@ _sums_products(
     product_of(WIDE, einsum, 5, _is_plain_einsum, ranks=ranks(1, 4)),
     demand=_sizes_agree,
     meaning=_contracted,
+    covers=covering(from_rank(1, NUMERIC), further=from_rank(1), equation=Such(_is_explicit)),
     inferred=False,
 )

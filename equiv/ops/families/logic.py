@@ -10,6 +10,16 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 from equiv.ops.call import Call
+from equiv.ops.cover import (
+    ALIKE,
+    EVERY_TYPE,
+    FLAG,
+    INTEGERS,
+    PLAIN,
+    Slot,
+    covering,
+    droppable,
+)
 from equiv.ops.demands import SWITCH, Dims, Values, broadcasts, lengths, usually
 from equiv.ops.families.arithmetic import against_constants, binary, broadcasting, other, partner
 from equiv.ops.interval import ANYTHING, HALF_PRECISION, REALS, Interval, numpy_type, of_type
@@ -19,7 +29,6 @@ from equiv.ops.site import Site
 from equiv.ops.step import Step
 from equiv.ops.tensors import ANY, BOOL, BYTES, FLOAT, FLOATS, INT64, INTS, NUMBERS, UINT8, WIDE
 from equiv.terms.polynomial import Size, at_least
-from equiv.terms.sizes import fits_int32
 from equiv.terms.table import Sizes, TermKind
 from equiv.terms.undecided import known, require
 from equiv.terms.value import Value, common_shape, constant, mapped
@@ -43,12 +52,17 @@ def _connective(step: Step, neutral: bool) -> Value:
 
 
 _logic = partial(broadcasting, rounding=EXACT, meaning=Step.elementwise)
-_test_of_floats = partial(_logic, meaning=lambda step: step.elementwise(dtype=BOOL))
+_test_of_floats = partial(
+    _logic,
+    meaning=lambda step: step.elementwise(dtype=BOOL),
+    covers=covering(Slot(REALS), detect_negative=FLAG, detect_positive=FLAG),
+)
 _logic(
     "Not",
     Generator("logic", (BOOL,), unary(), 5),
     fold=each(np.logical_not),
     meaning=lambda step: negated(step.x) or step.elementwise(),
+    covers=covering(Slot([BOOL])),
     inverse=lambda call, slot, y: y == 0,
 )
 for _name, _fold in (("And", np.logical_and), ("Or", np.logical_or), ("Xor", np.logical_xor)):
@@ -57,9 +71,10 @@ for _name, _fold in (("And", np.logical_and), ("Or", np.logical_or), ("Xor", np.
         Generator("logic", (BOOL,), binary, 2),
         fold=each(_fold),
         meaning=partial(_connective, neutral=_name == "And"),
+        covers=covering(Slot([BOOL]), ALIKE),
         inverse=unchanged,
     )
-_logic("BitwiseNot", Generator("bitwise", INTS + BYTES, unary(), RARE))
+_logic("BitwiseNot", Generator("bitwise", INTS + BYTES, unary(), RARE), covers=covering(Slot(INTEGERS)))
 _logic(
     "BitwiseAnd BitwiseOr BitwiseXor", Generator("bitwise", INTS + BYTES, binary, RARE), thresholds=against_constants
 )
@@ -79,6 +94,7 @@ def bit_shift(site: Site) -> NodeProto:
 _logic(
     "BitShift",
     Generator("bitwise", (UINT8,), bit_shift, RARE, _shifts_within_a_byte),
+    covers=covering(Slot(INTEGERS), ALIKE, direction=("LEFT", "RIGHT")),
     accepts={1: lambda call, dims: usually(0, 7, 0, 8 * numpy_type(call.x.dtype).itemsize - 1)},
 )
 
@@ -130,7 +146,6 @@ def _ordered(step: Step, upward: int, strictly: bool) -> Value:
         require(at_least(high, low + strictly) or at_least(low + strictly, high + 1))
         return at_least(high, low + strictly)
 
-    require(step.opset >= 7)
     return step.of_sizes(holds, BOOL) or mapped((">", strictly), *step.all()[::upward], dtype=BOOL)
 
 
@@ -141,6 +156,7 @@ _compares(
     fold=each(np.equal),
     handles_nan=lambda call: call.node.input[0] == call.node.input[1],  # how IsNaN was spelled before it existed
     meaning=lambda step: step.of_sizes(_are_equal, BOOL) or step.elementwise(dtype=BOOL),
+    covers=covering(Slot(PLAIN), ALIKE),
     accepts={0: lambda call, dims: SWITCH if call.data(1).item() in (0, 1) else None},
     inverse=lambda call, slot, y: other(call, slot, y, 0) if y.any() else other(call, slot, y, 0) + 1,
 )
@@ -188,6 +204,7 @@ picks(
     carries=(1, 2),
     fold=each(np.where),
     meaning=_selection,
+    covers=covering(Slot([BOOL]), Slot(PLAIN), Slot(PLAIN)),
     demand=broadcasts,
     thresholds=always([(0, [True, False])]),
 )
@@ -220,10 +237,12 @@ def _casts_in_range(call: Call) -> bool:
     return target in ANY
 
 
+_CONVERTIBLE = tuple(dtype for dtype in EVERY_TYPE if dtype not in (0, TensorProto.STRING))  # text may not parse
+
+
 def _converted(step: Step) -> Value:
     step.flag("saturate")
     x, target = step.x, step.get("to") or step[1].dtype
-    require(target and TensorProto.STRING not in (x.dtype, target))  # text may not parse
     if not {x.dtype, target} <= {*ANY, *REALS}:  # a narrow float may saturate
         require(not step.optional(1))
         return step.elementwise(dtype=target)
@@ -233,7 +252,7 @@ def _converted(step: Step) -> Value:
     if x.dtype == target:
         return step.because("it changes nothing", x)
     is_sizes = isinstance(x.term.label, Sizes) and target in INTS and x.array is not None
-    if is_sizes and all(map(fits_int32, known(x.array).flat)):
+    if is_sizes and all(step.table.fits(size, 31) for size in known(x.array).flat):
         return constant(step.table, known(x.array), target)
     return mapped(("Cast", target), x, dtype=target)
 
@@ -260,6 +279,7 @@ for _name, _weight in (("Cast", 10), ("CastLike", RARE)):
         carries=(0,),
         fold=lambda call: call.x.data,
         meaning=_converted,
+        covers=covering(Slot(_CONVERTIBLE), droppable(Slot(_CONVERTIBLE)), to=_CONVERTIBLE, saturate=FLAG),
         inferred=True,
         bounds=_cast_bounds,
         makes_nan=lambda call: call.x.dtype not in REALS and not call.x.whole,  # text can spell it

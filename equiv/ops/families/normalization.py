@@ -8,14 +8,23 @@ from onnx import NodeProto
 
 from equiv.ops import tensors
 from equiv.ops.call import Call
+from equiv.ops.cover import (
+    ANY_SETTING,
+    AXIS,
+    FINITE,
+    VECTOR,
+    covering,
+    from_rank,
+    optional,
+)
 from equiv.ops.demands import Demand, broadcasts, equal, finite
-from equiv.ops.interval import float_limits
+from equiv.ops.interval import REALS, float_limits
 from equiv.ops.record import COMMON, RARE, Generator, define, from_overflow, ranks
 from equiv.ops.rounding import Magnitude, Rounding, Shake
 from equiv.ops.site import Site
 from equiv.ops.step import Step
 from equiv.ops.tensors import DOUBLE, FLOAT, FLOATS, SINGLES
-from equiv.terms.needs import need_equal, need_filled
+from equiv.terms.needs import need_equal
 from equiv.terms.undecided import require
 from equiv.terms.value import ROOT, Value
 
@@ -47,27 +56,28 @@ def _uses_running_statistics(call: Call) -> bool:
     return is_inference and _has_channel_parameters(call) and (variance.raw is None or bool((variance.data >= 0).all()))
 
 
-def standardized(x: Value, axes: Sequence[int], epsilon: float, *, centred: bool = True) -> Value:
-    need_filled(x.table, "normalization", *(x.shape[axis] for axis in axes))
+def standardized(step: Step, x: Value, axes: Sequence[int], epsilon: float, *, centred: bool = True) -> Value:
+    step.need_filled(*(x.shape[axis] for axis in axes))
     deviation = x - x.mean(axes) if centred else x
     return deviation / ((deviation * deviation).mean(axes) + epsilon).apply(ROOT)
 
 
-def layer_normalized(x: Value, axis: int, epsilon: float, scale: Value, bias: Value | None, *, centred: bool) -> Value:
+def layer_normalized(
+    step: Step, x: Value, axis: int, epsilon: float, scale: Value, bias: Value | None, *, centred: bool
+) -> Value:
     axes = range(x.axis(axis), x.rank)
     for own in filter(None, (scale, bias)):
         require(own.rank == len(axes))
         for size, axis in zip(own.shape, axes, strict=True):
             require(size == x.shape[axis])
-    scaled = standardized(x, axes, epsilon, centred=centred) * scale
+    scaled = standardized(step, x, axes, epsilon, centred=centred) * scale
     return scaled + bias if bias else scaled
 
 
 def _layer(step: Step, *, centred: bool) -> Value:
-    # Statistics in a narrower type than the operand's are a loss, and not a rounding.
-    require(step.get("stash_type", FLOAT) in (FLOAT, DOUBLE))
+    step.get("stash_type")
     axis, epsilon = step.get("axis", -1), step.get("epsilon", float(np.float32(1e-5)))
-    return step.defined(layer_normalized(step.x, axis, epsilon, step[1], step.optional(2), centred=centred))
+    return step.defined(layer_normalized(step, step.x, axis, epsilon, step[1], step.optional(2), centred=centred))
 
 
 def _channels(step: Step) -> list[Value]:
@@ -78,17 +88,16 @@ def _channels(step: Step) -> list[Value]:
 
 
 def _batch(step: Step) -> Value:
-    require(step.opset >= 7 and len(step.call.node.output) == 1)
+    require(len(step.call.node.output) == 1)
     step.get("momentum")  # only training uses it
     scale, bias, mean, variance = _channels(step)
     return step.defined((step.x - mean) * (scale / (variance + step.get("epsilon")).apply(ROOT)) + bias)
 
 
 def _instance(step: Step) -> Value:
-    require(step.x.rank > 2)
-    need_filled(step.table, "InstanceNormalization", step.x.size)
+    step.need_filled(step.x.size)
     scale, bias = _channels(step)
-    return step.defined(standardized(step.x, range(2, step.x.rank), step.get("epsilon")) * scale + bias)
+    return step.defined(standardized(step, step.x, range(2, step.x.rank), step.get("epsilon")) * scale + bias)
 
 
 def batch_normalization(site: Site) -> NodeProto:
@@ -112,6 +121,7 @@ define(
     "BatchNormalization",
     _normalizes(FLOATS, batch_normalization, COMMON, _uses_running_statistics, ranks=ranks(2)),
     meaning=_batch,
+    covers=covering(from_rank(2, REALS), *[VECTOR] * 4, epsilon=FINITE, momentum=ANY_SETTING),
     like_first=True,
     makes_nan=_batch_makes_nan,
     rounding=Rounding(Magnitude.RESULT, Shake.ALL),
@@ -122,6 +132,7 @@ define(
     "InstanceNormalization",
     _normalizes(SINGLES, instance_normalization, 2, _has_channel_parameters, ranks=ranks(3)),
     meaning=_instance,
+    covers=covering(from_rank(3, REALS), VECTOR, VECTOR, epsilon=FINITE),
     like_first=True,
     makes_nan=_divides_by_zero,
     demand=_per_channel,
@@ -157,11 +168,16 @@ def _has_positive_constants(call: Call) -> bool:
     return bool(min(call.get("alpha"), call.get("beta"), call.get("bias")) > 0)
 
 
+# Statistics in a narrower type than the operand's are a loss, and not a rounding.
+_LAYERS = covering(
+    from_rank(1, REALS), from_rank(1), optional(from_rank(1)), axis=AXIS, epsilon=FINITE, stash_type=(FLOAT, DOUBLE)
+)
 _trailing = partial(_normalizes, SINGLES, layer_normalization, rule=_scales_trailing_axes, ranks=ranks(1))
 define(
     "LayerNormalization",
     _trailing(5),
     meaning=partial(_layer, centred=True),
+    covers=_LAYERS,
     like_first=True,
     demand=broadcasts,
     makes_nan=lambda call: _divides_by_zero(call) or (len(call.node.output) > 1 and call.x.may_be_empty()),
@@ -172,10 +188,17 @@ define(
     demand=broadcasts,
     makes_nan=_divides_by_zero,
     meaning=partial(_layer, centred=False),
+    covers=_LAYERS,
     inferred=True,
 )
 # ONNX Runtime's own name for it, in the standard domain.
-define("SimplifiedLayerNormalization", meaning=partial(_layer, centred=False), like_first=True, demand=broadcasts)
+define(
+    "SimplifiedLayerNormalization",
+    meaning=partial(_layer, centred=False),
+    covers=_LAYERS,
+    like_first=True,
+    demand=broadcasts,
+)
 define("LpNormalization", _normalizes(FLOATS, lp_normalization, RARE, Call.has_axis, ranks=ranks(1)), like_first=True)
 define(
     "LRN",

@@ -8,10 +8,17 @@ from onnx import NodeProto, TensorProto
 
 from equiv.ops import tensors
 from equiv.ops.call import Call
+from equiv.ops.cover import (
+    AXIS,
+    SCALAR_OR_VECTOR,
+    Slot,
+    covering,
+    optional,
+)
 from equiv.ops.demands import usually
 from equiv.ops.families.linear import multiplies, product_of
 from equiv.ops.grid import RESULT, Grid, with_their_grids
-from equiv.ops.interval import ZERO, Interval, computed_in, float_limits, numpy_type
+from equiv.ops.interval import REALS, ZERO, Interval, computed_in, float_limits, numpy_type
 from equiv.ops.record import RARE, Generator, always, define, exact, from_infinity, ranks
 from equiv.ops.rounding import ONCE, Magnitude, Rounding, Shake, Terms, unless_scaling_by_two
 from equiv.ops.site import Site
@@ -83,10 +90,10 @@ def _dequantized(call: Call) -> Interval:
 
 
 def _grid_of(step: Step, dtype: int) -> tuple[Value, Value]:
-    """The scale and the zero point, each in the operand's shape. A grid in blocks is left unread."""
+    """The scale and the zero point, each in the operand's shape."""
     x, scale, axis = step.x, step[1], step.get("axis", 1)
     zero = step.optional(2) or Value(step.table.constant(np.zeros(1, numpy_type(dtype)), dtype), scale.shape)
-    require(zero.shape == scale.shape and scale.rank <= 1 and dtype in (*_STEP_TYPES, INT32))
+    require(zero.shape == scale.shape)
     if scale.size == 1:
         return scale.reshaped(()).expanded(x.shape), zero.reshaped(()).expanded(x.shape)
     require(step.opset >= _FIRST_OPSET_WITH_AXIS and scale.shape == (x.shape[x.axis(axis)],))
@@ -128,6 +135,9 @@ define(
     rounding=unless_scaling_by_two(1, otherwise=QUANTIZES),
     accepts={1: SCALE},
     meaning=_quantization,
+    covers=covering(
+        Slot(REALS), SCALAR_OR_VECTOR, optional(Slot(_STEP_TYPES, range(2))), axis=AXIS, output_dtype=_STEP_TYPES
+    ),
     inferred=True,
     thresholds=_boundaries,
     grids=partial(linear_grid, RESULT),
@@ -139,6 +149,7 @@ define(
     _changes_grid((*BYTES, INT32), takes_empty=False),
     rounding=ONCE,
     meaning=_dequantization,
+    covers=covering(Slot((*_STEP_TYPES, INT32)), Slot(REALS, range(2)), optional(SCALAR_OR_VECTOR), axis=AXIS),
     inferred=True,
     bounds=_dequantized,
     grids=partial(linear_grid, 0),

@@ -10,9 +10,20 @@ import numpy as np
 from onnx import NodeProto
 
 from equiv.ops.call import Call
+from equiv.ops.cover import (
+    AXIS,
+    FLAG,
+    LIST_OF_AXES,
+    NUMERIC,
+    SHAPE,
+    Slot,
+    covering,
+    from_rank,
+    optional,
+)
 from equiv.ops.demands import Demand, Dims, Values, axes, indices, lengths, usually
 from equiv.ops.families.activation import approximated
-from equiv.ops.interval import NON_NEGATIVE, Interval
+from equiv.ops.interval import NON_NEGATIVE, REALS, Interval
 from equiv.ops.record import (
     COMMON,
     RARE,
@@ -34,7 +45,6 @@ from equiv.ops.rounding import ABSOLUTE, EXACT, ONCE, RELATIVE, SUMS
 from equiv.ops.site import Site
 from equiv.ops.step import Meaning, Step
 from equiv.ops.tensors import FLOATS, INT32, INT64, NUMBERS, SINGLES, WIDE
-from equiv.terms.needs import need_filled
 from equiv.terms.polynomial import product
 from equiv.terms.table import EXP, Sizes
 from equiv.terms.undecided import require
@@ -85,7 +95,7 @@ def _reduces(definition: Callable[[Value, list[int], bool], Value]) -> Meaning:
         x, given, keep = step.x, step.ints("axes"), step.flag("keepdims")
         require(not step.flag("noop_with_empty_axes") or given)
         chosen = x.axes(given or range(x.rank))
-        need_filled(step.table, step.call.node.op_type, *(x.shape[axis] for axis in chosen))
+        step.need_filled(*(x.shape[axis] for axis in chosen))
         result = definition(x, chosen, keep)
         return result if result.term.read else step.defined(result)
 
@@ -104,13 +114,15 @@ def _multiplied(x: Value, axes: list[int], keep: bool) -> Value:
     result, sizes = x.reduced("product", axes, keep), x.array if isinstance(x.term.label, Sizes) else None
     if sizes is None or result.size != 1 or x.dtype != INT64:
         return result
+    require(x.table.fits(product(sizes.flat), 53))  # ONNX Runtime multiplies them as doubles
     return constant(x.table, np.full([1] * result.rank, product(sizes.flat), object), INT64)
 
 
 def _reduction(names: str, types: tuple[int, ...], weight: int = RARE, *, takes_empty: bool = False) -> Any:
     rule = lambda call: call.are_axes(call.get("axes", ()))  # noqa: E731
     generator = Generator("reduction", types, reduce, weight, rule, (1,), takes_empty=takes_empty)
-    return partial(define, names, generator, accepts={1: axes}, inverse=unchanged, makes_nan=never)
+    covers = covering(Slot(NUMERIC), optional(SHAPE), axes=LIST_OF_AXES, keepdims=FLAG, noop_with_empty_axes=FLAG)
+    return partial(define, names, generator, accepts={1: axes}, inverse=unchanged, makes_nan=never, covers=covers)
 
 
 # The folds are right only for a reduction of everything; any other has too few elements for its result.
@@ -243,7 +255,7 @@ def _normalized_exponential(step: Step, *, log: bool) -> Value:
 
 
 _softmax = partial(_along_an_axis, "softmax", build=softmax, rule=Call.has_axis)
-_weighs = partial(define, makes_nan=from_infinity, attends=True)
+_weighs = partial(define, makes_nan=from_infinity, attends=True, covers=covering(from_rank(1, REALS), axis=AXIS))
 _weighs(
     "Softmax",
     _softmax(FLOATS, weight=COMMON),

@@ -9,9 +9,32 @@ from onnx import NodeProto, numpy_helper
 
 from equiv.ops import tensors
 from equiv.ops.call import Call
+from equiv.ops.cover import (
+    ANY_SETTING,
+    ANY_VALUE,
+    AXES,
+    BOUNDS,
+    EVERY_TYPE,
+    INDEX_TYPES,
+    LIST_OF_AXES,
+    NUMERIC,
+    PLAIN,
+    SCALAR_OR_VECTOR,
+    SHAPE,
+    WHOLE,
+    Cover,
+    Slot,
+    Such,
+    covering,
+    droppable,
+    each_from,
+    from_rank,
+    of_rank,
+    optional,
+)
 from equiv.ops.demands import as_size, axes, fit_together
 from equiv.ops.fact import fact_of_array
-from equiv.ops.interval import NON_NEGATIVE, ZERO, Interval
+from equiv.ops.interval import NON_NEGATIVE, REALS, ZERO, Interval
 from equiv.ops.record import (
     COMMON,
     RARE,
@@ -39,7 +62,9 @@ from equiv.terms.sizes import ENDLESS, floor_quotient, natural
 from equiv.terms.undecided import Undecided, known, require
 from equiv.terms.value import Value, common_shape, constant
 
-_measures = partial(exact, measures=True, bounds=always(NON_NEGATIVE))
+_measures = partial(
+    exact, measures=True, bounds=always(NON_NEGATIVE), covers=covering(ANY_VALUE, start=WHOLE, end=WHOLE)
+)
 _sized = partial(Generator, locked=True)
 
 
@@ -120,6 +145,7 @@ moves(
     fold=lambda call: np.broadcast_to(call.x.data, np.broadcast_shapes(call.shape, call.get("shape"))),
     demand=lambda call: fit_together(call.shape, call.data(1).reshape(-1).tolist()),
     meaning=_expanded,
+    covers=covering(ANY_VALUE, SHAPE),
     accepts={1: as_size(1, 4)},
 )
 moves(
@@ -127,6 +153,7 @@ moves(
     _sized("repetition", ANY, tile, USUAL, _repeats_each_axis, (1,), ranks(1)),
     fold=each(np.tile),
     meaning=_tiled,
+    covers=covering(from_rank(1, EVERY_TYPE), SHAPE),
     accepts={1: as_size(1, 3)},
 )
 
@@ -137,6 +164,7 @@ exact(
     _sized("source", ANY, constant_of_shape, USUAL, lambda call: call.rank == 1, (0,)),
     defaults={"value": _ZERO},
     meaning=_filled,
+    covers=covering(SHAPE, value=Such(lambda tensor: tensor.data_type in PLAIN and list(tensor.dims) == [1])),
     bounds=lambda call: fact_of_array(numpy_helper.to_array(call.get("value", _ZERO))).interval,
     makes_nan=never,
     fold=lambda call: np.full(call.x.data, numpy_helper.to_array(call.get("value", _ZERO)).item()),
@@ -156,6 +184,8 @@ def _counted(step: Step) -> Value:
         require(all(value.dims in ((), (1,)) for value in step.all()))
         (start,), (limit,), (delta,) = (known(step.sizes(slot)) for slot in range(3))
         require(isinstance(delta, int) and 0 < delta < ENDLESS)
+        # ONNX Runtime subtracts in the operands' type, and divides as doubles.
+        require(step.table.fits(limit - start, {INT32: 31, INT64: 53}[step.x.dtype]))
         return step.shaped([floor_quotient(natural(limit - start) + delta - 1, delta)], runs=True)
     return step.shaped([None])
 
@@ -173,6 +203,8 @@ define(
     _sized("source", WIDE, range_of, RARE, _counts_exactly, (0, 1, 2)),
     fold=each(lambda start, limit, delta: np.arange(start.item(), limit.item(), delta.item())),
     meaning=_counted,
+    covers=covering(Slot((*REALS, *INDEX_TYPES), range(2)), SCALAR_OR_VECTOR, SCALAR_OR_VECTOR),
+    sized_by=(0, 1, 2),
     keeps_whole=True,
     makes_nan=from_overflow,
     rounding=ONCE,
@@ -210,7 +242,7 @@ def _padded(step: Step) -> Value:
     before, after = (dict(zip(chosen, half, strict=True)) for half in (pads[: len(chosen)], pads[len(chosen) :]))
     amounts = [[side.get(axis, 0) for axis in range(x.rank)] for side in (before, after)]
     fill = step.optional("constant_value") or x.number(step.get("value", 0))
-    is_plain = all(isinstance(amount, int) and amount >= 0 for amount in pads) and fill.dims in ((), (1,)) and x.rank
+    is_plain = all(isinstance(amount, int) and amount >= 0 for amount in pads) and fill.dims in ((), (1,))
     if is_plain and (step.get("mode") == "constant" or (not any(pads) and at_least(x.size, 1))):
         return x.padded(*amounts, fill.reshaped(()))  # type: ignore[call-arg, arg-type]
     sizes = (size + a + b for size, a, b in zip(x.shape, *amounts, strict=True))
@@ -236,6 +268,15 @@ picks(
     Generator("padding", NUMBERS, pad, 10, _pads_within_reach, (1, 3), ranks(1), takes_empty=False),
     bounds=lambda call: call.range(0) | pad_fill(call) if call.get("mode") == "constant" else call.range(0),
     meaning=_padded,
+    covers=covering(
+        from_rank(1, PLAIN),
+        droppable(AXES),
+        optional(SCALAR_OR_VECTOR),
+        optional(BOUNDS),
+        mode=("constant", "reflect", "edge", "wrap"),
+        pads=each_from(-math.inf),
+        value=ANY_SETTING,
+    ),
     accepts={1: as_size(0, 3, -math.inf), 3: axes},
 )
 
@@ -259,7 +300,7 @@ def _resizes_spatial_axes(call: Call) -> bool:
 
 def _scaled(size: Size, factor: float) -> Size | None:
     """ONNX Runtime multiplies in float32."""
-    is_exact = factor == 1 or (factor in range(1, 65) and at_least(2**24, size * int(factor)))
+    is_exact = factor in range(1, 65) and at_least(2**24, size * int(factor))
     return size * int(factor) if is_exact else None
 
 
@@ -300,6 +341,10 @@ def resize(site: Site) -> NodeProto:
 
 
 _interpolates = partial(define, rounding=Rounding(Magnitude.RESULT_OR_TYPICAL, Shake.FIRST), inverse=unchanged)
+_RESIZING_MODES = (
+    *("mode", "nearest_mode", "coordinate_transformation_mode", "keep_aspect_ratio_policy"),
+    *("antialias", "cubic_coeff_a", "exclude_outside", "extrapolation_value"),
+)
 _SCALES = as_size(1, 3, 0.25, grain=0.25)
 _interpolates(
     "Resize",
@@ -314,7 +359,13 @@ _interpolates(
         takes_empty=False,
     ),
     meaning=_resized,
+    covers=Cover(
+        [from_rank(1, NUMERIC), optional(of_rank(1, REALS)), optional(of_rank(1, [FLOAT])), optional(SHAPE)],
+        oldest_opset=11,
+        attributes={"axes": LIST_OF_AXES, **dict.fromkeys(_RESIZING_MODES, ANY_SETTING)},
+    ),
+    sized_by=(1, 2),
     makes_nan=lambda call: call.get("mode") != "nearest" and from_overflow(call),
     accepts={1: lambda call, dims: _SCALES if call.opset < 11 else None, 2: _SCALES, 3: as_size(1, 6)},
 )
-_interpolates("Upsample", accepts={1: as_size(1, 3, 1, grain=0.25)})
+_interpolates("Upsample", sized_by=(1,), accepts={1: as_size(1, 3, 1, grain=0.25)})

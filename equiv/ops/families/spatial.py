@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
@@ -12,6 +12,17 @@ from onnx import NodeProto
 
 from equiv.ops import tensors
 from equiv.ops.call import Call
+from equiv.ops.cover import (
+    ANY_VALUE,
+    COUNT,
+    FLAG,
+    VECTOR,
+    Cover,
+    Slot,
+    covering,
+    each_from,
+    optional,
+)
 from equiv.ops.demands import MET, Demand, Dims, Values, as_size, equal, usually
 from equiv.ops.families.quantization import REQUANTIZES, SCALE
 from equiv.ops.families.reduction import keeps_sign, non_negative
@@ -35,9 +46,9 @@ from equiv.ops.record import (
 from equiv.ops.rounding import ABSOLUTE, EXACT, SUMS, Terms
 from equiv.ops.site import Site
 from equiv.ops.step import Meaning, Step
-from equiv.ops.tensors import FLOATS, HALF, INT32, INT64, SINGLES, UINT8
+from equiv.ops.tensors import BYTES, FLOATS, HALF, INT32, INT64, SINGLES, UINT8
 from equiv.terms.layout import strides_of
-from equiv.terms.needs import need_equal, need_filled
+from equiv.terms.needs import need_equal
 from equiv.terms.polynomial import Size, at_least, exact_quotient
 from equiv.terms.sizes import floor_quotient, unknown
 from equiv.terms.undecided import Undecided, known, require
@@ -141,8 +152,8 @@ def _windows(step: Step, kernel: Sequence[Size]) -> _Windows:
             pads[count + axis] = total - pads[axis]
         slack = size + pads[axis] + pads[count + axis] - (extent - 1) * dilation - 1
         # Two precautions: a kernel that takes an axis shorter than its window may still refuse an empty one.
-        need_filled(step.table, "windows", size)
-        need_filled(step.table, "whole windows", slack + 1)
+        step.need_filled(size)
+        step.need_filled(slack + 1, what="whole windows")
         require(not step.flag("ceil_mode") or exact_quotient(slack, stride) is not None)
         if at_least(slack) or (stride == 1 and at_least(slack, -1)):
             counts.append(floor_quotient(slack, stride) + 1)
@@ -152,11 +163,28 @@ def _windows(step: Step, kernel: Sequence[Size]) -> _Windows:
     return _Windows(kernel, pads[:count], pads[count:], strides, dilations, counts, may_overhang)  # type: ignore[arg-type]
 
 
+_SPATIAL_RANKS = ranks(3, 5)
+_WINDOW: dict[str, Container[Any]] = {
+    **dict.fromkeys(("kernel_shape", "strides", "dilations"), each_from(1)),
+    "pads": each_from(0),
+    "auto_pad": ("VALID", "SAME_UPPER", "SAME_LOWER"),
+}
+_FILTER = _WINDOW | {"group": COUNT}
+CONVOLUTIONS = Cover([Slot(REALS, _SPATIAL_RANKS), Slot(ranks=_SPATIAL_RANKS), optional(VECTOR)], attributes=_FILTER)
+_INTEGER_CONVOLUTIONS = Cover([Slot(BYTES, _SPATIAL_RANKS)], optional(ANY_VALUE), attributes=_FILTER)
+_POOLS = Cover(
+    [Slot((*REALS, *BYTES), _SPATIAL_RANKS)],
+    attributes=_WINDOW | dict.fromkeys(("ceil_mode", "count_include_pad", "storage_order"), FLAG) | {"p": COUNT},
+)
+_GLOBAL_POOLS = covering(Slot(REALS, _SPATIAL_RANKS))
+
+
 def convolved(step: Step) -> Value:
     x, weight, groups = step.x, step[1], step.get("group", 1)
     (batch, channels, *_), (filters, depth, *kernel) = x.shape, weight.shape
     need_equal(step.table, channels, depth * groups)
-    need_filled(step.table, "windows", weight.size)
+    step.kernel = "Conv"
+    step.need_filled(weight.size, what="weight")
     windows, share, rank = _windows(step, kernel), known(exact_quotient(filters, groups)), len(kernel)
     patches = Value(windows.over(x, 0).term, (batch, groups, 1, depth, *windows.counts, *kernel))
     patches = patches.transposed([0, 1, 2, *range(4, 4 + rank), 3, *range(4 + rank, 4 + 2 * rank)])
@@ -207,12 +235,14 @@ define(
     rounding=SUMS,
     makes_nan=from_overflow,
     meaning=lambda step: step.defined(convolved(step)),
+    covers=CONVOLUTIONS,
     **_filter,
 )
 exact(
     "ConvInteger",
     _spatial("convolution", (UINT8,), integer_convolution, RARE, _convolves_bytes),
     meaning=lambda step: _filtered(step, step[1], INT32),
+    covers=_INTEGER_CONVOLUTIONS,
     grids=always([Grid(0, None, 2), Grid(1, None, 3, axis=0)]),
     **_filter,
 )
@@ -221,6 +251,7 @@ define(
     rounding=REQUANTIZES,
     grids=always([Grid(0, 1, 2), Grid(3, 4, 5, axis=0), Grid(8), Grid(RESULT, 6, 7)]),
     meaning=lambda step: _filtered(step, step[3], step[7].dtype),
+    covers=_INTEGER_CONVOLUTIONS,
     demand=partial(_convolves, weight=3),
     accepts=dict.fromkeys((1, 4, 6), SCALE),
     terms=always(Terms(3, 0, across=True)),
@@ -278,6 +309,9 @@ define(
     rounding=SUMS,
     makes_nan=from_overflow,
     meaning=_spread,
+    covers=Cover(
+        CONVOLUTIONS.slots, attributes=_FILTER | {"output_padding": each_from(0), "output_shape": each_from(1)}
+    ),
     demand=_spreads,
     terms=always(Terms(1, 1, across=True)),
 )
@@ -314,7 +348,7 @@ def _pooled(definition: Callable[[Step, _Windows], Value | None]) -> Meaning:
         with contextlib.suppress(Undecided):
             windows = _windows(step, kernel)
             shape[2:] = windows.counts
-            need_filled(step.table, "windows", x.shape[1])
+            step.need_filled(x.shape[1], what="channels")
             require(len(step.call.node.output) == 1 and _windows_hold_data(step.call) and not windows.may_overhang)
             return [step.defined(known(definition(step, windows)))]
         return step.opaque((x.dtype, shape), (INT64, shape))
@@ -355,8 +389,7 @@ def _average(step: Step, windows: _Windows) -> Value | None:
 
 def _globally(definition: Callable[[Value, range], Value]) -> Meaning:
     def meaning(step: Step) -> Value:
-        require(step.x.rank > 2)
-        need_filled(step.table, "windows", *step.x.shape[1:])
+        step.need_filled(*step.x.shape[1:])
         return step.defined(definition(step.x, range(2, step.x.rank)))
 
     return meaning
@@ -386,6 +419,7 @@ def _unpooled_shape(call: Call, dims: Dims) -> Values:
 _pool = partial(
     define,
     demand=lambda call: None if call.get("ceil_mode") else _window_fits(call, call.get("kernel_shape")),
+    covers=_POOLS,
     inverse=unchanged,
 )
 _pool(
@@ -419,6 +453,7 @@ define(
     "GlobalAveragePool",
     _everything,
     meaning=_globally(Value.mean),
+    covers=_GLOBAL_POOLS,
     rounding=SUMS,
     bounds=keeps_sign,
     makes_nan=from_cancelling,
@@ -428,6 +463,7 @@ picks(
     "GlobalMaxPool",
     _everything,
     meaning=_globally(lambda x, axes: x.reduced("ReduceMax", axes)),
+    covers=_GLOBAL_POOLS,
     bounds=_greatest,
     drops_nan=True,
     orders=True,

@@ -1,0 +1,98 @@
+"""Each rule at the boundaries of what it covers, and just past them, against ONNX Runtime."""
+
+import multiprocessing
+import random
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import pytest
+from adversary import RULED, rule_violations
+from boundaries import FUSED, OTHERS, boundary_forms, fused, usual_forms
+from concrete import Symbolic
+from onnx import printer
+
+from equiv.ops import RECORDS
+from equiv.ops.call import op
+from equiv.ops.cover import ANY_SETTING, ANY_VALUE, FLAG, covering, optional
+from equiv.terms.needs import Runs
+from equiv.terms.undecided import Undecided
+
+HANG_SECONDS = 20
+WRITTEN = defaultdict(list)
+for entry in (*FUSED, *OTHERS):
+    WRITTEN[op(fused(*entry).graph.node[-1])].append(fused(*entry))
+NAMES = sorted({*RULED, *WRITTEN})
+
+
+def forms(name, seeds):
+    usual = [*WRITTEN.get(name, ())[:seeds], *usual_forms(name, seeds)]
+    return list({form.SerializeToString(): form for proto in usual for form in boundary_forms(proto)}.values())
+
+
+def is_ruled(proto):
+    """Whether a rule says that the node runs."""
+    try:
+        return not any(isinstance(need, Runs) for need, _ in Symbolic(proto).evaluation.needs)
+    except Undecided:
+        return False
+
+
+def _check(protos, pipe):
+    for proto in protos:
+        counts = Counter()
+        pipe.send((list(rule_violations(proto, random.Random(0), counts)), bool(counts)))
+
+
+def outcomes(protos):
+    """For each, what is contradicted and whether it ran. Some forms kill the runtime, or hang it."""
+    found = []
+    while len(found) < len(protos):
+        ours, theirs = multiprocessing.Pipe(duplex=False)
+        process = multiprocessing.get_context("fork").Process(target=_check, args=(protos[len(found) :], theirs))
+        process.start()
+        theirs.close()
+        try:
+            while len(found) < len(protos):
+                if not ours.poll(HANG_SECONDS):
+                    process.kill()
+                found.append(ours.recv())
+        except EOFError:
+            found.append((["the runtime died"] * is_ruled(protos[len(found)]), False))
+        process.kill()
+        process.join()
+    return found
+
+
+def contradictions(protos):
+    found = outcomes(protos)
+    wrong = [(printer.to_text(proto), texts[0]) for proto, (texts, _) in zip(protos, found, strict=True) if texts]
+    return wrong, sum(ran for _, ran in found)
+
+
+def test_every_rule_has_a_node_to_start_from():
+    assert [name for name, record in RECORDS.items() if record.meaning and name not in NAMES] == []
+
+
+def test_a_sample_of_the_boundaries_holds():
+    rng = random.Random(0)
+    wrong, ran = contradictions([form for name in NAMES[::3] for form in rng.sample(forms(name, 1), 3)])
+    assert (wrong, ran > 25) == ([], True)
+
+
+@pytest.mark.parametrize("seeds", [pytest.param(1, marks=pytest.mark.slow), pytest.param(8, marks=pytest.mark.long)])
+@pytest.mark.parametrize("name", NAMES)
+def test_a_rule_holds_at_its_boundaries(name, seeds):
+    wrong, ran = contradictions(forms(name, seeds))
+    assert (wrong, bool(ran)) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("name", "too_wide"),
+    [
+        ("Transpose", covering(ANY_VALUE, perm=ANY_SETTING)),
+        ("ReduceSum", covering(ANY_VALUE, optional(ANY_VALUE), axes=ANY_SETTING, keepdims=FLAG, noop_with_empty_axes=FLAG)),
+    ],
+)
+def test_a_list_that_is_too_wide_would_be_caught(monkeypatch, name, too_wide):
+    monkeypatch.setitem(RECORDS, name, replace(RECORDS[name], covers=too_wide))
+    assert contradictions(forms(name, 4))[0]
