@@ -46,6 +46,8 @@ class NoisePlan:
 @dataclass(frozen=True, kw_only=True)
 class Effort:
     proves: bool
+    audit_inputs: int  # on which a proof is checked a second time
+    audit_noise_inputs: float  # of those, so many may have their noise measured for one change
 
     # Runs of the whole graphs.
     inputs: int | None  # None leaves it to `inputs_by_proof`
@@ -133,6 +135,8 @@ def _by_cost(settings: Settings, work: float, has_state: bool) -> Effort:
     sparing = replace(unsparing, first_gaps=first, record_factor=2, precedents=first if is_costly else math.inf)
     return Effort(
         proves=settings.proves,
+        audit_inputs=3 if is_heavy else _pick(work, 64, 16, 6),
+        audit_noise_inputs=_pick(work, math.inf, 2, 1),
         inputs=settings.examples or (_UNLIMITED if settings.time else None),
         inputs_by_proof=_inputs_by_proof(work, is_heavy, _STEPS if has_state and not is_light else 0),
         inputs_if_idle=_pick(work, _FEWEST_INPUTS, 3, 3),

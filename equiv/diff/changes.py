@@ -137,6 +137,10 @@ class Diff:
             self._region([cut], [cut[0]]) for cut in reversed(self._cuts.values()) if cut[0] in self.graphs[0].position
         ]
 
+    def joined(self, changes: Iterable[Change]) -> Change:
+        """One region with the results of all of these."""
+        return self._region([end for change in changes for end in change.results])
+
     def grown(self, change: Change, downstream: int, opened: Iterable[str] = ()) -> Change:
         """With this many more layers of readers, and with the makers of the operands in `opened`."""
         inside, results = {*change.opened, *opened}, list(change.results)

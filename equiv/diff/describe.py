@@ -46,14 +46,14 @@ def entry_of(diff: Diff, change: Change) -> Entry:
     return Entry(pattern=pattern(change), place=change.place, parameters=parameters)
 
 
-def with_drawings(diff: Diff, entries: Mapping[Change, Entry], settings: Settings) -> tuple[Entry, ...]:
+def with_drawings(entries: Mapping[tuple[Diff, Change], Entry], settings: Settings) -> tuple[Entry, ...]:
     """The first of each group gets its two versions, the unsettled groups first."""
-    firsts: dict[object, tuple[bool, Change]] = {}
-    for change, entry in entries.items():
+    firsts: dict[object, tuple[bool, tuple[Diff, Change]]] = {}
+    for key, entry in entries.items():
         standing = judge_change(entry, settings)
-        firsts.setdefault((entry.pattern, replace(standing, findings=())), (standing.is_settled, change))
-    drawn = {change for _, change in sorted(firsts.values(), key=lambda first: first[0])[:_MAX_DRAWN]}
-    return tuple(replace(e, graphs=_versions(diff, change)) if change in drawn else e for change, e in entries.items())
+        firsts.setdefault((entry.pattern, replace(standing, findings=())), (standing.is_settled, key))
+    drawn = {key for _, key in sorted(firsts.values(), key=lambda first: first[0])[:_MAX_DRAWN]}
+    return tuple(replace(entry, graphs=_versions(*key)) if key in drawn else entry for key, entry in entries.items())
 
 
 def _is_telling(entry: Moved, change: Change) -> bool:

@@ -80,6 +80,11 @@ def reads(node: NodeProto) -> list[str]:
     return names
 
 
+def first_result(node: NodeProto) -> str:
+    """Which tells it from the other nodes of its graph."""
+    return next(filter(None, node.output), "")
+
+
 def producers(nodes: Iterable[NodeProto]) -> dict[str, NodeProto]:
     return {name: node for node in nodes for name in node.output if name}
 

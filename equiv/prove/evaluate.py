@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from onnx import AttributeProto, GraphProto, NodeProto, checker, defs, helper, numpy_helper, shape_inference
 
+from equiv.diff.bodies import Way
 from equiv.graph.hashes import attribute_digests, digest, shared_buffers
 from equiv.graph.index import Graph
 from equiv.graph.transfer import type_from_schema
-from equiv.graph.walk import ancestors, constant_tensor, subgraphs
+from equiv.graph.walk import ancestors, constant_tensor, first_result, subgraphs
 from equiv.ops import RECORDS, record_of
 from equiv.ops.call import Call, attempt, domain_of, op
 from equiv.ops.cover import FLAG
@@ -33,6 +34,19 @@ from equiv.terms.value import Value, constant
 Scope = MutableMapping[str, Value]
 Described = tuple[int, Sequence[Size | None] | None]
 _SHAPE_DATA = 64  # ONNX's inference reads only short tensors
+_REFUSALS = shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError  # of a malformed node
+
+
+class Place(NamedTuple):
+    """Of a tensor. Two subgraphs may use one name."""
+
+    way: Way
+    name: str
+
+
+class Entered(NamedTuple):
+    values: Mapping[str, Value]
+    needs: Sequence[tuple[Hashable, NodeProto]]
 
 
 class _Outcome(NamedTuple):
@@ -57,21 +71,27 @@ class Evaluation:
         shared: Shared,
         graph: Graph,
         inputs: Mapping[str, Value],
-        settle: Callable[[str, Value], Value] = lambda name, value: value,
+        settle: Callable[[Place, Value], Value] = lambda place, value: value,
     ) -> None:
-        """The readers of a tensor of the main graph get the value that `settle` gives it."""
+        """The readers of a tensor get the value that `settle` gives it."""
         self._shared, self.graph, self._settle = shared, graph, settle
         self.table, self.depth = shared.table, 0
         self._draws: Counter[Hashable] = Counter()
         self.reasons: dict[str, str] = {}  # by a node's result: why it left no trace of its own
         self.scopes: list[tuple[GraphProto, Mapping[str, Value]]] = []
         self.values: Scope = dict(inputs)
+        self.inner: dict[Way, Entered] = {(): Entered(self.values, [])}  # as each subgraph was last entered
+        self._way: Way = ()
         self._scope: Scope = self.values
         self.needs = self._run(graph.proto.graph)
 
     @property
     def types(self) -> dict[str, int]:
         return {name: value.dtype for _, scope in self.scopes for name, value in scope.items()}
+
+    def at(self, place: Place) -> Value | None:
+        """None in a subgraph that never runs."""
+        return self.inner[place.way].values.get(place.name) if place.way in self.inner else None
 
     def ranged(self, call: Call, operands: Sequence[Value | None], *, finite: bool) -> Call:
         return self._shared.ranges.call(
@@ -94,10 +114,12 @@ class Evaluation:
         self._scope = ChainMap(dict(zip(names, inputs, strict=False)), outer)
         repeats = not record_of(step.call.node).branch_taken
         self.depth += repeats
+        self._way += ((first_result(step.call.node), attribute),)
         try:
             inner, values = self._run(graph), [self._scope[name] for name in results]
+            self.inner[self._way] = Entered(self._scope, inner)
         finally:
-            self._scope, self.table.needs, self.depth = outer, needs, self.depth - repeats
+            self._scope, self.table.needs, self.depth, self._way = outer, needs, self.depth - repeats, self._way[:-1]
         for at, sharing in shared_buffers(graph).items():
             values[at] = _marked(values[at], ("shared buffer", sharing))
         return values, [need for need, _ in inner]
@@ -144,7 +166,7 @@ class Evaluation:
             needs += [(need if at in live else Idle(need), node) for need in outcome.needs]
             for name, value in zip(node.output, outcome.results, strict=True):
                 if name:
-                    scope[name] = self._settle(name, value) if scope is self.values else value
+                    scope[name] = self._settle(Place(self._way, name), value)
                     if scope is self.values and at in live and value.dims is not None:
                         self.table.hold(value.size)
                     self.reasons |= {name: outcome.reason} if outcome.reason else {}
@@ -237,7 +259,7 @@ class Evaluation:
         """ONNX's inference disagrees with the runtime on some shapes, so it counts only where a record says so."""
         call, record = step.call, record_of(step.call.node)
         if record.inferred and call.formal:
-            with contextlib.suppress(Undecided, shape_inference.InferenceError, checker.ValidationError, RuntimeError):
+            with contextlib.suppress(Undecided, *_REFUSALS):
                 return _by_onnx(step)
         typed = Call(call.node, [fact_of(value.dtype) if value else None for value in step.operands], call.opset)
         is_typed = all(value.dtype for value in step.operands if value) and not subgraphs(call.node)

@@ -16,7 +16,7 @@ from equiv.search.search import hunt, recheck, search
 from equiv.search.task import Death, Task, Witness
 
 # Each death costs a restart, and all the work before it.
-_MAX_DEATHS, _MAX_DEATHS_IN_REGIONS = 5, 24
+_MAX_DEATHS, MAX_DEATHS_IN_REGIONS = 5, 24
 
 
 def guarded_search(caller: Caller, task: Task) -> Ledger:
@@ -37,6 +37,12 @@ def guarded_recheck(
         return (InProcess() if task.function else caller).call(job, task, witness, timeout=task.settings.timeout)
     except WorkerFailed as failure:
         return _of_death(task, failure)
+
+
+def death_in_a_region(failure: WorkerFailed) -> Death | None:
+    if failure.step and (place := failure.announced.get("region")):
+        return Death(place[0], place[1], failure.step.endswith("optimized"), failure.timed_out)
+    return None
 
 
 def _hinted_search(task: Task) -> Ledger:
@@ -82,9 +88,8 @@ def _sparing_the_cause(task: Task, failure: WorkerFailed) -> Task | None:
     """The task to try next, where the death says nothing of the whole graphs yet."""
     if failure.step and failure.step.endswith(FOLDING):  # the constant may lie in a branch that never runs
         return replace(task, settings=replace(task.settings, proofs=False))
-    if failure.step and (place := failure.announced.get("region")):
-        death = Death(place[0], place[1], failure.step.endswith("of the optimized"), failure.timed_out)
-        return replace(task, deaths=(*task.deaths, death)) if len(task.deaths) < _MAX_DEATHS_IN_REGIONS else None
+    if death := death_in_a_region(failure):
+        return replace(task, deaths=(*task.deaths, death)) if len(task.deaths) < MAX_DEATHS_IN_REGIONS else None
     if task.runtime.overlap:  # either graph may have killed it
         return replace(task, runtime=replace(task.runtime, overlap=False))
     return None

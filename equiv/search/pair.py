@@ -21,7 +21,6 @@ from equiv.inputs.expand import Example, expand, point_of
 from equiv.inputs.limits import Limit, crossings
 from equiv.inputs.origins import Origins
 from equiv.inputs.recipe import Recipe
-from equiv.isolation.steps import announce
 from equiv.ledger import Ledger
 from equiv.observation import Observation, Symptom
 from equiv.ops.demands import Special
@@ -32,7 +31,9 @@ from equiv.oracle.side import Side
 from equiv.prove.prover import Proof, prove
 from equiv.runtime.randomness import seeded
 from equiv.runtime.session import RuntimeFailure
+from equiv.search.audit.audit import Ground
 from equiv.search.coverage import Coverage, varying
+from equiv.search.proving import audited_proof
 from equiv.search.task import Task, Witness
 from equiv.tolerance import Array, Feeds
 from equiv.verdict import Claim
@@ -115,8 +116,8 @@ class Pair:
         task = self.task
         if not (self.is_a_rewrite and task.effort.proves):
             return Proof(obstacle="only two graphs on one provider can be proved equal")
-        announce("status", "proving")
-        found = prove(self.diff, task.settings)
+        sides = self.oracle.original, self.oracle.optimized
+        found = audited_proof(self.diff, Ground(sides, self.domain, task.settings, task.effort, task.deaths))
         if found.claim and self.oracle.original.model is not task.original:  # their draws were replaced
             models = task.original, task.optimized
             as_given = prove(self._diff_of(*(Graph(transparent(model)) for model in models)), task.settings)

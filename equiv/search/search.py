@@ -131,7 +131,7 @@ def _of_the_runs(pair: Pair, sampler: Sampler, shortfall: str | None) -> Ledger:
         observations=(*(finding.observation for finding in sampler.findings.values()), *pair.observations),
         shortfall=shortfall,
         limitations=(*planned_limitations(pair.task), *sampler.limitations()),
-        notes=(*pair.notes, *pair.domain.sample_notes),
+        notes=(*pair.notes, *pair.domain.sample_notes, *pair.proof.notes),
         examples=sampler.examples,
         rejected=sampler.rejections.complaints.total(),
         sizes={name: span for name, span in sampler.sizes.items() if name in pair.domain.sizes},

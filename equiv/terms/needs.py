@@ -113,6 +113,11 @@ def _positive(size: Size) -> list[Size]:
     return [alone(symbol) - 1 for symbol in factors(size) if not symbol.low] or [size - 1]
 
 
+def innermost(need: Hashable) -> Hashable:
+    """Whenever it is that its node runs."""
+    return innermost(need.need) if isinstance(need, Within | Idle) else need
+
+
 def is_a_precaution(need: Hashable) -> bool:
     """Of a node that counts."""
     return is_a_precaution(need.need) if isinstance(need, Within) else isinstance(need, Precaution)

@@ -90,7 +90,10 @@ def test_a_rule_holds_at_its_boundaries(name, seeds):
     ("name", "too_wide"),
     [
         ("Transpose", covering(ANY_VALUE, perm=ANY_SETTING)),
-        ("ReduceSum", covering(ANY_VALUE, optional(ANY_VALUE), axes=ANY_SETTING, keepdims=FLAG, noop_with_empty_axes=FLAG)),
+        (
+            "ReduceSum",
+            covering(ANY_VALUE, optional(ANY_VALUE), axes=ANY_SETTING, keepdims=FLAG, noop_with_empty_axes=FLAG),
+        ),
     ],
 )
 def test_a_list_that_is_too_wide_would_be_caught(monkeypatch, name, too_wide):

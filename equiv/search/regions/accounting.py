@@ -8,7 +8,7 @@ from itertools import islice
 
 from equiv.decide import judge_change
 from equiv.diff.changes import Change
-from equiv.diff.describe import entry_of, in_the_change, with_drawings
+from equiv.diff.describe import entry_of, in_the_change
 from equiv.graph.walk import dependents
 from equiv.ledger import Differs, Effect, Entry, Obligation, Suspicion
 from equiv.observation import Observation
@@ -16,6 +16,7 @@ from equiv.oracle.discrepancies import on_input
 from equiv.runtime.session import RuntimeFailure
 from equiv.search.aiming.aim import aim_at, at_steps
 from equiv.search.pair import Pair
+from equiv.search.proving import listed
 from equiv.search.regions.effect import effect_of
 from equiv.search.regions.regions import Regions
 from equiv.search.regions.sizes import Reached, SizeRuns
@@ -93,7 +94,7 @@ class Accounting:
             # No region shows it, so it is a declaration; or a kernel contradicts a proof, and the run wins.
             suspect = min(entries, key=lambda change: bool(entries[change].proof), default=Change(label="nothing"))
             entries[suspect] = self._entry(suspect, is_witnessed=True)
-        return with_drawings(self._diff, entries, self._settings)
+        return listed(self._diff, self._pair.proof, entries, self._settings)
 
     def blindness(self) -> str | None:
         """Why the outputs alone would not have shown a fault."""

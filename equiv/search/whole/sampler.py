@@ -77,6 +77,8 @@ class Sampler:
         if not self.failed:  # an earlier run takes no input from this one
             self.examples = 0
         self._run_samples()
+        if not self.failed and (refuting := self._pair.proof.refuted_by):
+            self.run_feeds(refuting)
         if domain.feedbacks:
             run_steps(domain, seed, lambda example: None if self._done() else self._run_keeping(example))
         self._run_until_done(self._telling(_FIRST_PLAIN))

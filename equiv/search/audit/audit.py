@@ -1,0 +1,141 @@
+"""Tries to refute a proof by running the whole graphs, and both versions of each change."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+from equiv.diff.changes import Change, Diff
+from equiv.effort import Effort
+from equiv.graph.walk import dependents
+from equiv.inputs.domain import Domain
+from equiv.inputs.expand import Example, expand, plan, point_of
+from equiv.inputs.landmarks import landmarks
+from equiv.inputs.recipe import Recipe
+from equiv.isolation.steps import announce
+from equiv.ops.call import op
+from equiv.oracle.gaps import Leaves, leaves
+from equiv.oracle.side import Side
+from equiv.runtime.session import RuntimeFailure
+from equiv.search.audit.examples import examples, is_within_ranges
+from equiv.search.audit.level import Claims, Level
+from equiv.search.audit.versions import Versions, draws_among
+from equiv.search.task import Death
+from equiv.search.whole.rejections import Rejections
+from equiv.settings import Settings
+from equiv.tolerance import Feeds
+from equiv.verdict import Claim
+
+_PLACE = ("equiv/audit",)  # which stands for a region's results where a run kills the worker
+_ATTEMPTS_PER_INPUT = 3  # many of the sizes are meant to be at the edge of what the original takes
+
+
+class Refutation(NamedTuple):
+    why: str
+    feeds: Feeds
+
+
+@dataclass(frozen=True)
+class Ground:
+    """Where an audit runs."""
+
+    sides: tuple[Side, Side]
+    domain: Domain
+    settings: Settings
+    effort: Effort
+    deaths: Sequence[Death] = ()
+
+
+class Audit:
+    def __init__(self, diff: Diff, claims: Claims, ground: Ground) -> None:
+        self._diff, self._claims, self._ground = diff, claims, ground
+        graph = diff.graphs[0]
+        drawn = dependents(
+            graph.proto.graph, (o for node in graph.nodes if draws_among(graph, [node]) for o in node.output)
+        )
+        sides = [_on_the_cpu(side, [name for name in side.outputs if name not in drawn]) for side in ground.sides]
+        self._original = sides[0]
+        self._whole = Versions(sides, claims.whole, ground.effort) if claims.whole else None
+        self._level = Level(diff, diff.changes, claims, sides[0], ground.effort)
+        self._deaths = {death.run: death for death in ground.deaths if death.region == _PLACE}
+        self._attempts, self._is_fatal_when_empty = 0, False
+        self.inputs = 0  # that the original accepted
+        self.refutations: dict[Change | None, Refutation] = {}  # under None, that of the whole pair
+
+    @property
+    def is_idle(self) -> bool:
+        return self._whole is None and self._level.is_idle
+
+    def run(self) -> None:
+        domain, effort, most = self._ground.domain, self._ground.effort, self._ground.effort.audit_inputs
+        for feeds in islice(self._generated(), min(effort.generated_inputs, _ATTEMPTS_PER_INPUT * most)):
+            if self.inputs == most or None in self.refutations:
+                return
+            with contextlib.suppress(RuntimeFailure):
+                self._try(feeds())
+        for sample in sorted(domain.samples, key=lambda sample: sum(leaf.size for leaf in leaves(sample).values())):
+            if not self.inputs:
+                with contextlib.suppress(RuntimeFailure):
+                    self._try(sample)
+        if not self.inputs and effort.generated_inputs:
+            sizes = dict.fromkeys(dim for tensor in self._diff.graphs[0].constants.values() for dim in tensor.dims)
+            Rejections(domain, tuple(sizes)[:most]).first_accepted(plan(Recipe("positive"), domain), self._try)
+
+    def _generated(self) -> Iterator[Callable[[], Feeds]]:
+        domain, changes = self._ground.domain, self._diff.changes
+        changed = [node for c in changes for node in c.before], [node for c in changes for node in c.after]
+        marks = landmarks(domain, list(zip(self._diff.graphs, changed, strict=True)))
+        is_exact = Claim.EXACT in (self._claims.whole, *self._claims.changes.values())
+
+        def feeds(example: Example) -> Feeds:
+            try:
+                return expand(example, domain, marks)
+            except (ValueError, ZeroDivisionError):
+                raise RuntimeFailure("no values fit these sizes") from None
+
+        for example in examples(self._diff, domain, self._ground.settings, is_exact=is_exact):
+            before = self.inputs
+            yield partial(feeds, example)
+            if self.inputs == before == 0:
+                yield partial(feeds, replace(example, tame=True))
+
+    def _try(self, feeds: Feeds) -> Leaves:
+        """Raises RuntimeFailure if this input shows nothing."""
+        self._attempts += 1
+        is_empty = any(not leaf.size for leaf in leaves(feeds).values())
+        if death := self._deaths.get(self._attempts):
+            if death.of_the_optimized and not death.timed_out:
+                self._refute(None, "only the optimized model kills the runtime", feeds)
+            self._is_fatal_when_empty |= is_empty
+        # Each death costs a restart.
+        if death or (is_empty and self._is_fatal_when_empty) or not is_within_ranges(feeds, self._ground.settings):
+            raise RuntimeFailure("the input is left out")
+        announce("region", (_PLACE, self._attempts))
+        try:
+            outputs = self._original.run(feeds)
+            self.inputs += 1
+            for change, why in self._level.refutations(feeds) if not self._level.is_idle else ():
+                self._refute(change, why, feeds)
+            if self._whole and (found := self._whole.refutation(feeds, outputs)):
+                self._refute(None, found, feeds)
+        finally:
+            announce("region", None)
+        return outputs
+
+    def _refute(self, change: Change | None, why: str, feeds: Feeds) -> None:
+        domain = self._ground.domain
+        point = point_of(feeds, domain)
+        conflict = self._diff.graphs[0].trace_at(point).conflict
+        # ONNX Runtime joins an empty operand that does not fit, which ONNX forbids, and leaves a part unwritten.
+        if not (conflict and op(conflict.node) == "Concat"):
+            sizes = ", ".join(f"{name}={point[name]}" for name in domain.sizes)
+            self.refutations.setdefault(change, Refutation(f"at {sizes}, {why}" if sizes else why, feeds))
+
+
+def _on_the_cpu(side: Side, outputs: Sequence[str]) -> Side:
+    """The rules are those of the CPU provider, unless only another has the kernels."""
+    if side.plain or side.on_cpu is None:
+        return side if list(side.outputs) == list(outputs) else replace(side, outputs=outputs)
+    return replace(side, runtime=side.runtime.on_cpu, outputs=outputs)

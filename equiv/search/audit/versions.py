@@ -1,0 +1,71 @@
+"""Runs two versions that were called equal, and tells whether a run refutes that."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto
+
+from equiv.decide import judge
+from equiv.effort import Effort
+from equiv.graph.index import Graph
+from equiv.graph.walk import all_nodes
+from equiv.inputs.origins import Origins
+from equiv.ops import record_of
+from equiv.ops.call import attempt
+from equiv.oracle.gaps import Leaves, distance, identical, leaves, rms, structural_difference
+from equiv.oracle.oracle import Oracle
+from equiv.oracle.side import Side
+from equiv.runtime.session import RuntimeFailure
+from equiv.settings import Settings
+from equiv.tolerance import Array, Feeds, fixed_rule, is_float, widened
+from equiv.verdict import Claim
+
+
+class Versions:
+    def __init__(self, sides: Sequence[Side], claim: Claim, effort: Effort) -> None:
+        self.original, self.optimized = sides
+        self._claim, self._oracle = claim, Oracle(self.original, self.optimized, Settings(), effort.region_noise)
+        self._closer_looks = effort.audit_noise_inputs
+
+    def refutation(self, feeds: Feeds, expected: Leaves) -> str | None:
+        """`expected` is what the original gives."""
+        try:
+            found = self.optimized.run(feeds)
+        except RuntimeFailure:
+            found = None
+        if found is not None and not structural_difference(expected, found):
+            if plainly_agree(expected, found, self._claim) or not self._closer_looks:
+                return None
+            self._closer_looks -= 1
+        axes = {(name, axis) for name, value in feeds.items() for axis in range(_rank(value))}
+        self._oracle.origins = Origins(may_be_empty=axes)
+        # As in a region, where an overflow is no fault: a claim in exact arithmetic does not speak of one.
+        finding = judge(replace(self._oracle.compare(feeds, expected).observation, local=True))
+        return finding.message if finding.fails(strict=self._claim is Claim.EXACT) else None
+
+
+def plainly_agree(expected: Leaves, found: Leaves, claim: Claim) -> bool:
+    if structural_difference(expected, found):
+        return False
+    pairs = ((value, found[name]) for name, value in expected.items())
+    return all(identical(a, b) or (claim is Claim.REAL and _are_close(a, b)) for a, b in pairs)
+
+
+def draws_among(graph: Graph, nodes: Iterable[NodeProto]) -> bool:
+    """Whether two runs of these nodes need not agree."""
+    rules = ((node, record_of(node).random) for node in all_nodes(nodes))
+    return any(rule and attempt(rule, graph.call(node)) is not False for node, rule in rules)
+
+
+def _are_close(a: Array, b: Array) -> bool:
+    if not is_float(a.dtype):
+        return False
+    sizes = np.nan_to_num(np.abs(widened(a)).reshape(-1), posinf=0)
+    with np.errstate(over="ignore"):
+        return bool((distance(a, b) <= fixed_rule(a.dtype)[1] * (sizes + rms(sizes))).all())
+
+
+def _rank(value: Any) -> int:
+    return max((array.ndim for array in leaves({"": value}).values()), default=0)
