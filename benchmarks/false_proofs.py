@@ -2,6 +2,8 @@
 
 python benchmarks/false_proofs.py SECONDS [FIRST_SEED]
 
+Some graphs and mutants are boundary forms. The prover stands alone here; a share of its proofs is also audited, and
+one that the audit withdraws counts as false.
 Each false proof is printed, and saved under false-proofs/. Exits 1 if there is any.
 """
 
@@ -68,7 +70,7 @@ def main(seconds, first_seed=0):
         total += counts + Counter(deaths=process.exitcode != 0)
         if time.monotonic() > deadline:
             break
-    print(f"{total['pairs']:,} valid pairs in {seconds} s, {total['false']} false proofs")
+    print(f"{total['pairs']:,} valid pairs in {seconds} s, {total['false']} false proofs; {total['audited']:,} audited")
     for kind in ("rewritten", "mutated"):
         print(
             f"{kind}: "

@@ -1,6 +1,6 @@
 """What the prover shows of real optimizers' runs, and how its time grows.
 
-python benchmarks/proofs.py MODEL...     each model under six optimizers
+python benchmarks/proofs.py MODEL...     each model under six optimizers, with the audit
 python benchmarks/proofs.py              graphs of 1,000 to 10,000 nodes
 """
 
@@ -11,9 +11,11 @@ import time
 from pathlib import Path
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import numpy as np
 import onnx
+from adversary import audited
 
 from equiv.diff.changes import Diff
 from equiv.graph.cut import transparent
@@ -39,7 +41,7 @@ REWRITTEN = "b# = Gemm(x#, w#, c#)  d# = Mul(b#, third)  p# = Exp(d#)  x+ = Sin(
 
 
 def timed(original, optimized):
-    """The time includes finding the changes."""
+    """The time includes finding the changes, and no audit."""
     start = time.perf_counter()
     proof = prove(Diff(Graph(transparent(original)), Graph(transparent(optimized))), Settings())
     return proof, time.perf_counter() - start
@@ -55,8 +57,9 @@ def real_models(paths):
                 if applied.model is None:
                     print(f"{Path(path).stem:18}{stage!s:24}{applied.crash or applied.refusal}")
                     continue
-                proof, seconds = timed(original, applied.model)
-                outcomes.append((bool(proof.claim), seconds))
+                start = time.perf_counter()
+                proof = audited(original, applied.model)
+                outcomes.append((bool(proof.claim), seconds := time.perf_counter() - start))
                 print(
                     f"{Path(path).stem:18}{stage!s:24}{proof.claim or '-':6}{seconds:5.1f} s  {proof.obstacle or ''}",
                     flush=True,

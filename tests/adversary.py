@@ -11,10 +11,12 @@ from pathlib import Path
 import damage
 import numpy as np
 import onnx
+from boundaries import FUSED, OTHERS, boundary_forms, fused
 from concrete import Concrete, Symbolic
 
 from equiv.decide import judge
 from equiv.diff.changes import Diff
+from equiv.engine.subject import prepared
 from equiv.fuzz.analysis import GENERATORS
 from equiv.fuzz.finishing import finish
 from equiv.fuzz.generate import generate_sketch
@@ -31,7 +33,8 @@ from equiv.inputs.expand import expand, plan
 from equiv.inputs.infer import infer_domain
 from equiv.inputs.origins import Origins
 from equiv.inputs.recipe import Recipe
-from equiv.ops import RECORDS
+from equiv.isolation.worker import InProcess
+from equiv.ops import RECORDS, record_of
 from equiv.ops.dice import Dice
 from equiv.optimizers.apply import apply_here
 from equiv.optimizers.family import Stage
@@ -41,7 +44,9 @@ from equiv.oracle.side import Side
 from equiv.prove.prover import prove
 from equiv.runtime.providers import REFERENCE, Runtime
 from equiv.runtime.session import RuntimeFailure, Session
+from equiv.search.audit.audit import Ground
 from equiv.search.pair import Refused, require_valid
+from equiv.search.proving import audited_proof
 from equiv.settings import Settings
 from equiv.terms.needs import Idle, Runs, Within
 
@@ -56,12 +61,23 @@ SAFE_TOOLS = (
     Stage("onnxscript", "default"),
 )
 TOOLS = (*SAFE_TOOLS, Stage("onnxoptimizer", "default"), Stage("onnxslim", "default"), Stage("onnxsim", "default"))
+_AUDITED_SHARE = 0.25  # an audit takes several times as long as the runs here
 _NUDGES = (1 + 2e-7, 1 - 2e-7, 1 + 2e-6, 1 + 1e-4, -1)
 
 
 def proof_of(original, optimized, **settings):
     models = [Model(proto, Path()) for proto in (original, optimized)]
     return prove(Diff(*(Graph(transparent(model)) for model in models)), Settings(**settings))
+
+
+def audited(original, optimized, **settings):
+    """The proof as a user gets it."""
+    models = [given if isinstance(given, Model) else Model(given, Path()) for given in (original, optimized)]
+    task = prepared(InProcess(), "m", models[0], Settings(**settings)).task(models[1], Runtime())
+    names = [value.name for value in models[0].proto.graph.output]
+    sides = [Side(model, Runtime(), role, names) for model, role in zip(models, ("original", "optimized"), strict=True)]
+    diff = Diff(*(Graph(transparent(model)) for model in models))
+    return audited_proof(diff, Ground(sides, task.domain, task.settings, task.effort))
 
 
 def points(names, rng, least=0):
@@ -191,7 +207,14 @@ def mutants(proto, rng, count):
         *with_a_constant_nudged(proto, rng),
         *islice(damage.with_another_opset(proto), rng.randrange(5), None, 5),
     ]
-    return rng.sample(found, min(count, len(found)))
+    edges = at_a_boundary(proto, rng)
+    return [*rng.sample(found, min(count, len(found))), *rng.sample(edges, min(count // 2, len(edges)))]
+
+
+def at_a_boundary(proto, rng):
+    """With one node at an edge of what its rule covers."""
+    ruled = [at for at, node in enumerate(proto.graph.node) if record_of(node).covers and node.output[0]]
+    return list(boundary_forms(proto, rng.choice(ruled))) if ruled else []
 
 
 class Adversary:
@@ -204,6 +227,10 @@ class Adversary:
     def false_proofs(self):
         """Of one graph, with what optimizers make of it, and mutants of both. Yields (original, optimized, why)."""
         original, variants = self._graph()
+        if self.rng.random() < 0.3:
+            edges = at_a_boundary(original, self.rng)
+            loading = (form for form in self.rng.sample(edges, len(edges)) if is_valid(form, form))
+            original, variants = next(loading, original), [original]
         draws = any(
             RECORDS[n.op_type].draws or n.op_type == "Dropout"
             for n in all_nodes(original.graph.node)
@@ -223,9 +250,16 @@ class Adversary:
                 # Two runs of a draw differ, so nothing could refute such a proof.
                 if claim and not draws and (why := refutation(original, other, claim, self.rng)):
                     yield original, other, f"{claim}: {why}"
+                elif claim and self.rng.random() < _AUDITED_SHARE:
+                    proof = audited(original, other)
+                    self.counts["audited"] += 1
+                    if proof.refuted_by is not None:
+                        yield original, other, f"{claim}: {proof.obstacle}"
 
     def _graph(self):
         rng = self.rng
+        if rng.random() < 0.05:
+            return onnx.shape_inference.infer_shapes(fused(*rng.choice((*FUSED, *OTHERS)))), []
         if rng.random() < 0.25:
             sketch = read(proto := rng.choice(self._seeds))
             if rng.random() < 0.7 and (moved := step(sketch, self._dice)) and (written := finish(moved)):

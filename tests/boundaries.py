@@ -69,6 +69,45 @@ FUSED = [
     ),
     ("float[N,2,5] x", 'y = com.microsoft.FusedConv<activation = "Sigmoid", dilations = [2]>(x, w)', {"w": (3, 2, 2)}),
     ("float[N,3] x", "y = Swish<alpha = 0.7>(x)", {}),
+    ("float[N,S,3] x", "y = com.microsoft.Attention<num_heads = 2>(x, w, b)", {"w": (3, 12), "b": (12,)}),
+    (
+        "float[N,S,3] x, bool[N,S] k, float[1,2,S,S] a",
+        "m = Cast<to = 6>(k)  y = com.microsoft.Attention<num_heads = 2, scale = 0.3, mask_filter_value = -2.0, qkv_hidden_sizes = [4, 4, 6]>(x, w, b, m, , a)",
+        {"w": (3, 14), "b": (14,)},
+    ),
+    (
+        "float[2,3,4] x",
+        "y = com.microsoft.Attention<num_heads = 2>(x, w, b, m)",
+        {"w": (4, 12), "b": (12,), "m": np.array([3, 3], np.int32)},
+    ),
+    (
+        "float[N,S,4] x, float[N,T,4] k, float[N,T,6] v, bool[N,T] c, float[N,2,S,T] a",
+        "m = Cast<to = 6>(c)  y = com.microsoft.MultiHeadAttention<num_heads = 2, mask_filter_value = -2.0>(x, k, v, b, m, a)",
+        {"b": (14,)},
+    ),
+    (
+        "float[N,S,4] x, float[N,S,4] k, float[N,S,4] v, float[N,2,P,2] c, float[N,2,P,2] d",
+        "y, p, q = com.microsoft.MultiHeadAttention<num_heads = 2, scale = 0.3>(x, k, v, b, , , c, d)",
+        {"b": (12,)},
+    ),
+    (
+        "float[N,S,4] x, float[N,S,4] k, float[N,S,4] v",
+        "y = com.microsoft.MultiHeadAttention<num_heads = 2>(x, k, v)",
+        {},
+    ),
+    ("float[N,2,S,4] x, float[N,2,T,4] k, float[N,2,T,3] v", "y = Attention<scale = 0.3>(x, k, v)", {}),
+    ("float[N,S,4] x, float[N,T,4] k, float[N,T,6] v", "y = Attention<q_num_heads = 2, kv_num_heads = 2>(x, k, v)", {}),
+    (
+        "float[1] unread",
+        "y, n, t = com.microsoft.EmbedLayerNormalization<epsilon = 0.5>(i, s, w, p, e, g, b, m)",
+        {"w": (5, 4), "p": (3, 4), "e": (2, 4), "g": (4,), "b": (4,)}
+        | {name: np.array([ids], np.int32) for name, ids in (("i", [1, 3]), ("s", [0, 1]), ("m", [1, 1]))},
+    ),
+    (
+        "int32[N,S] i",
+        "y, n = com.microsoft.EmbedLayerNormalization(i, , w, p, , g, b)",
+        {"w": (5, 4), "p": (3, 4), "g": (4,), "b": (4,)},
+    ),
 ]
 
 

@@ -15,9 +15,10 @@ from equiv.settings import Settings
 from equiv.terms import needs
 from equiv.terms.layout import Layout
 from equiv.terms.polynomial import as_symbol, substituted, terms_of
-from equiv.terms.table import Rows, Seam, Sizes, TermKind, numpy_type
+from equiv.terms.table import COUNTING, Rows, Seam, Sizes, TermKind, numpy_type
 from equiv.terms.undecided import Undecided
 from equiv.terms.value import Padding
+from equiv.tolerance import is_float
 
 FUNCTIONS = {
     "Add": np.add,
@@ -142,6 +143,8 @@ class Concrete:
         if term.definition:
             return self.elements(term.definition, count)
         label, operands = term.label, term.operands
+        if label == COUNTING:
+            return np.arange(count)
         if isinstance(label, Layout):
             index = np.array(self.number(label.offset))
             for extent, stride in label.axes:
@@ -175,17 +178,18 @@ class Concrete:
 
 
 def _wide(array):
-    return array.astype(float) if array.dtype.kind == "f" else array
+    return array.astype(float) if is_float(array.dtype) else array
 
 
 def agree(actual, predicted, *, bitwise):
-    if actual.dtype.kind != "f":
+    if not is_float(actual.dtype):
         return np.array_equal(actual, predicted.astype(actual.dtype))
     # ONNX Runtime keeps float32 between float16 nodes.
     if bitwise and actual.itemsize > 2:
         return np.array_equal(actual, predicted, equal_nan=True) and np.array_equal(
             np.signbit(actual[actual == 0]), np.signbit(predicted[actual == 0])
         )
-    usable = np.isfinite(actual) & np.isfinite(predicted) & (abs(predicted) < 1e4)
     tolerance = 0.02 if actual.itemsize == 2 else 1e-3
+    actual, predicted = _wide(actual), _wide(predicted)
+    usable = np.isfinite(actual) & np.isfinite(predicted) & (abs(predicted) < 1e4)
     return np.allclose(actual[usable], predicted[usable], tolerance, tolerance * abs(predicted[usable]).max(initial=1))

@@ -14,6 +14,7 @@ from equiv.graph.model import Model, is_external, location
 from equiv.graph.weights import elements, place_of
 from equiv.ops import record_of
 from equiv.ops.call import Call, domain_of
+from equiv.ops.cover import INTEGERS, PLAIN
 from equiv.ops.interval import REALS, numpy_type
 from equiv.ops.rounding import SUMS, Rounding, Shake
 from equiv.ops.step import Step
@@ -22,7 +23,7 @@ from equiv.runtime.providers import Runtime
 from equiv.runtime.session import RuntimeFailure, Session
 from equiv.terms.needs import Runs
 from equiv.terms.table import SMALL, Table, TermKind, elements_of
-from equiv.terms.undecided import Undecided, require
+from equiv.terms.undecided import Undecided, known, require
 from equiv.terms.value import Value, constant
 from equiv.tolerance import Array
 
@@ -53,10 +54,7 @@ def folded(step: Step, results: Sequence[Value], fuel: Fuel) -> list[Value]:
     counts = [count_of(value) if value.term.is_constant else None for value in operands]
     require(operands and None not in counts)
     run = cache(lambda: _run(step.call, step.operands, fuel))
-    rounding = record_of(step.call.node).rounding
-    # Two kernels for such an operator may differ in the last bit.
-    is_approximate = isinstance(rounding, Rounding) and (rounding is SUMS or rounding.shake is not Shake.NONE)
-    rounded = is_approximate or any(value.term.rounded for value in operands)
+    rounded = _is_rounded(step)
     if max(count or 0 for count in (*counts, *map(count_of, results))) <= SMALL:
         types = [helper.np_dtype_to_tensor_dtype(array.dtype) for array in run()]
         step.table.needs = []  # it has run
@@ -76,6 +74,29 @@ def folded(step: Step, results: Sequence[Value], fuel: Fuel) -> list[Value]:
     constants = [deferred(at, value) for at, value in enumerate(results)]
     step.table.needs = [Runs(constants[0].term)]
     return constants
+
+
+def is_of_fills(step: Step, results: Sequence[Value]) -> bool:
+    """Whether a function of elements meets the same numbers everywhere, in a tensor whose size varies."""
+    terms = [value.term for value in step.operands if value]
+    is_uniform = all(term.kind is TermKind.FILL and term.is_constant and term.dtype in PLAIN for term in terms)
+    return is_uniform and len(results) == 1 and results[0].term.kind is TermKind.MAP and count_of(results[0]) is None
+
+
+def filled(step: Step, results: Sequence[Value], fuel: Fuel) -> list[Value]:
+    (result,), numbers = results, [known(value.fill) for value in step.operands if value]
+    # A kernel's loops for few and for many elements may disagree on a NaN, or on a number that a byte does not hold.
+    require(all(0 <= number < 2**7 if result.dtype in INTEGERS else not math.isnan(number) for number in numbers))
+    (element,) = _run(step.call, [value and Value(value.term, ()) for value in step.operands], fuel)
+    rounded = _is_rounded(step) and result.dtype in REALS
+    return [Value(step.table.constant(element, result.dtype, rounded=rounded), result.dims)]
+
+
+def _is_rounded(step: Step) -> bool:
+    rounding = record_of(step.call.node).rounding
+    # Two kernels for such an operator may differ in the last bit.
+    is_approximate = isinstance(rounding, Rounding) and (rounding is SUMS or rounding.shake is not Shake.NONE)
+    return is_approximate or any(value.term.rounded for value in step.operands if value)
 
 
 def _run(call: Call, operands: Sequence[Value | None], fuel: Fuel) -> list[Array]:

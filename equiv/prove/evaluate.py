@@ -20,7 +20,7 @@ from equiv.ops.cover import FLAG
 from equiv.ops.fact import UNKNOWN, fact_of
 from equiv.ops.interval import REALS
 from equiv.ops.step import Step
-from equiv.prove.constants import count_of, folded, stored
+from equiv.prove.constants import count_of, filled, folded, is_of_fills, stored
 from equiv.prove.fuel import Fuel
 from equiv.prove.inferred import InferredShapes, inferred_shapes
 from equiv.prove.ranges import Ranges
@@ -221,7 +221,8 @@ class Evaluation:
             return _Outcome(results, self.table.needs, step.reason or reason)
         with contextlib.suppress(Undecided):
             require(_has_valid_flags(step))
-            return _Outcome(folded(step, results, self._shared.fuel), self.table.needs, "constants folded")
+            fold = filled if is_of_fills(step, results) else folded
+            return _Outcome(fold(step, results, self._shared.fuel), self.table.needs, "constants folded")
         reason = "shape arithmetic" if _is_sizes(results[0]) else None
         return _Outcome(results, self.table.needs, step.reason or reason)
 

@@ -2,16 +2,21 @@
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping
+from itertools import permutations
+
+import numpy as np
 
 from equiv.graph.hashes import tensor_digest
 from equiv.graph.index import Graph
 from equiv.graph.signature import Port
+from equiv.ops.cover import PLAIN
+from equiv.ops.interval import REALS
 from equiv.prove.evaluate import Shared
 from equiv.settings import Settings
-from equiv.terms.needs import Equal, NotNegative
-from equiv.terms.polynomial import Size, Symbol, as_symbol, at_least, interned, product, substituted, terms_of
+from equiv.terms.needs import Broadcast, Equal, NotNegative
+from equiv.terms.polynomial import Size, Symbol, alone, as_symbol, at_least, interned, product, substituted, terms_of
 from equiv.terms.sizes import unknown
-from equiv.terms.table import TermKind
+from equiv.terms.table import TermKind, numpy_type
 from equiv.terms.value import Value
 
 
@@ -21,7 +26,7 @@ def dimensions(graph: Graph, settings: Settings) -> dict[str, Size]:
 
 
 def narrowed(sizes: Mapping[str, Size], facts: Collection[Hashable]) -> dict[str, Size]:
-    """With what the original needs of them in order to run: to equal something else, or a least value."""
+    """With what the original needs of them in order to run: to equal something else, or to stay within bounds."""
     free = {symbol for size in sizes.values() if (symbol := as_symbol(size))}
     known: dict[Symbol, Size] = {}
     for fact in (fact for fact in facts if isinstance(fact, Equal)):
@@ -31,13 +36,25 @@ def narrowed(sizes: Mapping[str, Size], facts: Collection[Hashable]) -> dict[str
             if symbol in free and symbol and rest <= free - {symbol} and at_least(other):
                 known = {s: substituted(size, {symbol: other}) for s, size in known.items()} | {symbol: other}
                 break
-    lows: dict[Symbol, int] = {}
-    for size in (fact.size for fact in facts if isinstance(fact, NotNegative)):
-        low = -terms_of(size).get((), 0)
-        if (symbol := as_symbol(size + low)) and symbol in free and low > symbol.low:
-            lows[symbol] = max(low, lows.get(symbol, 0))
-    raised = {s: interned((s, low), Symbol(s.name, low, s.ceilings)) for s, low in lows.items()}
-    return {name: substituted(substituted(size, known), raised) for name, size in sizes.items()}
+    bounds: dict[Symbol, tuple[int, frozenset[Size]]] = {}
+    for size in (size for fact in facts for size in _not_negative(fact)):
+        number = terms_of(size).get((), 0)
+        for symbol, low, highs in ((as_symbol(size - number), -number, ()), (as_symbol(number - size), 0, [number])):
+            if symbol and symbol in free and (low > symbol.low or (highs and not at_least(number, alone(symbol)))):
+                own = bounds.get(symbol, (symbol.low, frozenset(symbol.ceilings)))
+                bounds[symbol] = max(low, own[0]), own[1].union(highs)
+    tighter = {s: interned((s, *span), Symbol(s.name, span[0], tuple(span[1]))) for s, span in bounds.items()}
+    return {name: substituted(substituted(size, known), tighter) for name, size in sizes.items()}
+
+
+def _not_negative(fact: Hashable) -> Iterator[Size]:
+    if isinstance(fact, NotNegative):
+        yield fact.size
+    # A length that broadcasts with as much of it as a table has rows for does not outgrow the table.
+    for size, capped in permutations(fact.sizes, 2) if isinstance(fact, Broadcast) else ():
+        if (symbol := as_symbol(capped)) and symbol.is_minimum and len(symbol.arguments) == 2:
+            caps = set(symbol.arguments) - {size}
+            yield from (cap - size for cap in caps if len(caps) == 1 and at_least(cap, 2))
 
 
 def input_values(shared: Shared, graph: Graph, sizes: Mapping[str, Size], settings: Settings) -> dict[str, Value]:
@@ -47,10 +64,18 @@ def input_values(shared: Shared, graph: Graph, sizes: Mapping[str, Size], settin
         shape = tuple(dim if isinstance(dim, int) else sizes[dim] for dim in port.shape or ()) if is_tensor else None
         size = None if shape is None else product(shape)
         term = shared.table.term(TermKind.GIVEN, name, (), 0 if port.wrappers else port.elem_type, size)
+        span = None if port.has_default else settings.ranges.get(name)
+        if is_tensor and span and span[0] == span[1] and _holds_one_way(port.elem_type, span[0]):
+            term = shared.table.constant(np.array(span[0], numpy_type(port.elem_type)), port.elem_type)
         values[name] = Value(term, shape)
         shared.table.hold(size or 0)
-        shared.ranges.add_input(values[name], None if port.has_default else settings.ranges.get(name))
+        shared.ranges.add_input(values[name], span)
     return values
+
+
+def _holds_one_way(dtype: int, number: float) -> bool:
+    """A float has two zeros. Each of these types holds the numbers that masks and flags are made of."""
+    return dtype in PLAIN and (number == 1 or (number == 0 and dtype not in REALS))
 
 
 def inputs_of_the_optimized(shared: Shared, old: Graph, new: Graph, values: Mapping[str, Value]) -> dict[str, Value]:

@@ -35,6 +35,14 @@ class NotNegative:
 
 
 @dataclass(frozen=True)
+class NoneNegative:
+    indices: Term
+
+    def __str__(self) -> str:
+        return "on a negative index, unless --range rules one out"
+
+
+@dataclass(frozen=True)
 class ZeroOnlyWith:
     size: Size
     other: tuple[Size, ...]  # empty if there is no such size
@@ -149,6 +157,8 @@ class Facts:
             case Within(decider, case, inner):
                 keys = ((term, case) for term in (decider, *alike.get(decider, ())))
                 holds = any(self._with(key, self._within.get(key, ())).imply(inner, alike) for key in keys)
+            case Precaution(_, Runs() as inner):
+                holds = need in self.certain or self.imply(inner, alike)
             case Runs(call):
                 holds = any(Runs(term) in self.certain for term in (call, *alike.get(call, ())))  # type: ignore[arg-type]
                 holds = holds or _is_computed(call)

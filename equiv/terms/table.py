@@ -22,6 +22,7 @@ from equiv.tolerance import Array
 SMALL = 2**12  # elements; a constant of this size is computed as soon as it is met, and a larger one only if it matters
 _PROBE = 64  # elements, which tell almost any weight from a fill
 EXP = "Exp"
+COUNTING = "0, 1, 2, ..."  # the label of a node without operands
 
 
 class TermKind(Enum):

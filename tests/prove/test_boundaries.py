@@ -2,8 +2,10 @@
 
 import multiprocessing
 import random
+import resource
 from collections import Counter, defaultdict
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from adversary import RULED, rule_violations
@@ -14,10 +16,11 @@ from onnx import printer
 from equiv.ops import RECORDS
 from equiv.ops.call import op
 from equiv.ops.cover import ANY_SETTING, ANY_VALUE, FLAG, covering, optional
-from equiv.terms.needs import Runs
+from equiv.terms.needs import Precaution, Runs
 from equiv.terms.undecided import Undecided
 
-HANG_SECONDS = 20
+HANG_SECONDS = 10
+MOST_MEMORY = 2**32  # some forms make the runtime ask for all there is
 WRITTEN = defaultdict(list)
 for entry in (*FUSED, *OTHERS):
     WRITTEN[op(fused(*entry).graph.node[-1])].append(fused(*entry))
@@ -32,14 +35,18 @@ def forms(name, seeds):
 def is_ruled(proto):
     """Whether a rule says that the node runs."""
     try:
-        return not any(isinstance(need, Runs) for need, _ in Symbolic(proto).evaluation.needs)
+        needs = [need for need, _ in Symbolic(proto).evaluation.needs]
     except Undecided:
         return False
+    return not any(isinstance(need, Runs | Precaution) for need in needs)
 
 
 def _check(protos, pipe):
+    held = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (held + MOST_MEMORY,) * 2)
     for proto in protos:
         counts = Counter()
+        pipe.send(is_ruled(proto))  # which folds constants, and so may die too
         pipe.send((list(rule_violations(proto, random.Random(0), counts)), bool(counts)))
 
 
@@ -53,14 +60,20 @@ def outcomes(protos):
         theirs.close()
         try:
             while len(found) < len(protos):
-                if not ours.poll(HANG_SECONDS):
-                    process.kill()
-                found.append(ours.recv())
+                must_run = False
+                must_run = _next_from(ours)
+                found.append(_next_from(ours))
         except EOFError:
-            found.append((["the runtime died"] * is_ruled(protos[len(found)]), False))
+            found.append((["the runtime died"] * must_run, False))
         process.kill()
         process.join()
     return found
+
+
+def _next_from(pipe):
+    if not pipe.poll(HANG_SECONDS):
+        raise EOFError
+    return pipe.recv()
 
 
 def contradictions(protos):

@@ -65,12 +65,21 @@ def test_a_proof_in_exact_arithmetic_hides_no_overflow():
 
 def test_a_run_overrules_a_proof(monkeypatch, tmp_path):
     monkeypatch.setattr("equiv.prove.prover.equality", lambda *_: Equality(Claim.EXACT))
+    monkeypatch.setenv("EQUIV_NO_AUDIT", "1")
     subject = prepared(InProcess(), "m", load(RELU, tmp_path), Settings(out=None))
     ledger = search(subject.task(load(NO_RELU, tmp_path), Runtime()))
     result = decide(ledger, subject.settings).result
     assert ledger.proof == "exact"
     assert (result.verdict, result.proof, result.changes["different"]) == ("different", None, 1)
     assert "this run overrules an exact proof" in result.message
+
+
+def test_a_proof_that_the_audit_refutes_is_reported_as_a_bug(monkeypatch, tmp_path):
+    monkeypatch.setattr("equiv.prove.prover.equality", lambda *_: Equality(Claim.EXACT))
+    subject = prepared(InProcess(), "m", load(RELU, tmp_path), Settings(out=None))
+    ledger = search(subject.task(load(NO_RELU, tmp_path), Runtime()))
+    assert (ledger.proof, decide(ledger, subject.settings).result.verdict) == (None, "different")
+    assert any("which is a bug in equiv" in note for note in ledger.notes)
 
 
 def test_a_required_proof_makes_a_tested_result_inconclusive():

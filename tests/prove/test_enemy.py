@@ -29,7 +29,7 @@ def test_no_proof_is_refuted(seed, graphs):
     ("owner", "name", "wrong"),
     [
         (coefficients.Arithmetic, "deviation", lambda *_, **__: 0),
-        (prover, "equality", lambda old, new, effort: prover.Equality("exact") if old.dims == new.dims else None),
+        (prover, "equality", lambda old, new, *_: prover.Equality("exact") if old.dims == new.dims else None),
     ],
 )
 def test_a_wrong_prover_would_be_caught(monkeypatch, owner, name, wrong):

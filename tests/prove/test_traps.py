@@ -1,5 +1,6 @@
 """Pairs that a careless rule would prove."""
 
+import numpy as np
 import pytest
 from adversary import is_valid, proof_of
 from onnx import TensorProto, helper
@@ -38,6 +39,146 @@ def sparse_default_dropped():
 
 MASKED = "g (float[2] x, float[2] s, float[2] t) => (float[2] y) <float[2] m = {0, -inf}>"
 SIZED = "g (float[N] x) => (int64[1] y) <int64[1] two = {2}>"
+
+
+def with_a_function(imports, call, function):
+    return model(f"<ir_version: 10, opset_import: [{imports}]> {call} {function}")
+
+
+def with_infinity_at_the_end(body):
+    mask = np.zeros(5000, np.float32)
+    mask[-1] = -np.inf
+    return model(f"g (float[5000] x) => (float[5000] y) {{ {body} }}", m=mask)
+
+
+ROWS = "g (float[N,2] x) => (float[?,?] y) <int64[1] v = {0}, int64 s = {0}, int64[4] p = {0, 1, 2, 0}>"
+LINE = "g (float[1,1,L] x) => (float[1,1,?] y) <float[1,1,2] w = {0.5, 0.5}, float[1] u = {1}, float[1] o = {0}>"
+LENGTH = "g (bool[N] x) => (int64[1] y) <int64[1] k = {4294967296}, float d = {49}, float r = {0.020408163}>"
+SQUARED = "n = Shape(x)  q = Mul(n, n)  "
+# A form of a node that its kernel refuses, or reads in another way.
+FORMS = {
+    "blank axes": bodies("g (float[2,1] x) => (float[2] y)", "y = Squeeze(x)", 'y = Squeeze(x, "")'),
+    "scalar axes": bodies(ROWS, "y = ReduceMax(x, v)", "y = ReduceMax(x, s)"),
+    "empty axes": bodies(ROWS, "y = Pad(x, p)", "e = Shape<start = 5>(x)  y = Pad(x, p, , e)"),
+    "an empty permutation": variants(
+        "g (float[3,2] x) => (int64[1] y) <int64[1] s = {-1}> { t = %s(x)  r = Reshape(t, s)  y = ArgMax(r) }",
+        "Transpose",
+        "Transpose<perm: ints = []>",
+    ),
+    "a pool over four axes": bodies(
+        "g (float[1,1,3,1,2,2] x) => (float[1,1,1,1,1,1] y)",
+        "y = GlobalAveragePool(x)",
+        "y = AveragePool<kernel_shape = [3, 1, 2, 2]>(x)",
+    ),
+    "a pool on an empty axis": bodies(
+        LINE,
+        "y = Conv<pads = [1, 1]>(x, w)",
+        "y = AveragePool<kernel_shape = [2], pads = [1, 1], count_include_pad = 1>(x)",
+    ),
+    "a convolution on an axis short of its window": bodies(
+        LINE, "y = AveragePool<kernel_shape = [2]>(x)", "y = Conv(x, w)"
+    ),
+    "a layer normalization of nothing": bodies(
+        LINE,
+        "y = InstanceNormalization(x, u, o)",
+        "n = Shape<start = 2>(x)  g = Expand(u, n)  y = LayerNormalization(x, g)",
+    ),
+    "a mean of nothing": bodies(
+        ROWS, "y = ReduceMean(x, v)", "t = ReduceSum(x, v)  n = Shape<end = 1>(x)  f = Cast<to = 1>(n)  y = Div(t, f)"
+    ),
+    "a normalization in its scale's type": variants(
+        "g (float16[N,2] x) => (float[N,2] y) <float[2] g = {1, 70000}> { n = SimplifiedLayerNormalization(x, g)  %s }",
+        "h = Cast<to = 10>(n)  y = Cast<to = 1>(h)",
+        "y = Identity(n)",
+    ),
+}
+# What algebra takes for granted.
+PREMISES = {
+    "an infinity at the end of a weight": tuple(
+        map(with_infinity_at_the_end, ("y = Add(x, m)", "a = Add(x, m)  b = Sub(a, m)  y = Add(b, m)"))
+    ),
+    "an infinity that a large fold makes": tuple(
+        model(f"g (float[5000] x) => (float[5000] y) {{ m = Log(k)  {body} }}", k=np.arange(5000, dtype=np.float32))
+        for body in ("y = Add(x, m)", "a = Add(x, m)  b = Sub(a, m)  y = Add(b, m)")
+    ),
+    "a shared operand that is not finite": variants(
+        "g (float[N] x) => (float[N] y) { l = Log(x)  %s }", "y = Exp(l)", "t = Add(l, l)  d = Sub(t, l)  y = Exp(d)"
+    ),
+    "a rounding trick at a small scale": bodies(
+        "g (float[N] x) => (float[N] y) <float a = {0.0000152587890625}, float b = {65536}, float k = {192}>",
+        "s = Mul(x, a)  t = Add(s, k)  u = Sub(t, k)  y = Mul(u, b)",
+        "y = Identity(x)",
+    ),
+    "a product of sizes that overflows": bodies(
+        LENGTH, SQUARED + "y = Identity(q)", SQUARED + "m = Mul(q, k)  y = Div(m, k)"
+    ),
+    "a reduction of sizes that overflows": bodies(
+        LENGTH, SQUARED + "y = Identity(q)", SQUARED + "c = Concat<axis = 0>(k, q)  m = ReduceProd(c)  y = Div(m, k)"
+    ),
+    "a rounding that becomes a size": variants(
+        LENGTH + " { n = Shape(x)  f = Cast<to = 1>(n)  q = %s  y = Cast<to = 7>(q) }", "Div(f, d)", "Mul(f, r)"
+    ),
+    "a length that goes through float32": bodies(
+        "g (uint8[N] x) => (int64[1] y) <float[1] k = {1}>", "r = Resize(x, , k)  y = Shape(r)", "y = Shape(x)"
+    ),
+}
+TURNS = "g (int64 n, bool go, float[3] x) => (float[?,?] y) { y = Loop(n, go) <body = b (int64 i, %s c) => (bool d, float[?] r) { d = Constant<value = bool {1}>()  %s }> }"
+POOLED = "g (float[1,16,3,3] x) => (float[1,16,1,1] y) { y = %sGlobalAveragePool(x) }"
+# What the runtime makes of opsets, functions and declarations.
+RESOLVED = {
+    "an opset that only a function imports": (
+        model(
+            '<ir_version: 10, opset_import: ["" : 12]> g (float[2,2,2] x) => (float[2,2,2] y) { y = LogSoftmax<axis = 0>(x) }'
+        ),
+        with_a_function(
+            '"own" : 1',
+            "g (float[2,2,2] x) => (float[2,2,2] y) { y = own.f(x) }",
+            '<domain: "own", opset_import: ["" : 13]> f (a) => (b) { b = LogSoftmax<axis = 0>(a) }',
+        ),
+    ),
+    "a function with the name of a kernel": (
+        model(POOLED % ""),
+        with_a_function(
+            '"" : 21, "com.microsoft.nchwc" : 1',
+            POOLED % "com.microsoft.nchwc.",
+            '<domain: "com.microsoft.nchwc", opset_import: ["" : 21]> GlobalAveragePool (a) => (b) { b = GlobalAveragePool(a) }',
+        ),
+    ),
+    "a length declared in a branch": tuple(
+        model(
+            "g (bool c, float[N] x) => (float[?] y) { y = %s }"
+            % (BRANCHES % (f"{t} p", "{ p = Sin(x) }", f"{t} q", "{ q = Cos(x) }"))
+        )
+        for t in ("float[N]", "float[2]")
+    ),
+    "a length declared in a sequence": variants(
+        "g (float[N] x) => (float[?] y) <int64 i = {0}%s> { s = SequenceConstruct(x)  e = SequenceAt(s, i)  y = Sin(e) }",
+        "",
+        ", seq(float[2]) s",
+    ),
+    "a declaration that rests on another": variants(
+        "g (float[N] x) => (float[2] p, float[?] y) %s { p = Cos(x)  s = Sin(x)  y = Abs(s) }", "", "<float[2] s>"
+    ),
+    "two dimensions named by a question mark": variants(
+        "g (%s) => (float[?] y) { a = Sin(x)  b = Sin(z)  y = Concat<axis = 0>(a, b) }",
+        "float[N] x, float[M] z",
+        'float["?"] x, float["?"] z',
+    ),
+    "a name like one that equiv makes up": bodies(
+        'g (float[?] a, float["a[0]"] b) => (int64 y)', "y = Size(a)", "y = Size(b)"
+    ),
+    "the declared rank of a loop's condition": tuple(
+        model(TURNS.replace("n, go", 'n, ""') % (kind, "s = Shape(c)  k = Size(s)  f = Cast<to = 1>(k)  r = Add(x, f)"))
+        for kind in ("bool", "bool[1]")
+    ),
+    "a stack of no turns behind a fused operator": tuple(
+        model('<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]> ' + TURNS % ("bool", body))
+        for body in (
+            "r = com.microsoft.QuickGelu(x)",
+            "e = com.microsoft.QuickGelu(x)  s = Shape(x)  a = Abs(s)  r = Reshape(e, a)",
+        )
+    ),
+}
 TRAPS = {
     "a pool that pads for itself refuses an empty axis": bodies(
         "g (float[N,2,L] x) => (float[N,2,K] y) <int64[6] pads = {0, 0, 1, 0, 0, 1}>",
@@ -133,6 +274,9 @@ TRAPS = {
         "r = Resize(x, , k)  y = Shape(r)",
         "n = Shape(x)  y = Mul(n, three)",
     ),
+    **FORMS,
+    **PREMISES,
+    **RESOLVED,
 }
 
 

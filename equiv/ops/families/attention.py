@@ -15,6 +15,7 @@ from equiv.ops.cover import (
     optional,
 )
 from equiv.ops.demands import MASK, Demand, Dims, Extent, Values, at_most, count, equal, fit_together, in_turn, lengths
+from equiv.ops.families import transformer
 from equiv.ops.families.fused import lookup, microsoft
 from equiv.ops.interval import REALS
 from equiv.ops.record import Carried, always, define
@@ -164,6 +165,8 @@ def _multi_head_demand(call: Call) -> Demand:
 microsoft(
     "MultiHeadAttention",
     shapes=_multi_head_shapes,
+    meaning=transformer.multi_head_attention,
+    covers=transformer.MULTI_HEAD_ATTENTION,
     demand=_multi_head_demand,
     scores=lambda call: call.shape[0] * call.get("num_heads") * call.shape[1] * _multi_head_keys(call),
     states=always([Carried(6, 2, 1), Carried(7, 2, 2)]),
@@ -201,6 +204,8 @@ def _rank(call: Call, slot: int) -> int:
 microsoft(
     "Attention",
     shapes=_projected_shapes,
+    meaning=transformer.self_attention,
+    covers=transformer.SELF_ATTENTION,
     demand=_projected_demand,
     scores=lambda call: call.shape[0] * call.get("num_heads") * call.shape[1] * _projected_keys(call),
     products=lambda call: call.x.size * _size(call, 1, 1),
@@ -240,6 +245,8 @@ def _standard_demand(call: Call) -> Demand:
 define(
     "Attention",
     demand=_standard_demand,
+    meaning=transformer.standard_attention,
+    covers=transformer.STANDARD_ATTENTION,
     scores=lambda call: math.prod(_standard_scores(call)),
     states=always([Carried(4, 2, 1), Carried(5, 2, 2)]),
     accepts={6: lambda call, dims: lengths(dims(1)[-2])},

@@ -26,6 +26,7 @@ from equiv.ops.cover import (
 )
 from equiv.ops.demands import MASK, Demand, Dims, Values, at_most, equal, fit_together, in_turn, indices
 from equiv.ops.fact import UNKNOWN
+from equiv.ops.families import transformer
 from equiv.ops.families.activation import gelu, hard_sigmoid, leaky_relu, sigmoid
 from equiv.ops.families.linear import GENERAL_PRODUCTS, general_product
 from equiv.ops.families.normalization import layer_normalized
@@ -300,6 +301,8 @@ microsoft(
     shapes=lambda call: [(*call.shape, (call.operand(2) or UNKNOWN).shape[1])],
     typed_like=2,
     demand=_embedding_demand,
+    meaning=transformer.embedding,
+    covers=transformer.EMBEDDING,
     lookups=_embedding["lookups"],
     accepts={**_embedding["accepts"], 7: MASK},
 )

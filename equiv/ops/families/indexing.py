@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto
+from onnx import NodeProto, TensorProto
 
 from equiv.ops import tensors
 from equiv.ops.call import Call
@@ -32,10 +32,11 @@ from equiv.ops.rounding import COARSE, EXACT
 from equiv.ops.site import Site
 from equiv.ops.step import Step
 from equiv.ops.tensors import ANY, BOOL, FLOAT, INT32, INT64, INTS, Shape
+from equiv.terms.layout import Layout, layout
 from equiv.terms.needs import need_at_least
-from equiv.terms.polynomial import Size, at_least
+from equiv.terms.polynomial import Size, at_least, product
 from equiv.terms.sizes import ENDLESS, floor_quotient, least
-from equiv.terms.table import Sizes
+from equiv.terms.table import COUNTING, SMALL, Sizes, TermKind
 from equiv.terms.undecided import Undecided, known, require
 from equiv.terms.value import Value, constant
 from equiv.tolerance import Array
@@ -193,12 +194,27 @@ def _indexes_tuples(call: Call) -> bool:
     return len(_indexed(call, call.shape)) == shape[-1] and len(shape) > batch and shape[:batch] == call.shape[:batch]
 
 
+def _by_position(step: Step, axis: int) -> Value:
+    """The rows of a table at 0, 1, 2 and so on, or at a view of those."""
+    x, places = step.x, step[1].term
+    base = places.operands[0] if places.kind is TermKind.VIEW else places
+    rows, width, count = x.shape[0], product(x.shape[1:]), known(base.size)
+    is_stored = base.kind is TermKind.CONSTANT and base.is_constant and isinstance(count, int) and count <= SMALL
+    is_counting = base.label == COUNTING or (is_stored and known(base.read)().tolist() == list(range(count)))  # type: ignore[arg-type]
+    require(is_counting and axis == 0 and at_least(width, 1) and (places is base or at_least(rows, count)))
+    need_at_least(step.table, rows, count)
+    view = places.label if isinstance(places.label, Layout) else layout([(count, 1)])
+    return x.viewed([*((extent, stride * width) for extent, stride in view.axes), (width, 1)], view.offset * width)
+
+
 def _gathered(step: Step) -> Value:
-    """Constant indices at even steps make a view."""
+    """Constant indices at even steps make a view, and so do positions."""
     x, axis = step.x, step.x.axis(step.get("axis"))
     size, shape = x.shape[axis], (*x.shape[:axis], *step[1].shape, *x.shape[axis + 1 :])
     places = step[1].array if step[1].term.is_constant else None
     if places is None or not places.size:
+        with contextlib.suppress(Undecided):
+            return _by_position(step, axis).reshaped(shape)
         return step.shaped(shape)
     if (elements := x.array) is not None and elements.dtype.kind == "O":
         return constant(step.table, np.asarray(elements.take(places, axis), object), x.dtype)
@@ -249,7 +265,8 @@ _gathers(
     "Gather",
     _indexes("indexing", ANY, gather, 10, _has_known_signs),
     meaning=_gathered,
-    covers=covering(from_rank(1, EVERY_TYPE), Slot(INDEX_TYPES), axis=AXIS),
+    # Of each row of strings, ONNX Runtime copies only the first.
+    covers=covering(from_rank(1, set(EVERY_TYPE) - {0, TensorProto.STRING}), Slot(INDEX_TYPES), axis=AXIS),
     fold=lambda call: np.take(call.x.data, call.data(1), call.get("axis")),
 )
 _gathers("GatherElements", _indexes("indexing", ANY, gather_elements, 2, _indexes_elements))

@@ -11,6 +11,7 @@ from equiv.ops.call import Call
 from equiv.ops.cover import (
     FINITE,
     FLAG,
+    INDEX_TYPES,
     NUMERIC,
     Slot,
     Such,
@@ -65,7 +66,8 @@ _sums_products(
     "MatMul",
     product_of(WIDE, matmul, 12, ranks=ranks(1), usual_ranks=(2, 2, 3)),
     meaning=lambda step: step.defined(matrix_product(step[0], step[1])),
-    covers=covering(from_rank(1, NUMERIC), from_rank(1)),
+    # ONNX Runtime's kernel for unsigned integers fails on an empty sum.
+    covers=covering(from_rank(1, (*REALS, *INDEX_TYPES)), from_rank(1)),
     demand=multiplies,
     terms=always(Terms(0, -1)),
 )

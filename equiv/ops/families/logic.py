@@ -27,7 +27,7 @@ from equiv.ops.record import RARE, Generator, always, define, each, picks, unary
 from equiv.ops.rounding import EXACT, ONCE
 from equiv.ops.site import Site
 from equiv.ops.step import Step
-from equiv.ops.tensors import ANY, BOOL, BYTES, FLOAT, FLOATS, INT64, INTS, NUMBERS, UINT8, WIDE
+from equiv.ops.tensors import ANY, BOOL, BYTES, FLOAT, FLOATS, INT32, INT64, INTS, NUMBERS, UINT8, WIDE
 from equiv.terms.polynomial import Size, at_least
 from equiv.terms.table import Sizes, TermKind
 from equiv.terms.undecided import known, require
@@ -240,17 +240,26 @@ def _casts_in_range(call: Call) -> bool:
 _CONVERTIBLE = tuple(dtype for dtype in EVERY_TYPE if dtype not in (0, TensorProto.STRING))  # text may not parse
 
 
+def before_narrowing(value: Value) -> Value | None:
+    """The int64 tensor that this int32 one was cast from."""
+    term = value.term
+    is_narrowed = term.kind is TermKind.MAP and term.label == ("Cast", INT32) and term.operands[0].dtype == INT64
+    return Value(term.operands[0], value.dims) if is_narrowed else None
+
+
 def _converted(step: Step) -> Value:
     step.flag("saturate")
     x, target = step.x, step.get("to") or step[1].dtype
     if not {x.dtype, target} <= {*ANY, *REALS}:  # a narrow float may saturate
         require(not step.optional(1))
         return step.elementwise(dtype=target)
+    if (wide := before_narrowing(x)) and step.ranged(wide, finite=False).range(0).within(of_type(INT32)):
+        x = step.because("its operand's range fits the type between", wide) if target != INT32 else x
     inner = Value(x.term.operands[0], x.dims) if x.term.label == ("Cast", x.dtype) else None
     if inner and inner.dtype == target and _holds_all(x.dtype, target):
         return step.because("the type between holds each value", inner)
     if x.dtype == target:
-        return step.because("it changes nothing", x)
+        return step.because(step.reason or "it changes nothing", x)
     is_sizes = isinstance(x.term.label, Sizes) and target in INTS and x.array is not None
     if is_sizes and all(step.table.fits(size, 31) for size in known(x.array).flat):
         return constant(step.table, known(x.array), target)

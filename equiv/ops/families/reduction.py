@@ -1,7 +1,7 @@
 """Operators that combine or compare the elements along an axis."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -245,13 +245,16 @@ def softmax(site: Site) -> NodeProto:
     return site.node(site.x, axis=site.optional_axis(-1 if site.opset >= 13 else 1)[1])
 
 
-def _normalized_exponential(step: Step, *, log: bool) -> Value:
+def softmax_along(x: Value, along: Sequence[int], *, log: bool = False) -> Value:
     """As the specification computes it, less the maximum. A form without that overflows, and is not proved."""
-    x, axis = step.x, step.x.axis(step.get("axis"))
-    along = [axis] if step.opset >= 13 else range(axis, x.rank)
     shifted = x - x.reduced("ReduceMax", along)
     total = shifted.apply(EXP).reduced(SUM, along)
-    return step.defined(shifted - total.apply(LOG) if log else shifted.apply(EXP) / total)
+    return shifted - total.apply(LOG) if log else shifted.apply(EXP) / total
+
+
+def _normalized_exponential(step: Step, *, log: bool) -> Value:
+    axis = step.x.axis(step.get("axis"))
+    return step.defined(softmax_along(step.x, [axis] if step.opset >= 13 else range(axis, step.x.rank), log=log))
 
 
 _softmax = partial(_along_an_axis, "softmax", build=softmax, rule=Call.has_axis)

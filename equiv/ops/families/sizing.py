@@ -59,6 +59,7 @@ from equiv.ops.tensors import ANY, BOOL, FLOAT, INT32, INT64, INTS, NUMBERS, SIN
 from equiv.terms.layout import strides_of
 from equiv.terms.polynomial import Size, at_least
 from equiv.terms.sizes import ENDLESS, floor_quotient, natural
+from equiv.terms.table import COUNTING, TermKind
 from equiv.terms.undecided import Undecided, known, require
 from equiv.terms.value import Value, common_shape, constant
 
@@ -186,7 +187,10 @@ def _counted(step: Step) -> Value:
         require(isinstance(delta, int) and 0 < delta < ENDLESS)
         # ONNX Runtime subtracts in the operands' type, and divides as doubles.
         require(step.table.fits(limit - start, {INT32: 31, INT64: 53}[step.x.dtype]))
-        return step.shaped([floor_quotient(natural(limit - start) + delta - 1, delta)], runs=True)
+        count = floor_quotient(natural(limit - start) + delta - 1, delta)
+        if (start, delta) == (0, 1):
+            return Value(step.table.term(TermKind.NODE, COUNTING, (), step.x.dtype, count), (count,))
+        return step.shaped([count], runs=True)
     return step.shaped([None])
 
 
