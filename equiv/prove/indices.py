@@ -60,6 +60,11 @@ def _sources(node: NodeProto) -> Iterator[tuple[str, list[str]]]:
     if record.branch_taken:
         for body in bodies:
             yield from ((name, [value.name]) for name, value in zip(node.output, body.output, strict=False))
+    elif record.counts_to is not None and len(bodies) == 1:
+        (body,), starts = bodies, [*node.input[1:], *[""] * len(node.output)]
+        ends = [[value.name, start] for value, start in zip(body.output, starts, strict=False)]
+        yield from zip((value.name for value in body.input[1:]), ends, strict=False)
+        yield from zip(node.output, ends[1:], strict=False)
     elif not record.measures:
         operands = [*node.input, *(value.name for body in bodies for value in body.output)]
         variables = (value.name for body in bodies for value in body.input)

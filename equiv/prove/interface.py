@@ -1,7 +1,7 @@
 """The symbolic inputs of a pair, and what a proof assumes of them."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from itertools import permutations
 
 import numpy as np
@@ -36,15 +36,28 @@ def narrowed(sizes: Mapping[str, Size], facts: Collection[Hashable]) -> dict[str
             if symbol in free and symbol and rest <= free - {symbol} and at_least(other):
                 known = {s: substituted(size, {symbol: other}) for s, size in known.items()} | {symbol: other}
                 break
-    bounds: dict[Symbol, tuple[int, frozenset[Size]]] = {}
-    for size in (size for fact in facts for size in _not_negative(fact)):
-        number = terms_of(size).get((), 0)
-        for symbol, low, highs in ((as_symbol(size - number), -number, ()), (as_symbol(number - size), 0, [number])):
-            if symbol and symbol in free and (low > symbol.low or (highs and not at_least(number, alone(symbol)))):
-                own = bounds.get(symbol, (symbol.low, frozenset(symbol.ceilings)))
-                bounds[symbol] = max(low, own[0]), own[1].union(highs)
-    tighter = {s: interned((s, *span), Symbol(s.name, span[0], tuple(span[1]))) for s, span in bounds.items()}
+    tighter = _bounded(free, [size for fact in facts for size in _not_negative(fact)])
     return {name: substituted(substituted(size, known), tighter) for name, size in sizes.items()}
+
+
+def _bounded(free: Collection[Symbol], naturals: Sequence[Size]) -> dict[Symbol, Size]:
+    """The symbols with the bounds that follow from these being not negative: on one, or on a sum of several."""
+    lows = {symbol: symbol.low for symbol in free}
+    ceilings = {symbol: list(symbol.ceilings) for symbol in free}
+    for size in (size for size in naturals if not at_least(size)):
+        room: Size = terms_of(size).get((), 0)
+        parts = [symbol for symbol in sorted(free, key=lambda s: s.name) if terms_of(size).get((symbol,)) == -1]
+        if (symbol := as_symbol(size - room)) and symbol in free:
+            lows[symbol] = max(lows[symbol], -terms_of(size).get((), 0))
+        for part in parts if size == room - sum(map(alone, parts), 0) else ():
+            ceilings[part].append(room)
+            room -= alone(part)
+    tighter: dict[Symbol, Size] = {}
+    for own in sorted(free, key=lambda s: s.name):  # a ceiling holds only those before it
+        low, highs = lows[own], tuple(dict.fromkeys(substituted(high, tighter) for high in ceilings[own]))
+        if (low, highs) != (own.low, own.ceilings):
+            tighter[own] = interned((own, low, highs), Symbol(own.name, low, highs))
+    return tighter
 
 
 def _not_negative(fact: Hashable) -> Iterator[Size]:

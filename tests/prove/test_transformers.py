@@ -97,6 +97,17 @@ def test_a_fused_embedding_is_proved_for_ids_that_are_not_negative(positions):
     assert proof_of(*pair[::-1], ranges=natural).claim is None
 
 
+def test_a_length_that_fits_a_table_with_its_cache_is_known_to():
+    text = (
+        "g (float[P] past, float[S] x) => (float[?] y, float[?] z) <int64[1] zero = {0}> { c = Concat<axis = 0>(past, x)"
+        "  p = Shape(past)  n = Shape(c)  a = Slice(table, zero, n)  z = Add(a, c)  %s }"
+    )
+    bodies = "t = Slice(table, p, n)  s = Shape(t)  y = ConstantOfShape(s)", "s = Shape(x)  y = ConstantOfShape(s)"
+    assert audited(*(model(text % body, table=normal(7)) for body in bodies)).claim == "exact"
+    # One row broadcasts with any number.
+    assert proof_of(*(model(text % body, table=normal(1)) for body in bodies)).claim is None
+
+
 def diffed(before, after):
     run("diff", saved("a.onnx", before), saved("b.onnx", after), "--json", "diff.json")
     return json.loads(Path("diff.json").read_text())
@@ -108,7 +119,7 @@ def test_the_changes_in_a_branch_are_listed_and_proved_one_by_one():
         " else_branch = e () => (float[N] q) { %s  q = Cos(s) }> }"
     )
     found = diffed(text % ("a = Abs(x)  r = Relu(a)", "s = Relu(x)"), text % ("r = Abs(x)", "s = Abs(x)"))
-    assert (found["proof"], found["changes"]["proved"], found["changes"]["open"]) == (None, 1, 1)
+    assert (found["proof"], found["changes"]["proved"], found["changes"]["open"]) == (None, 2, 1)
 
 
 def test_the_changes_in_a_loop_are_proved_one_by_one():

@@ -115,10 +115,14 @@ class Level:
 
     def _type(self, name: str, tensors: Feeds) -> TypeProto:
         graph, value = self._diff.graphs[0], tensors.get(name)
+        fact = graph.facts.get(name, UNKNOWN)
         declared = next((port.type for port in graph.proto.graph.input if port.name == name), None)
         if isinstance(value, np.ndarray) and not (declared and declared.HasField("optional_type")):
-            return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), None)
-        return declared or graph.facts.get(name, UNKNOWN).type_proto
+            # ONNX's inference takes a list of sizes for empty if it does not know the length.
+            is_a_fixed_list = value.ndim == 1 and fact.vague is None and fact.shape == value.shape
+            shape = value.shape if is_a_fixed_list else None
+            return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)
+        return declared or fact.type_proto
 
     def _draws(self, change: Change) -> bool:
         """A draw that it merely reads is the same for both versions."""
