@@ -29,6 +29,7 @@ class Config:
     file: Path | None = None
     is_named: bool = False  # by the user, and not found nearby
     unread: tuple[str, ...] = ()  # says what in the files has no effect
+    has_a_baseline: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "flags", rereadable(self.flags))
@@ -47,7 +48,7 @@ class Config:
         return [*self.unread, *(f"{self.file}: the table of {name!r} matches no model of this run" for name in idle)]
 
     def as_given(self, model: Path | None) -> Settings:
-        settings = with_options(Settings(), self.shared)
+        settings = with_options(Settings(has_a_baseline=self.has_a_baseline), self.shared)
         for pattern in self.patterns_for(model):
             settings = with_options(settings, self.per_model[pattern])
         return with_options(settings, self.flags, are_flags=True)

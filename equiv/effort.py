@@ -96,6 +96,8 @@ class Effort:
     conversion_rounds: int
     decoding_steps: int = 8  # by which losses in a cache have added up
 
+    further_searches: int  # once a fault is found, each with the guilty changes taken back
+
     # Among passes.
     sketched_bytes: float  # from which a pass first runs on a model without its weights
     reuses_searches: bool  # of equal graphs
@@ -165,6 +167,8 @@ def _by_cost(settings: Settings, work: float, has_state: bool) -> Effort:
         slope_runs=_pick(work, 2000, 200, 0),
         straddling_runs=_pick(work, 8000, 400, 80),
         conversion_rounds=_pick(work, 2, 1, 1),
+        # A baseline must hide nothing, so it gets as many as a pass that breaks each layer of a deep model takes.
+        further_searches=200 if settings.has_a_baseline else 0 if settings.time else _pick(work, 8, 2, 0),
         sketched_bytes=2e6 if shortcuts else math.inf,  # below that, a call on the whole model is as quick
         reuses_searches=shortcuts,
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from equiv.errors import EquivError
+from equiv.scratch import draft_in
 
 STDOUT, STDERR = 1, 2
 
@@ -61,15 +62,12 @@ def _stream(path: Path) -> AbstractContextManager[BinaryIO]:
 
 @contextmanager
 def _replaced(path: Path) -> Iterator[BinaryIO]:
-    draft = path.with_name(f".equiv-{os.urandom(6).hex()}.tmp")
     path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with draft.open("xb") as file:
+    with draft_in(path.parent) as draft:
+        with draft.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         with suppress(OSError):
             shutil.copymode(path, draft)
         draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

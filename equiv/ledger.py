@@ -63,6 +63,7 @@ class Entry:
 
     pattern: str
     place: str | None = None
+    key: str | None = None  # for a baseline, unless it is proved or only guessed to be at fault
     parameters: tuple[str, ...] = ()
     graphs: tuple[bytes, bytes] | None = field(default=None, repr=False)  # its two versions, for the page
     proof: Claim | None = None
@@ -115,6 +116,8 @@ class Ledger:
     quality: Mapping[str, Quality] | None = None
     quality_from: str | None = None
     layers: tuple[Layer, ...] | None = None  # None unless the optimized graph was allowed its declared loss
+    key: str | None = None  # of the whole pair, where there is a baseline
+    rest: "Ledger | None" = None  # of the pair with each change that is at fault taken back, if that was searched
 
     @classmethod
     def lacking(cls, lack: str) -> "Ledger":

@@ -263,6 +263,9 @@ OPTIONS = {
     "out": Option(
         lambda raw: None if raw is None else _path(raw), "--out DIR", "Where reproducers go.  [default: .equiv]"
     ),
+    "keep_data": Option(
+        _switch, "--keep-data/--no-keep-data", "Reproducers and reports may hold your weights, samples and metadata."
+    ),
     "keep_going": Option(_switch, "--keep-going/--no-keep-going", "Go on after a finding: a result for each fault."),
     "scheduler": Option(str, "--scheduler ADDRESS", "Run on this Dask cluster."),
 }

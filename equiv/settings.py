@@ -38,6 +38,10 @@ class Settings:
     budget: Mapping[str, float] = field(default_factory=dict)  # by NAME or OUTPUT:NAME
     samples_only: bool = False
     tokenizer: Path | None = None
+    keep_data: bool = False
+    # No options: the commands set these.
+    has_a_baseline: bool = False
+    models_are_ours: bool = False  # they were generated, or come from the corpus
 
     @property
     def proves(self) -> bool:

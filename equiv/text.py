@@ -1,9 +1,13 @@
 """Keeps text from a model harmless wherever it is shown."""
 
+import re
 from functools import cache
 from importlib import metadata
 from platform import python_version
 
+# One that stands alone, and not in a name. It has no sign.
+NUMBER = r"(?<![\w.])\d{1,40}(?:\.\d{0,40})?(?:e[-+]?\d{1,3})?(?![\w])"
+_WORDS_OF_A_CRASH = 5  # later ones tend to be names and sizes
 _PACKAGES = (
     "equiv onnx onnx-ir onnxruntime onnxruntime-gpu onnxruntime-openvino onnxruntime-directml onnxruntime-ep-webgpu "
     "onnxoptimizer onnxslim onnxsim onnxscript hypothesis numpy"
@@ -29,3 +33,13 @@ def versions() -> dict[str, str]:
         for distribution in metadata.distributions(name=package):
             found.setdefault(package, distribution.version)
     return found
+
+
+def crash_site(message: str) -> str:
+    """The signal, or the exception's type and function, with no line number, which any edit would move."""
+    kind, _, detail = re.sub(r"^the pass (raised |died of )?| after [\d.]+ s .*", "", message).partition(": ")
+    if place := re.search(r" in (\S+) \(([^()]+):\d+\)$", detail):
+        return f"{kind} in {place[1]} ({place[2]})"
+    # Native code has no frame, so the first words stand for the place, less those that may come from the model.
+    words = re.findall(r"\b[A-Za-z]{3,}\b", re.split(r"['\"(\[{]", detail)[0] if kind.isidentifier() else "")
+    return " ".join([f"{kind}:", *words[:_WORDS_OF_A_CRASH]]) if words else kind

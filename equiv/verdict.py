@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
     from equiv.decide.grades import State
@@ -87,6 +87,15 @@ class Changes:
     proof: Claim | None
     unproved: str | None  # what kept the whole from being proved
     assumptions: tuple[str, ...]
+    withheld: tuple[str, ...] = ()  # as a result's
+
+
+class Item(NamedTuple):
+    """One thing that a baseline can excuse: a change, a crash, or what is wrong with a pair as a whole."""
+
+    verdict: Verdict
+    key: str
+    about: str
 
 
 @dataclass(frozen=True)
@@ -180,6 +189,12 @@ class Result:
     quality_from: str | None = None  # "samples" or "generated"
     layers: tuple[Layer, ...] | None = None  # the worst first
     kept: tuple[str, ...] = ()  # the layers that `optimize` left unconverted
+    private: bool = False  # the reproducer holds some of the user's weights, samples or metadata
+    # The JSON report leaves these out.
+    items: tuple[Item, ...] = field(default=(), repr=False)
+    withheld: tuple[str, ...] | None = field(
+        default=None, repr=False
+    )  # texts that no file may quote; None for no limit
 
     def __getattr__(self, name: str) -> Any:
         if name == "pass":
@@ -195,6 +210,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         fields = {name.rstrip("_"): value for name, value in asdict(self).items()}
+        del fields["items"], fields["withheld"]
         for figures in (fields["quality"] or {}).values():
             for name in [name for name in ("top1", "kl") if figures[name] is None]:
                 del figures[name]

@@ -172,6 +172,8 @@ class Concrete:
             )
         if term.kind is TermKind.MAP and label in FUNCTIONS:
             return FUNCTIONS[label](*(_wide(self.elements(operand, count)) for operand in operands))
+        if term.kind is TermKind.MAP and label[0] == "share":
+            return 1 / self.elements(operands[0], count)
         if term.kind is TermKind.MAP and label[0] == "Cast" and isinstance(operands[0].label, Sizes):
             return self.elements(operands[0], count).astype(float)
         raise Unknown

@@ -48,8 +48,9 @@ def require_writable(writes: Mapping[str, Path], out: Path | None = None) -> Non
         if real(file) in folders:
             raise EquivError(f"{flag} {file} is also a folder that this run writes in; choose another name")
         _require_a_place(file)
-    if out:
-        _require_a_place(out / "reproducer")
+    # One that merely cannot be written costs only the reproducers.
+    if out and (in_the_way := next((path for path in (out, *out.parents) if os.path.isfile(path)), None)):  # noqa: PTH113
+        raise EquivError(f"cannot write in {out}: {in_the_way} is not a writable folder")
 
 
 def require_unread(pool: Pool, writes: Mapping[str, Path], reads: Reads, config: Config) -> None:

@@ -97,7 +97,7 @@ def inspect(model: str, **flags: Any) -> None:
 @click.command()
 @click.argument("original")
 @click.argument("optimized")
-@options("rename", "outputs", "dims", "ranges", "custom_ops", "config")
+@options("rename", "outputs", "dims", "ranges", "custom_ops", "keep_data", "config")
 @click.option("--json", "file", type=FILE, help="Write the changes as JSON.")
 def diff(original: str, optimized: str, file: Path | None, **flags: Any) -> None:
     """List what changed between two models, and what is proved: exit 1 if anything changed."""
@@ -108,13 +108,14 @@ def diff(original: str, optimized: str, file: Path | None, **flags: Any) -> None
         pool.warm_up(1)
         from equiv.engine.diff import diff
         from equiv.report.changes import diff_lines, write_diff
+        from equiv.report.discretion import discreet_changes
         from equiv.report.terminal import print_problems
 
         print_problems([], config.unused([Path(original)]))
         require_unread(pool, writes, Reads([original, optimized]), config)
         changes = diff(pool, original, optimized, settings)
     if file:
-        write_diff(changes, file)
+        write_diff(discreet_changes(changes), file)
     with printing_beside(writes.values()):
         for line in diff_lines(changes):
             click.echo(printable(line))

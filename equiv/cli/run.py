@@ -50,7 +50,7 @@ def run(
         raise EquivError("--baseline implies --keep-going, since a known fault would end the search and hide others")
     writes |= given({"--baseline": baseline_file if update else None, MODEL_FLAG: model_out})
     reads = replace(reads, baseline=None if update else baseline_file)
-    config = find_config(flags)
+    config = replace(find_config(flags), has_a_baseline=bool(baseline_file))
     settings = config.settings()
     require_writable(writes, settings.out)
     SIGNALS.hold()  # reports need the imports whole
@@ -88,6 +88,7 @@ def printing_beside(files: Iterable[Path]) -> AbstractContextManager[object]:
 def _delivered(collected: "Collected", baseline: "Baseline | None", writes: Mapping[str, Path]) -> "Collected":
     """Writes and prints. A file that cannot be written is one more error, and costs no other."""
     from equiv.report import terminal
+    from equiv.report.discretion import discreet
 
     report, errors = collected.report, list[str]()
 
@@ -101,7 +102,7 @@ def _delivered(collected: "Collected", baseline: "Baseline | None", writes: Mapp
     if baseline:
         if "--baseline" in writes and not report.partial:
             baseline.update(report)
-            jobs.append((writes["--baseline"], baseline.save))
+            jobs.append((writes["--baseline"], partial(baseline.save, report)))
         report = baseline.applied(report)
     show, extras = partial(terminal.print_report, report), {}
     if MODEL_FLAG in writes:
@@ -112,7 +113,7 @@ def _delivered(collected: "Collected", baseline: "Baseline | None", writes: Mapp
     for name, writer in _WRITERS.items():
         if file := writes.get(f"--{name}"):
             write = pkgutil.resolve_name(f"equiv.report.{writer}")
-            jobs.append((file, partial(write, report, file, **extras.get(name, {}))))
+            jobs.append((file, partial(write, discreet(report), file, **extras.get(name, {}))))
     # Regular files come first, since a stream can block; only there may another signal end the run.
     for job in (job for file, job in jobs if not is_stream(file)):
         attempt(job)

@@ -34,6 +34,10 @@ class Finding:
         return self.severity is Severity.DRIFT
 
     @property
+    def is_doubt(self) -> bool:
+        return self.severity is Severity.DOUBT
+
+    @property
     def is_void(self) -> bool:
         return self.severity is Severity.VOID
 

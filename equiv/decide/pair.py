@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from equiv.decide.change import groups_of, judge_change, tally
+from equiv.decide.excuses import items_of
 from equiv.decide.grades import Severity, State
 from equiv.decide.observation import Finding, judge, worst_of
 from equiv.ledger import Ledger
@@ -61,7 +62,7 @@ def decide(ledger: Ledger, settings: Settings) -> Outcome:
         quality_from=ledger.quality_from,
         layers=ledger.layers,
     )
-    return Outcome(result, finding)
+    return Outcome(replace(result, items=items_of(ledger, result, settings)), finding)
 
 
 def findings_in(ledger: Ledger, settings: Settings) -> list[Finding]:

@@ -10,6 +10,7 @@ from equiv.diagnose.trials import Case, OutOfTime, Trials, with_feeds
 from equiv.graph.index import Graph
 from equiv.isolation.worker import Caller
 from equiv.ops.call import op
+from equiv.scratch import NoRoom
 from equiv.search.search import any_input
 from equiv.search.task import Task
 from equiv.verdict import Kind
@@ -24,12 +25,13 @@ class Diagnosis:
     first_tensor: str | None
     locally: bool  # the case still shows only between inner tensors
     complete: bool
+    private: tuple[str, ...] = ()  # what the case holds of the user's
 
 
 def diagnose(caller: Caller, task: Task, case: Case) -> Diagnosis:
     trials = Trials(caller, task, case)
     culprit, first_tensor, complete = None, case.outcome.result.first_tensor, False
-    with contextlib.suppress(OutOfTime):
+    with contextlib.suppress(OutOfTime, NoRoom):
         if case.feeds is None:
             feeds = trials.call(any_input, case.original, task.runtime, task.domain)
             trials.keep(replace(case, outcome=with_feeds(case.outcome, feeds)))

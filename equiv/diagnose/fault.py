@@ -2,10 +2,10 @@
 
 from onnx import ModelProto
 
-from equiv.diagnose.trials import Case, crash_site
+from equiv.diagnose.trials import Case
 from equiv.graph.walk import all_nodes
 from equiv.ops.call import op
-from equiv.text import printable
+from equiv.text import crash_site, printable
 from equiv.verdict import Verdict
 
 _MAX_OPERATORS = 12  # a graph with more was not reduced, and the rest would tell nothing

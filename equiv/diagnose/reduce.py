@@ -29,7 +29,7 @@ def reduce(trials: Trials, first_tensor: str | None) -> None:
         _fewer_nodes(trials, first_tensor)
     else:
         _one_change(trials, first_tensor)
-    other_inputs = (_smaller_axes, _plainer_values) if trials.task.effort.generated_inputs else ()
+    other_inputs = (_smaller_axes, plainer_values) if trials.task.effort.generated_inputs else ()
     for step in (_without_constant_nodes, _plain_input_names, *other_inputs):
         step(trials)
 
@@ -118,7 +118,7 @@ def _cropped(trials: Trials, size: int, window: slice) -> bool:
     return bool(is_sound) and trials.attempt(original, feeds, optimized)
 
 
-def _plainer_values(trials: Trials) -> None:
+def plainer_values(trials: Trials) -> None:
     case = trials.best
     if case.original is trials.task.original or case.optimized is None:
         return

@@ -1,9 +1,8 @@
 """Writes and reads the folder that holds one failure. docs/reproducers.md gives the format."""
 
+import contextlib
 import json
 import re
-import shutil
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from equiv.diagnose.diagnosis import Diagnosis
 from equiv.diagnose.fault import fault_of
 from equiv.diagnose.stored_inputs import restore_inputs, write_inputs
 from equiv.errors import EquivError, brief
+from equiv.files import real
 from equiv.graph.hashes import digest
 from equiv.graph.index import Graph
 from equiv.graph.load import load
@@ -22,6 +22,7 @@ from equiv.graph.save import save
 from equiv.inputs.samples import DAMAGE, read_npz
 from equiv.isolation.worker import Caller, WorkerFailed
 from equiv.optimizers.family import Stage
+from equiv.scratch import draft_in, locked
 from equiv.search.task import Task
 from equiv.text import versions
 from equiv.tolerance import Feeds
@@ -29,6 +30,9 @@ from equiv.verdict import Origin, Verdict
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+_OWN_FILES = re.compile(
+    r"manifest\.json|inputs\.npz|report\.md|reproduce\.py|(original|optimized)\.onnx(\.\w{8}\.data)?"
+)
 _MAX_MANIFEST_BYTES = 16e6  # a thousand times the usual
 _MAX_PASSES_NAMED = 2  # in a folder's name, which has to stay short
 # Those that decide the verdict. No others are read back, since they could name a library to load.
@@ -60,17 +64,36 @@ def write_reproducer(caller: Caller, out: Path, model_name: str, task: Task, dia
     folder = out / "-".join(filter(None, [_slug(Path(model_name).stem), _slug(blamed), provider, identity]))
     try:
         out.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".equiv-", dir=out) as scratch:
-            draft = Path(scratch, "new")
-            draft.mkdir()
+        with draft_in(out, is_folder=True) as draft:
             _fill(caller, draft, model_name, task, diagnosis)
-            if folder.exists():
-                shutil.move(folder, Path(scratch, "old"))
-            draft.rename(folder)
-    except OSError as error:
-        if not (folder / MANIFEST).exists():  # otherwise another worker has just written the same finding
-            raise EquivError(f"cannot write the reproducer {folder}: {error.strerror}") from None
+            _put_in_place(draft, folder)
+    except (OSError, EquivError) as error:
+        cause = error.strerror if isinstance(error, OSError) else str(error).rpartition(": ")[2]
+        raise EquivError(f"cannot write the reproducer {folder}: {cause}") from None
     return folder
+
+
+def _put_in_place(draft: Path, folder: Path) -> None:
+    """The user may keep files of their own there. Without its manifest, a folder that is half replaced is refused."""
+    with locked(real(folder.parent)):  # another worker may have the same finding
+        if not folder.exists():
+            draft.rename(folder)
+            return
+        _remove_own_files(folder)
+        for file in sorted(draft.iterdir(), key=lambda file: file.name == MANIFEST):
+            file.replace(folder / file.name)
+
+
+def remove_reproducer(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        _remove_own_files(folder)
+        folder.rmdir()
+
+
+def _remove_own_files(folder: Path) -> None:
+    for file in sorted(folder.iterdir(), key=lambda file: file.name != MANIFEST):
+        if _OWN_FILES.fullmatch(file.name):
+            file.unlink()
 
 
 def _slug(text: str) -> str:
@@ -88,7 +111,8 @@ def _fill(caller: Caller, folder: Path, model_name: str, task: Task, diagnosis: 
     outputs = [name for name in settings.outputs if name in Graph(case.original).outputs]
     manifest = {
         "format": FORMAT_VERSION,
-        "model": model_name,
+        "model": model_name if settings.keep_data else Path(model_name).name,
+        "private": list(diagnosis.private),
         "stages": [{"family": stage.family, "name": stage.name, "off": sorted(stage.off)} for stage in stages],
         "culprit": diagnosis.culprit,
         "fault": fault_of(case),

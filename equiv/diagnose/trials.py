@@ -18,11 +18,11 @@ from equiv.optimizers.apply import apply
 from equiv.optimizers.family import Pipeline
 from equiv.search.guarded import guarded_recheck
 from equiv.search.task import Task, Witness
+from equiv.text import crash_site
 from equiv.tolerance import Feeds
 from equiv.verdict import Kind, Result, Verdict
 
 T = TypeVar("T")
-_WORDS_OF_A_CRASH = 5  # later ones tend to be names and sizes
 
 
 @dataclass(frozen=True)
@@ -119,13 +119,3 @@ def _symptom(result: Result) -> object:
     """The verdict and kind; for an invalid model also how the complaint starts, or a cut could swap the cause."""
     complaint = re.sub(r"'.*?'|\(.*?\)", "", result.message) if result.kind is Kind.INVALID else ""
     return result.label, re.findall("[A-Za-z]+", complaint)[:9]
-
-
-def crash_site(message: str) -> str:
-    """The signal, or the exception's type and function, with no line number, which any edit would move."""
-    kind, _, detail = re.sub(r"^the pass (raised |died of )?| after [\d.]+ s .*", "", message).partition(": ")
-    if place := re.search(r" in (\S+) \(([^()]+):\d+\)$", detail):
-        return f"{kind} in {place[1]} ({place[2]})"
-    # Native code has no frame, so the first words stand for the place, less those that may come from the model.
-    words = re.findall(r"\b[A-Za-z]{3,}\b", re.split(r"['\"(\[{]", detail)[0] if kind.isidentifier() else "")
-    return " ".join([f"{kind}:", *words[:_WORDS_OF_A_CRASH]]) if words else kind

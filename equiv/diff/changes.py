@@ -14,7 +14,7 @@ from equiv.graph.hashes import Numbering
 from equiv.graph.index import Graph
 from equiv.graph.model import Model
 from equiv.graph.signature import renamed
-from equiv.graph.walk import all_nodes, producers
+from equiv.graph.walk import all_nodes, first_result, producers, subgraphs
 from equiv.ops.call import op
 
 # A result's name in the original, and in the optimized graph.
@@ -109,7 +109,7 @@ class Diff:
         regions = sorted(
             map(self._region, groups.values()), key=lambda c: self.graphs[0].position.get(c.results[0][0], -1)
         )
-        found = [*regions, *self._declarations(), *self._leftovers(regions)]
+        found = [*regions, *self._declarations(), *self._leftovers(regions), *self._hoisted()]
         old, new = (
             Counter(
                 (numbers.get(name), len(node.attribute), len(graph.readers.get(name, ())))
@@ -127,6 +127,10 @@ class Diff:
         """The original's name for a tensor that both graphs have."""
         cut = self._cuts.get(self.numbers[side].get(name, ""))
         return cut and cut[0]
+
+    def twin_of(self, cut: str) -> str:
+        """The optimized graph's name for it."""
+        return self._cuts[self.numbers[0][cut]][1]
 
     def is_shared(self, side: int, name: str) -> bool:
         return self.numbers[side].get(name) in self._shared
@@ -225,6 +229,13 @@ class Diff:
                 label = f"opset {domain} {old.opsets[domain]} → {new.opsets[domain]}".replace("  ", " ")
                 yield Change(label=label, proof="any operator that it affects is listed apart", is_opset=True)
 
+    def _hoisted(self) -> Iterator[Change]:
+        """Such a node gives the same value, but also runs where the original's branch or loop does not."""
+        old, new = (_depths(graph.nodes, numbers) for graph, numbers in zip(self.graphs, self.numbers, strict=True))
+        for number, (depth, operator) in new.items():
+            if number in old and depth < old[number][0]:
+                yield Change(label=f"{operator} moved out of a subgraph")
+
     def _leftovers(self, regions: Sequence[Change]) -> Iterator[Change]:
         """Nodes and constants outside every region: copies, twins, other spellings, and what nothing reads."""
         makers: dict[str, tuple[Counter[str], Counter[str]]] = defaultdict(lambda: (Counter(), Counter()))
@@ -250,3 +261,14 @@ class Diff:
                 # A new node that nothing reads may still fail.
                 proof = "the same value" if before and after else "nothing reads it" if before else None
                 yield Change(label=label, proof=proof)
+
+
+def _depths(nodes: Iterable[NodeProto], numbers: Mapping[str, str]) -> dict[str, tuple[int, str]]:
+    """For each value, the least number of subgraphs around a node that computes it, and that node's operator."""
+    found: dict[str, tuple[int, str]] = {}
+    level, depth = list(nodes), 0
+    while level:
+        for node in (node for node in level if op(node) not in ("Constant", "Identity") and first_result(node)):
+            found.setdefault(numbers[first_result(node)], (depth, op(node)))
+        level, depth = [inner for node in level for body in subgraphs(node) for inner in body.node], depth + 1
+    return found

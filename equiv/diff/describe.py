@@ -6,6 +6,7 @@ from dataclasses import replace
 from equiv.decide import judge_change
 from equiv.diff.changes import Change, Diff
 from equiv.diff.parameters import Moved, moved
+from equiv.graph.holdings import without_values
 from equiv.ledger import Entry
 from equiv.observation import Observation
 from equiv.ops.call import op
@@ -53,7 +54,9 @@ def with_drawings(entries: Mapping[tuple[Diff, Change], Entry], settings: Settin
         standing = judge_change(entry, settings)
         firsts.setdefault((entry.pattern, replace(standing, findings=())), (standing.is_settled, key))
     drawn = {key for _, key in sorted(firsts.values(), key=lambda first: first[0])[:_MAX_DRAWN]}
-    return tuple(replace(entry, graphs=_versions(*key)) if key in drawn else entry for key, entry in entries.items())
+    return tuple(
+        replace(entry, graphs=_versions(*key, settings)) if key in drawn else entry for key, entry in entries.items()
+    )
 
 
 def _is_telling(entry: Moved, change: Change) -> bool:
@@ -64,9 +67,11 @@ def _is_telling(entry: Moved, change: Change) -> bool:
     return some.is_weight or (some.slot is None and op(some.node) in map(op, others))
 
 
-def _versions(diff: Diff, change: Change) -> tuple[bytes, bytes] | None:
+def _versions(diff: Diff, change: Change, settings: Settings) -> tuple[bytes, bytes] | None:
     if not change.results:
         return None
     facts = diff.graphs[0].facts
     before, after = diff.models(change, {name: facts.get(name, UNKNOWN).type_proto for name in change.all_operands})
+    if not (settings.keep_data or settings.models_are_ours):
+        before, after = without_values(before), without_values(after)
     return before.proto.SerializeToString(), after.proto.SerializeToString()

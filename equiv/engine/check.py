@@ -12,6 +12,7 @@ from equiv.engine.model_check import check_subject
 from equiv.engine.request import NameCheck, pipelines_of, providers_of, sources_of
 from equiv.engine.subject import require_lossy, subject_of
 from equiv.errors import EquivError
+from equiv.graph.corpus import CorpusModel
 from equiv.graph.load import ModelSource, name_of, path_of
 from equiv.isolation.pool import Pool
 from equiv.optimizers.spec import PassSpec
@@ -31,7 +32,9 @@ def check(pool: Pool, config: Config, targets: Sequence[ModelSource], passes: Pa
             yield Progress(f"{name_of(source)}: loading", done, len(sources))
             own = config.settings(path_of(source))
             require_lossy(own, pipelines)
-            own = replace(own, time=own.time and own.time / len(sources))
+            own = replace(
+                own, time=own.time and own.time / len(sources), models_are_ours=isinstance(source, CorpusModel)
+            )
             asked = repr((own.providers, own.provider_options, own.custom_ops))
             if asked not in providers and not cluster:
                 providers[asked] = providers_of(pool, own)

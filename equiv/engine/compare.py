@@ -18,7 +18,7 @@ from equiv.isolation.pool import Pool
 from equiv.optimizers.user import name_of_callable
 from equiv.runtime.providers import Provider
 from equiv.runtime.python_reference import as_reference
-from equiv.search.guarded import guarded_search
+from equiv.search.remainder import search_to_the_end
 from equiv.settings import Settings
 from equiv.tolerance import Feeds
 from equiv.verdict import Result
@@ -66,8 +66,8 @@ def compare_models(
         yield Progress(f"{subject.name}: comparing on {provider.name}", done, len(providers))
         task = replace(subject.task(optimized, subject.runtime(provider)), function=function)
         with pool.worker() as worker:
-            ledger = guarded_search(worker, task)
-            results.append(replace(subject.result(ledger, provider, None), optimized=name))
+            ledger = search_to_the_end(worker, task)
+            results.append(replace(subject.result(ledger, provider, None, optimized), optimized=name))
             yield Progress(f"{subject.name}: diagnosing", done, len(providers))
             result, diagnosis = subject.finish(worker, task, ledger)
         results[-1] = replace(result, optimized=name)

@@ -8,6 +8,7 @@ from equiv.diff.describe import entry_of
 from equiv.engine.compare import loaded_pair
 from equiv.engine.request import NameCheck, one_source
 from equiv.engine.subject import load_problem, prepared
+from equiv.engine.withholding import quoted
 from equiv.errors import EquivError
 from equiv.graph.cut import transparent
 from equiv.graph.index import Graph
@@ -74,7 +75,8 @@ def _changes(original: Model, optimized: Model, settings: Settings, task: Task |
         for change, own in shown
     }
     groups = groups_of(listed(found, proof, entries, settings), settings)
-    return Changes(groups, tally(groups), proof.claim, proof.obstacle, proof.assumptions)
+    withheld = () if settings.keep_data else quoted([], groups, [original, optimized])
+    return Changes(groups, tally(groups), proof.claim, proof.obstacle, proof.assumptions, withheld)
 
 
 def _proof(found: Diff, task: Task) -> Proof:

@@ -1,14 +1,15 @@
 """The faults that a fuzz run has found, so that each is diagnosed and reported once."""
 
 import re
-import shutil
 import threading
 from collections import Counter
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from onnx import ModelProto
 
 from equiv.diagnose.diagnosis import Diagnosis
+from equiv.diagnose.reproducer import remove_reproducer
 from equiv.engine.candidates import ROUND_TRIP
 from equiv.graph.walk import all_nodes
 from equiv.ops.call import op
@@ -66,7 +67,7 @@ class Faults:
             same = next((known for known in self._faults if _identity(known.result) == _identity(result)), None)
             self._faults += [] if same else [fault]
         if same and result.reproducer and all(result.reproducer != known.reproducer for known in self.results):
-            shutil.rmtree(result.reproducer, ignore_errors=True)
+            remove_reproducer(Path(result.reproducer))
         return same or fault
 
 

@@ -15,7 +15,8 @@ from equiv.engine.ignored import ignored
 from equiv.engine.request import pipelines_of, sources_of
 from equiv.errors import EquivError
 from equiv.fuzz.windows import is_small, windows
-from equiv.graph.load import ModelSource, load
+from equiv.graph.corpus import PREFIX
+from equiv.graph.load import ModelSource, load, name_of
 from equiv.isolation.pool import Pool
 from equiv.optimizers.spec import PassSpec
 from equiv.verdict import Result, Verdict, grouped_by
@@ -29,6 +30,7 @@ def fuzz(pool: Pool, config: Config, targets: Sequence[ModelSource], passes: Pas
     yield from ignored("fuzz", pool, config, [], pipelines)
     settings = replace(settings, inputs=(), outputs=(), cross_provider=False)  # they would fit no generated graph
     seeds = [seed for source in sources_of(targets) for seed in _seeds(pool, source, settings.seed)]
+    settings = replace(settings, models_are_ours=all(name_of(target).startswith(PREFIX) for target in targets))
     results = []
     with closing(Cluster(settings.scheduler)) if settings.scheduler else nullcontext() as cluster:
         for event in (

@@ -10,6 +10,7 @@ from equiv.inputs.sample_files import is_a
 from equiv.isolation.pool import Pool
 from equiv.optimizers.family import Pipeline
 from equiv.options import flag_of
+from equiv.runtime.providers import lacks_option
 from equiv.settings import Settings
 
 _UNUSED_BY = {
@@ -43,7 +44,13 @@ def without_effect(command: str, pool: Pool, settings: Settings, pipelines: Sequ
             yield f"{flag_of(name)} has no effect {cause}"
     on_a_cluster = settings.scheduler and "scheduler" not in causes  # whose providers are not known here
     if settings.provider_options and not on_a_cluster:
-        run = {name.lower() for entry in providers_of(pool, settings) for name in (entry.name, entry.full_name)}
+        run = {name.lower(): entry for entry in providers_of(pool, settings) for name in (entry.name, entry.full_name)}
         for option in settings.provider_options:
-            if (provider := option.partition(".")[0]).lower() not in run:
+            provider, _, key = option.partition(".")
+            if provider.lower() not in run:
                 yield f"--provider-option {option!r} has no effect, since {provider} is not run; see --providers"
+                continue
+            with pool.worker() as worker:
+                is_unknown = worker.call(lacks_option, run[provider.lower()], key, timeout=settings.timeout)
+            if is_unknown:
+                yield f"--provider-option {option!r} has no effect, since {provider} has no such option"

@@ -23,7 +23,7 @@ from equiv.optimizers.apply import Applied
 from equiv.optimizers.family import Pipeline, Stage
 from equiv.optimizers.spec import families_of
 from equiv.runtime.providers import Provider
-from equiv.search.guarded import guarded_search
+from equiv.search.remainder import search_to_the_end
 from equiv.search.task import Task
 from equiv.verdict import Result
 
@@ -155,12 +155,13 @@ class ModelCheck:
             if not search.fired and graph and graph.structure == self._original.structure:
                 settings = replace(settings, examples=task.effort.inputs_if_idle)
             task = replace(task, settings=settings, has_siblings=search.fired and len(full) > 1)
-            futures[search] = self._pool.submit(partial(guarded_search, task=task))
+            futures[search] = self._pool.submit(partial(search_to_the_end, task=task))
 
         def note(search: _Search, ledger: Ledger) -> None:
             self._ledgers[search] = ledger
             for pipeline in (p for p in pipelines if searches[p] == search and p != ROUND_TRIP):
-                self._note(self._subject.result(self._found(search, pipeline, provider), provider, pipeline))
+                found, optimized = self._found(search, pipeline, provider), self.optimized(pipeline, provider)
+                self._note(self._subject.result(found, provider, pipeline, optimized))
 
         for pipeline in (p for p in pipelines if not searches[p].identity and p != ROUND_TRIP):
             self._note(self._subject.result(self._found(searches[pipeline], pipeline, provider), provider, pipeline))

@@ -6,12 +6,14 @@ from pathlib import Path
 
 from equiv.decide import decide
 from equiv.diagnose.diagnosis import Diagnosis, diagnose
+from equiv.diagnose.disguise import disguised
 from equiv.diagnose.fault import fault_of
 from equiv.diagnose.reproducer import write_reproducer
 from equiv.diagnose.trials import Case
 from equiv.effort import Effort
 from equiv.engine.budget import Budget
 from equiv.engine.request import NameCheck
+from equiv.engine.withholding import with_withheld
 from equiv.errors import EquivError
 from equiv.graph.load import ModelSource, load, name_of
 from equiv.graph.model import Model
@@ -59,20 +61,28 @@ class Subject:
             original_runtime=replace(runtime, provider=CPU) if self.settings.cross_provider else None,
         )
 
-    def result(self, ledger: Ledger, provider: Provider, pipeline: Pipeline | None) -> Result:
+    @property
+    def is_confidential(self) -> bool:
+        return bool(self.domain.samples) or not self.settings.models_are_ours
+
+    def result(
+        self, ledger: Ledger, provider: Provider, pipeline: Pipeline | None, optimized: Model | None = None
+    ) -> Result:
         result = decide(ledger, self.settings).result
         result = replace(
             result, notes=tuple(dict.fromkeys([*result.notes, *sample_notes(ledger, self.domain, self.settings)]))
         )
         if pipeline:
             result = replace(result, pass_=pipeline.label, notes=result.notes + pipeline.notes)
+        if self.is_confidential and not self.settings.keep_data:
+            result = with_withheld(result, [self.model, *filter(None, [optimized])], self.domain.samples)
         return replace(result, model=self.name, provider=provider.name)
 
     def finish(
         self, caller: Caller, task: Task, ledger: Ledger, pipeline: Pipeline | None = None
     ) -> tuple[Result, Diagnosis | None]:
         """The result for the report; a failure gets its culprit and its reproducer."""
-        result = self.result(ledger, task.runtime.provider, pipeline)
+        result = self.result(ledger, task.runtime.provider, pipeline, task.optimized)
         if not result.fails(self.settings.strict or self.settings.cross_provider) or task.function:
             return result, None
         optimized = None if result.verdict is Verdict.CRASHED else task.optimized
@@ -87,11 +97,20 @@ class Subject:
             diagnosis = diagnose(caller, task, case)
         diagnosis = replace(diagnosis, culprit=diagnosis.culprit or whole)
         if self.settings.out:
-            folder = write_reproducer(caller, self.settings.out, self.name, task, diagnosis)
-            result = replace(result, reproducer=str(folder))
+            result = self._with_its_reproducer(result, caller, self.settings.out, task, diagnosis)
         notes = result.notes + (() if diagnosis.complete else (_OUT_OF_TIME,))
         result = replace(result, notes=notes, culprit=diagnosis.culprit, fault=fault_of(diagnosis.case))
         return replace(result, first_tensor=diagnosis.first_tensor), diagnosis
+
+    def _with_its_reproducer(
+        self, result: Result, caller: Caller, out: Path, task: Task, diagnosis: Diagnosis
+    ) -> Result:
+        diagnosis = disguised(caller, task, diagnosis) if self.is_confidential else diagnosis
+        try:
+            folder = write_reproducer(caller, out, self.name, task, diagnosis)
+        except EquivError as error:
+            return replace(result, notes=(*result.notes, f"{error}; choose another place with --out"))
+        return replace(result, reproducer=str(folder), private=bool(diagnosis.private))
 
 
 def loaded(pool: Pool, sources: Sequence[ModelSource], folder: Path, settings: Settings) -> list[Model]:

@@ -37,8 +37,14 @@ def tensor_digest(tensor: TensorProto) -> str:
 
 
 class Numbering:
-    def __init__(self, model: ModelProto, adopt: Callable[[str, str], str] = lambda name, number: number) -> None:
-        """What reads a tensor of the main graph sees the number that `adopt` gives it in place of its own."""
+    def __init__(
+        self, model: ModelProto, adopt: Callable[[str, str], str] = lambda name, number: number, undefined: str = ""
+    ) -> None:
+        """What reads a tensor of the main graph sees the number that `adopt` gives it in place of its own.
+
+        What is not defined yet equals nothing in another graph, unless it gets the number `undefined`.
+        """
+        self._undefined = undefined
         # Each tensor's own number, nested ones too, and each subgraph's, by its node's first result and its attribute.
         self.own: dict[str, str] = {}
         self.subgraphs: dict[tuple[str, str], str] = {}
@@ -74,8 +80,7 @@ class Numbering:
     def _results(self, node: NodeProto, scope: _Scope, depth: int) -> list[str]:
         if (tensor := constant_tensor(node)) is not None:
             return [tensor_digest(tensor)]
-        # What is not defined yet equals nothing in another graph.
-        operands = [name and (scope.get(name) or digest(name, id(self))) for name in node.input]
+        operands = [name and (scope.get(name) or self._undefined or digest(name, id(self))) for name in node.input]
         if op(node) == "Identity":
             return operands
         call = Call(

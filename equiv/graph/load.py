@@ -69,16 +69,31 @@ def name_of(source: ModelSource) -> str:
 
 
 def models_in(path: Path) -> list[Path]:
-    """The file itself, or every model under a folder, hidden folders aside."""
+    """The file itself, or every model under a folder and the folders that it links to, hidden ones aside."""
     if not path.is_dir():
         return [path]
-    found = []
-    for folder, inner, files in os.walk(path):
-        inner[:] = [name for name in inner if not name.startswith(".")]
+    found, seen = [], set[Path]()
+    for folder, inner, files in os.walk(path, followlinks=True):
+        seen.add(here := real(Path(folder)))
+        visible = sorted(
+            (name for name in inner if name[0] != "."), key=lambda name: ((here / name).is_symlink(), name)
+        )
+        # A link may lead to a folder that is walked anyway, or back up the tree.
+        inner[:] = [name for name in visible if not (here / name).is_symlink() or _is_new(here / name, path, seen)]
         found += [Path(folder, name) for name in files if name.lower().endswith(MODEL_SUFFIXES) and name[0] != "."]
     if not found:
         raise EquivError(f"{path}: the folder holds no {' or '.join(MODEL_SUFFIXES[:2])} file")
     return sorted(found)
+
+
+def _is_new(link: Path, root: Path, seen: set[Path]) -> bool:
+    target = real(link)
+    is_inside = target.is_relative_to(real(root)) and not re.search(
+        r"(^|/)\.", target.as_posix()[len(str(real(root))) :]
+    )
+    is_new = not (is_inside or target in seen or real(root).is_relative_to(target))
+    seen.add(target)
+    return is_new
 
 
 def load(source: ModelSource, folder: Path, *, may_be_hollow: bool = False) -> Model:

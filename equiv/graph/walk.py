@@ -1,7 +1,6 @@
 """Reads the structure of a graph: nested graphs, attributes, constants and dependencies."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from equiv.ops import record_of
 from equiv.ops.call import op, versions
 
 _LITERALS = {"float": np.float32, "int": np.int64, "string": object}
+_PLAIN = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.STRING)
 _NESTING = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 
 
@@ -54,19 +54,26 @@ def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
         yield from subgraphs(node)
 
 
-def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
-    graphs = [model.graph]
-    yield from model.graph.initializer
+def all_attributes(model: ModelProto) -> Iterator[tuple[NodeProto | None, AttributeProto]]:
+    """Each with its node; the defaults of functions have none."""
     for nodes in (model.graph.node, *(function.node for function in model.functions)):
-        for node in all_nodes(nodes):
-            for entry in node.attribute:
-                if entry.type == AttributeProto.TENSOR and entry.HasField("t"):
-                    yield entry.t
-            for graph in subgraphs(node):
-                graphs.append(graph)
-                yield from graph.initializer
-    for sparse in chain.from_iterable(graph.sparse_initializer for graph in graphs):
-        yield from (sparse.values, sparse.indices)
+        yield from ((node, entry) for node in all_nodes(nodes) for entry in node.attribute)
+    yield from ((None, entry) for function in model.functions for entry in function.attribute_proto)
+
+
+def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    sparse = list(model.graph.sparse_initializer)
+    yield from model.graph.initializer
+    for _, entry in all_attributes(model):
+        if entry.type in _PLAIN:  # most; reading an empty protobuf field is slow
+            continue
+        yield from [entry.t] * entry.HasField("t") + list(entry.tensors)
+        sparse += [entry.sparse_tensor] * entry.HasField("sparse_tensor") + list(entry.sparse_tensors)
+        for graph in [entry.g] * entry.HasField("g") + list(entry.graphs):
+            sparse += graph.sparse_initializer
+            yield from graph.initializer
+    for tensor in sparse:
+        yield from (tensor.values, tensor.indices)
 
 
 def reads(node: NodeProto) -> list[str]:

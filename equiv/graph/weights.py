@@ -11,6 +11,7 @@ import numpy as np
 from onnx import TensorProto, numpy_helper
 
 from equiv.ops.interval import numpy_type
+from equiv.scratch import NoRoom
 from equiv.tolerance import Array
 
 _NOTE = ".place"
@@ -59,7 +60,11 @@ def elements(tensor: TensorProto, place: Place) -> Array:
 def _entered(name: str, suffix: str, content: bytes | memoryview, folder: Path) -> str:
     if not any((folder / f"{name}{ending}").exists() for ending in ("", _NOTE)):
         draft = folder / f"{secrets.token_hex(8)}.tmp"
-        draft.write_bytes(content)
+        try:
+            draft.write_bytes(content)
+        except OSError as error:
+            draft.unlink(missing_ok=True)
+            raise NoRoom(folder, error.strerror) from None
         draft.replace(folder / f"{name}{suffix}")
     return name
 

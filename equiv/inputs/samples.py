@@ -23,6 +23,7 @@ from equiv.inputs.numpy_files import is_numpys, read_npy, read_npz, require_with
 from equiv.inputs.polygraphy import read_polygraphy
 from equiv.inputs.prompts import read_prompts
 from equiv.inputs.sample_files import Found, SampleFinder, Source, is_a
+from equiv.ops.interval import numpy_type
 from equiv.settings import Settings
 from equiv.text import counted
 from equiv.tolerance import Array, Feeds, is_float
@@ -210,6 +211,15 @@ def _fitted(arrays: Mapping[str, Any], ports: Sequence[Port]) -> Feeds:
     }
 
 
+def _saved_as_bytes(size: int, port: Port) -> np.dtype[Any]:
+    """NumPy saves a type that it lacks without its name. Of those, only bfloat16 takes two bytes."""
+    if size == 2:
+        return numpy_type(onnx.TensorProto.BFLOAT16)
+    if port.dtype.itemsize != size or port.dtype.type.__module__ == "numpy":
+        raise EquivError(f"{port.name!r} was saved as bytes of no known type; convert it to {port.dtype} before saving")
+    return port.dtype
+
+
 def _converted(array: Array, port: Port) -> Array:
     declared = array.shape if port.shape is None else port.shape
     fits = (isinstance(dim, str) or dim == size for dim, size in zip(declared, array.shape, strict=False))
@@ -217,8 +227,12 @@ def _converted(array: Array, port: Port) -> Array:
         raise EquivError(f"{port.name!r} has shape {list(array.shape)}, and the model takes {port}")
     if port.dtype.kind == "O":
         return array.astype(str).astype(object)
-    if array.dtype.kind == "V" and array.dtype.itemsize == port.dtype.itemsize:  # how NumPy saves bfloat16
-        return array.view(port.dtype)
+    if array.dtype.name.startswith("void"):
+        array = array.view(_saved_as_bytes(array.dtype.itemsize, port))
+    if array.dtype.kind == "c" and port.dtype.kind != "c":
+        if array.imag.any():
+            raise EquivError(f"{port.name!r} holds complex values, whose imaginary part {port.type_name} cannot hold")
+        array = array.real
     with np.errstate(all="ignore"):
         converted = array.astype(port.dtype, order="C")
     if not is_float(port.dtype) and not np.array_equal(converted, array):

@@ -7,13 +7,14 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self, TypeVar
 
 from equiv.isolation.reaper import Reaper
 from equiv.isolation.serve import import_for_good
 from equiv.isolation.worker import PRELOAD, Worker
+from equiv.scratch import NoRoom, scratch_folder
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -26,7 +27,8 @@ def usable_cores() -> int:
 class Pool:
     def __init__(self, size: int | None = None) -> None:
         self.size = size or min(usable_cores(), 8)
-        self.scratch = Path(tempfile.mkdtemp(prefix="equiv-"))
+        self._held = ExitStack()
+        self.scratch = self._held.enter_context(scratch_folder())
         self._reaper = Reaper(self.scratch)
         self._workers = [Worker(self.scratch, self._reaper) for _ in range(self.size)]
         # Last in, first out: a warm worker is used again before a cold one starts.
@@ -77,7 +79,10 @@ class Pool:
     @contextmanager
     def folder(self) -> Iterator[Path]:
         """An interrupt leaves it to `close`: jobs still run then, and would take its loss for a finding."""
-        folder, is_interrupted = Path(tempfile.mkdtemp(dir=self.scratch)), False
+        try:
+            folder, is_interrupted = Path(tempfile.mkdtemp(dir=self.scratch)), False
+        except OSError as error:
+            raise NoRoom(self.scratch, error.strerror) from None
         try:
             yield folder
         except (KeyboardInterrupt, SystemExit, GeneratorExit):
@@ -107,7 +112,7 @@ class Pool:
         for worker in self._workers:
             worker.stop()
         self._threads.shutdown(cancel_futures=True)
-        shutil.rmtree(self.scratch, ignore_errors=True)
+        self._held.close()
         self._reaper.dismiss()
 
     def __enter__(self) -> Self:

@@ -25,6 +25,7 @@ from equiv.errors import EquivError
 from equiv.isolation.fork import Forked
 from equiv.isolation.reaper import Reaper, kill_tree
 from equiv.isolation.serve import serve
+from equiv.scratch import require_room
 
 T = TypeVar("T")
 _Process = subprocess.Popen[bytes] | Forked
@@ -182,7 +183,8 @@ class Worker:
         if topic == "raised":
             if os.environ.get("EQUIV_DEBUG"):
                 sys.stderr.write(content)
-            raise WorkerFailed(f"raised {content.strip().splitlines()[-1]}", None, announced)
+            require_room(self._scratch, last_line := content.strip().splitlines()[-1])
+            raise WorkerFailed(f"raised {last_line}", None, announced)
         return content
 
     def _death(self, status: int, announced: dict[str, Any], timeout: float) -> BaseException:

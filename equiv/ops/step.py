@@ -46,6 +46,7 @@ class Step:
         self.unread: set[int | str] = {*attributes, *(at for at, value in enumerate(operands) if value)}
         self.kernel = op(call.node)  # which runs it; a fused operator may use that of its main part
         self.reason: str | None = None  # for the report, where the rule has one of its own
+        self.is_uncovered = False
 
     @property
     def label(self) -> Hashable:
@@ -185,7 +186,7 @@ class Step:
         """A subgraph's results, and what it needs if it runs."""
         return self.context.enter(self, attribute, inputs)
 
-    def need_filled(self, *sizes: Size, what: str = "axis") -> None:
+    def need_filled(self, *sizes: Size, what: Hashable = "axis") -> None:
         """The rule does not cover a run in which one of these is 0."""
         modes = self.call.settings.get("auto_pad", "NOTSET"), self.call.settings.get("ceil_mode", 0)
         need_filled(self.table, (self.kernel, self.x.dtype, what, modes), *sizes)

@@ -14,6 +14,7 @@ from equiv.optimizers.family import CannotApply, Pipeline, Stage
 from equiv.optimizers.spec import FAMILIES
 from equiv.optimizers.user import BadResult
 from equiv.runtime.providers import Runtime
+from equiv.scratch import NoRoom, require_room
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,12 @@ class Applied:
 def apply(caller: Caller, pipeline: Pipeline, model: Model, runtime: Runtime, timeout: float) -> Applied:
     try:
         where = InProcess() if pipeline.in_process else caller
-        return where.call(apply_here, pipeline.stages, model, runtime, timeout=timeout)
+        applied = where.call(apply_here, pipeline.stages, model, runtime, timeout=timeout)
     except WorkerFailed as failure:
-        return Applied(crash=f"the pass {failure}", timed_out=failure.timed_out)
+        applied = Applied(crash=f"the pass {failure}", timed_out=failure.timed_out)
+    if applied.crash and not applied.timed_out:
+        require_room(model.folder, applied.crash, model.size())
+    return applied
 
 
 def apply_here(stages: Sequence[Stage], original: Model, runtime: Runtime, enable: bool = True) -> Applied:
@@ -45,6 +49,8 @@ def apply_here(stages: Sequence[Stage], original: Model, runtime: Runtime, enabl
         if enable and model is original and len(stages) == 1:
             with step("apply the pass"):
                 model = _after_enablers(stages[0], model, runtime)
+    except NoRoom:
+        raise
     except (TooLarge, CannotApply) as reason:
         return Applied(refusal=f"{family} cannot take this: {reason}")
     except BadResult as error:

@@ -29,6 +29,8 @@ from equiv.tolerance import Array
 
 FOLDING = "constants for a proof"  # what a worker that dies is said to have been running
 _IR_VERSION = 10
+# Those that masks are made with. Log, Max and others give one element other bits than they give many.
+_SAME_IN_ANY_LOOP = ("Cast", "Add", "Sub", "Mul", "Not", "And", "Or", "Equal", "Greater", "Less", "Where")
 
 
 def stored(table: Table, tensor: TensorProto, folder: Path) -> Value:
@@ -80,13 +82,20 @@ def is_of_fills(step: Step, results: Sequence[Value]) -> bool:
     """Whether a function of elements meets the same numbers everywhere, in a tensor whose size varies."""
     terms = [value.term for value in step.operands if value]
     is_uniform = all(term.kind is TermKind.FILL and term.is_constant and term.dtype in PLAIN for term in terms)
-    return is_uniform and len(results) == 1 and results[0].term.kind is TermKind.MAP and count_of(results[0]) is None
+    return (
+        is_uniform
+        and step.call.node.op_type in _SAME_IN_ANY_LOOP
+        and len(results) == 1
+        and results[0].term.kind is TermKind.MAP
+        and count_of(results[0]) is None
+    )
 
 
 def filled(step: Step, results: Sequence[Value], fuel: Fuel) -> list[Value]:
     (result,), numbers = results, [known(value.fill) for value in step.operands if value]
-    # A kernel's loops for few and for many elements may disagree on a NaN, or on a number that a byte does not hold.
+    # A kernel's loops for few and for many elements may disagree on a NaN, a zero's sign, or a number beyond a byte.
     require(all(0 <= number < 2**7 if result.dtype in INTEGERS else not math.isnan(number) for number in numbers))
+    require(step.call.node.op_type != "Where" or not any(n == 0 and math.copysign(1, n) < 0 for n in numbers))
     (element,) = _run(step.call, [value and Value(value.term, ()) for value in step.operands], fuel)
     rounded = _is_rounded(step) and result.dtype in REALS
     return [Value(step.table.constant(element, result.dtype, rounded=rounded), result.dims)]

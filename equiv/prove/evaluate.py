@@ -53,6 +53,7 @@ class _Outcome(NamedTuple):
     results: Sequence[Value]
     needs: Sequence[Hashable] = ()
     reason: str | None = None
+    is_uncovered: bool = False
 
 
 @dataclass
@@ -78,6 +79,7 @@ class Evaluation:
         self.table, self.depth = shared.table, 0
         self._draws: Counter[Hashable] = Counter()
         self.reasons: dict[str, str] = {}  # by a node's result: why it left no trace of its own
+        self.uncovered: set[str] = set()  # the results of nodes that their operator's rule does not cover
         self.scopes: list[tuple[GraphProto, Mapping[str, Value]]] = []
         self.values: Scope = dict(inputs)
         self.inner: dict[Way, Entered] = {(): Entered(self.values, [])}  # as each subgraph was last entered
@@ -86,8 +88,12 @@ class Evaluation:
         self.needs = self._run(graph.proto.graph)
 
     @property
-    def types(self) -> dict[str, int]:
-        return {name: value.dtype for _, scope in self.scopes for name, value in scope.items()}
+    def types(self) -> dict[str, set[int]]:
+        """Two subgraphs may use one name."""
+        found: dict[str, set[int]] = {}
+        for name, value in (entry for _, scope in self.scopes for entry in scope.items()):
+            found.setdefault(name, set()).add(value.dtype)
+        return found
 
     def at(self, place: Place) -> Value | None:
         """None in a subgraph that never runs."""
@@ -170,6 +176,7 @@ class Evaluation:
                     if scope is self.values and at in live and value.dims is not None:
                         self.table.hold(value.size)
                     self.reasons |= {name: outcome.reason} if outcome.reason else {}
+                    self.uncovered.update([name] * outcome.is_uncovered)
         self.scopes.append((graph, scope))
         return needs
 
@@ -224,7 +231,7 @@ class Evaluation:
             fold = filled if is_of_fills(step, results) else folded
             return _Outcome(fold(step, results, self._shared.fuel), self.table.needs, "constants folded")
         reason = "shape arithmetic" if _is_sizes(results[0]) else None
-        return _Outcome(results, self.table.needs, step.reason or reason)
+        return _Outcome(results, self.table.needs, step.reason or reason, step.is_uncovered)
 
     def _results(self, step: Step) -> list[Value]:
         record, count = record_of(step.call.node), len(step.call.node.output)
@@ -233,7 +240,7 @@ class Evaluation:
             found = known(record.meaning)(step)
             require(not step.unread)
         except (Undecided, LookupError, ArithmeticError, TypeError, ValueError):  # or the node is malformed
-            self.table.needs, step.reason = [], None
+            self.table.needs, step.reason, step.is_uncovered = [], None, record.meaning is not None
             return self._unknown(step)
         results = [found] if isinstance(found, Value) else list(found)
         if len(results) < count:  # such as the statistics of a normalization

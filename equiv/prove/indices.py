@@ -3,7 +3,7 @@
 Equality in exact arithmetic says nothing of those: 41 / 41 is 1, and 41 * (1 / 41) is cut down to 0.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 
 from onnx import NodeProto
 
@@ -15,7 +15,7 @@ from equiv.ops.call import domain_of, signature
 from equiv.ops.cover import INDEX_TYPES
 
 
-def before_an_index(graph: Graph, types: Mapping[str, int]) -> set[str]:
+def before_an_index(graph: Graph, types: Mapping[str, Set[int]]) -> set[str]:
     """`types` has 0 for a type that is not known. A name that two subgraphs use stands for both tensors."""
     sources: dict[str, list[str]] = {}
     pending: list[str] = []
@@ -31,16 +31,18 @@ def before_an_index(graph: Graph, types: Mapping[str, int]) -> set[str]:
     return found
 
 
-def _turned_into_an_index(graph: Graph, node: NodeProto, types: Mapping[str, int]) -> Iterator[str]:
+def _turned_into_an_index(graph: Graph, node: NodeProto, types: Mapping[str, Set[int]]) -> Iterator[str]:
     record = record_of(node)
     if record.measures:
         return
     bodies = subgraphs(node)
     # A quantized operator's integers are sums of steps, and a subgraph's come from its own nodes.
-    makes_one = any(types.get(name) in INDEX_TYPES for name in node.output) and not (record.grids or bodies)
+    makes_one = any(dtype in INDEX_TYPES for name in node.output for dtype in types.get(name, ())) and not (
+        record.grids or bodies
+    )
     for slot, name in enumerate(node.input):
         is_a_size_cut_off = record.steps and name in graph.dynamic and name not in graph.live
-        is_one = types.get(name) == 0 and _takes_only_indices(graph, node, slot)
+        is_one = 0 in types.get(name, ()) and _takes_only_indices(graph, node, slot)
         if makes_one or is_one or is_a_size_cut_off or slot in (*record.sized_by, *record.deciders):
             yield name
     if record.counts_to is not None:

@@ -11,6 +11,7 @@ from equiv.diff.changes import Change, Diff
 from equiv.diff.describe import described
 from equiv.graph.walk import all_nodes, first_result, producers
 from equiv.ops.call import cite
+from equiv.ops.cover import INDEX_TYPES
 from equiv.ops.interval import HALF_PRECISION, REALS
 from equiv.prove import interface
 from equiv.prove.annotations import INHERITED, Annotations
@@ -137,7 +138,7 @@ class _Prover:
     def _concluded(self, attempt: _Attempt, *, is_whole: bool) -> Proof:
         claims = [found.claim for found in attempt.ends.values() if found]
         # A runtime computes in float32 where it has no half-precision kernel for that version of an operator.
-        has_halves = any(dtype in HALF_PRECISION for dtype in self._old.types.values())
+        has_halves = any(own.intersection(HALF_PRECISION) for own in self._old.types.values())
         widening = [change for change in self._diff.changes if change.is_opset and has_halves]
         claims += [Claim.REAL] * bool(widening)
         weakest = Claim.REAL if Claim.REAL in claims else Claim.EXACT
@@ -222,9 +223,9 @@ class _Prover:
             return ChangeProof(None, "it changes the interface")
         if not change.results:
             return (
-                ChangeProof(Claim.EXACT, "nothing reads it")
+                ChangeProof(Claim.EXACT, "it changes no result, and cannot fail")
                 if whole and not failing
-                else ChangeProof(None, "it may fail")
+                else ChangeProof(None, next(iter(failing.values()), "it may fail"))
             )
         diff, ways = self._homes[change]
         places = [Place(ways[1], new) for _, new in change.results]
@@ -232,7 +233,9 @@ class _Prover:
         if whole is None and not all(ends):
             place = next(place for place in places if not attempt.ends[place])
             theirs = known(self._old.at(self._ends[place]))
-            return ChangeProof(None, why_not(diff, change, theirs, attempt.reached[place]))
+            return ChangeProof(
+                None, why_not(diff, change, theirs, attempt.reached[place], attempt.evaluation.uncovered)
+            )
         sides = enumerate((change.before, change.after))
         nodes = (_Failing(side, ways[side], first_result(node)) for side, some in sides for node in some)
         if cause := next((failing[node] for node in nodes if node in failing), None):
@@ -246,12 +249,16 @@ class _Prover:
         """Those whose rounding may end up in one."""
         for side, evaluation in enumerate((self._old, attempt.evaluation) if changes else ()):
             types = evaluation.types
-            exposed = {name for name in before_an_index(evaluation.graph, types) if types.get(name, 0) in (0, *REALS)}
-            has_halves = any(types.get(name) in HALF_PRECISION for name in exposed)
+            exposed = before_an_index(evaluation.graph, types)
+            floats = {name for name in exposed if types.get(name, {0}).intersection((0, *REALS))}
+            has_halves = any(types.get(name, set()).intersection(HALF_PRECISION) for name in floats)
+            # The rounding may lie before the change, which then only reads the result of another formula.
+            exposed |= {name for name, own in types.items() if own.intersection(INDEX_TYPES)}
             for change in changes:
-                made = producers(all_nodes((change.before, change.after)[side]))
-                is_exposed = not exposed.isdisjoint([*made, *(end[side] for end in change.results)])
-                if is_exposed or (change.is_opset and has_halves):
+                made, way = producers(all_nodes((change.before, change.after)[side])), self._homes[change][1][1]
+                ends = ((end[side], attempt.ends.get(Place(way, end[1]))) for end in change.results)
+                inexact = [name for name, found in ends if not (found and found.claim is Claim.EXACT)]
+                if floats.intersection(made) or exposed.intersection(inexact) or (change.is_opset and has_halves):
                     yield change
 
     def _obstacles(self, failing: Mapping[_Failing, str], is_whole: bool) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from equiv.diff.changes import Change, Diff
 from equiv.diff.parameters import moved
@@ -34,12 +34,15 @@ def why_equal(change: Change, found: Equality, old: Mapping[str, str], new: Mapp
     return ", ".join(dict.fromkeys([f"{came} by its definition" if came else "algebra", *premises]))
 
 
-def why_not(diff: Diff, change: Change, old: Value, new: Value) -> str:
+def why_not(diff: Diff, change: Change, old: Value, new: Value, uncovered: Collection[str]) -> str:
     nodes = [node for side in change.core for node in side]
     before, after = (Counter(map(op, side)) for side in change.core)
     unknown = [op(node) for node in nodes if before[op(node)] != after[op(node)] and not record_of(node).meaning]
     if unknown:
         return f"the prover has no rule for {_listed(list(dict.fromkeys(unknown)))}"
+    if beyond := [node for node in change.core[1] if op(node) not in before and node.output[0] in uncovered]:
+        remedy = "; a mask needs a --range, such as 1..1" * any(record_of(node).adds_mask for node in beyond)
+        return f"the rule for {_listed(list(dict.fromkeys(map(op, beyond))))} does not cover this form{remedy}"
     if old.dtype != new.dtype or old.dims != new.dims:
         return "its results are not shown to have one type and shape"
     if before == after and any(entry.stayed for entry in moved(diff, change)):

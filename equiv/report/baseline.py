@@ -1,104 +1,124 @@
-"""A file of known findings, so that only new ones fail a run."""
+"""Known findings, so that only new ones fail a run. docs/reports.md gives the rules."""
 
-import json
 import os
 import re
+from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from equiv.errors import EquivError, brief
-from equiv.files import is_stream, write_text
+from equiv.files import is_stream, real
+from equiv.report.baseline_file import BaselineEntry, read_entries, write_entries
 from equiv.report.findings import CLEARED
+from equiv.scratch import locked
 from equiv.verdict import Report, Result, Verdict, grouped_by
 
-BASELINE_VERSION = 2
-_KEYS, _CAUSE_KEYS = ("model", "pass", "provider", "verdict", "kind"), ("culprit", "fault")
-_NEVER_NULL = ("model", "provider", "verdict")
 # The verdict of every failure under `fuzz`, where it is chance whether a fault shows as a shape, a value or a crash.
 _GUILTY = "guilty"
-
-
-class BaselineEntry(NamedTuple):
-    model: str
-    pass_: str | None
-    provider: str
-    verdict: str
-    kind: str | None
-    cause: tuple[str | None, ...] = ()  # culprit and fault; an entry of version 1 has none, and covers any
-
-    @property
-    def subject(self) -> tuple[str, str | None, str]:
-        return self.model, self.pass_, self.provider
-
-    @property
-    def widened(self) -> "BaselineEntry":
-        return self._replace(cause=())
-
-    @property
-    def texts(self) -> tuple[str | None, ...]:
-        return *self.subject, self.verdict, self.kind, *self.cause
+_MOST_NAMED = 5  # of a result's new findings
 
 
 class Baseline:
     def __init__(self, path: Path, *, may_be_absent: bool = False) -> None:
-        self._path = path
-        is_new = may_be_absent and (is_stream(path) or not path.exists())
-        self._entries = set() if is_new else self._read()
+        self._path, self._may_be_absent = path, may_be_absent
+        self._entries = self._read()
         self._folder = Path.cwd() if is_stream(path) else path.absolute().parent
 
     def applied(self, report: Report) -> Report:
-        known = {entry for entry in self._findings(report) if {entry, entry.widened} & self._entries}
-        results = [replace(r, known=_is_finding(r, report) and self._entry(r) in known) for r in report.results]
-        fixed = [" ".join(filter(None, entry.texts)) for entry in sorted(self._fixed(report), key=str)]
-        return replace(report, results=results, fixed=fixed)
+        results = [self._judged(result) if _is_finding(result, report) else result for result in report.results]
+        fixed = [str(entry) for entry in sorted(self._fixed(report), key=str)]
+        broad = dict.fromkeys(warning for result in report.results for warning in self._too_broad(result, report))
+        return replace(report, results=results, fixed=fixed, warnings=[*report.warnings, *broad])
 
     def update(self, report: Report) -> None:
-        """Entries for what this run did not check are kept. One of version 1 gives way to the findings it covered."""
-        found = self._findings(report)
-        self._entries = self._entries - self._fixed(report) - {entry.widened for entry in found} | found
+        """Entries for what this run did not check are kept. An older one gives way to the findings that it covered."""
+        findings = [result for result in report.results if _is_finding(result, report)]
+        older = {entry for result in findings for entry in self._by_its_cause(result)}
+        found = {entry for result in findings for entry in self._entries_for(result)}
+        self._entries = self._entries - self._fixed(report) - older - found | found
 
-    def save(self) -> None:
-        listed = [dict(zip(_KEYS + _CAUSE_KEYS, entry.texts, strict=False)) for entry in sorted(self._entries, key=str)]
-        write_text(self._path, json.dumps({"version": BASELINE_VERSION, "findings": listed}, indent=1) + "\n")
+    def save(self, report: Report) -> None:
+        """Another run may have written the file since it was read."""
+        with nullcontext() if is_stream(self._path) else locked(_folder_of(self._path)):
+            self._entries = self._read()
+            self.update(report)
+            write_entries(self._path, self._entries)
 
-    def _findings(self, report: Report) -> set[BaselineEntry]:
-        return {self._entry(result) for result in report.results if _is_finding(result, report)}
+    def _read(self) -> set[BaselineEntry]:
+        is_new = self._may_be_absent and (is_stream(self._path) or not self._path.exists())
+        return set() if is_new else read_entries(self._path)
+
+    def _judged(self, result: Result) -> Result:
+        # The key names the change, so the second model's file may have another name by now.
+        known = {replace(entry, optimized=None) for entry in self._entries}
+        own = self._entries_for(result)
+        new = [entry for entry in own if replace(entry, optimized=None) not in known]
+        if not new or self._entries.intersection(self._by_its_cause(result)):
+            return replace(result, known=True)
+        if len(new) == len(own):
+            return result
+        named = "; ".join(f"{entry.about} ({entry.verdict})" for entry in new[:_MOST_NAMED])
+        note = f"the baseline holds some of this, but not: {named}" + "; ..." * (len(new) > _MOST_NAMED)
+        return replace(result, notes=(note, *result.notes))
+
+    def _too_broad(self, result: Result, report: Report) -> Iterator[str]:
+        if result.items and _is_finding(result, report):
+            for entry in sorted(self._entries.intersection(self._by_its_cause(result)), key=str):
+                cause = "is broader than one change, and may hide a new fault"
+                yield f"the baseline's entry '{entry}' {cause}; narrow it with --update-baseline"
 
     def _fixed(self, report: Report) -> set[BaselineEntry]:
         """The entries that this run would have met again, and did not."""
         if report.partial:
             return set()
         ran = (result for result in report.results if result.verdict is not Verdict.SKIPPED)
-        checked, found = grouped_by(ran, lambda result: self._entry(result).subject), self._findings(report)
-        met = found | {entry.widened for entry in found}
-        undiagnosed = {entry.widened for entry in found if not any(entry.cause)}
+        checked = grouped_by(ran, lambda result: self._by_its_cause(result)[0].subject)
 
         def is_fixed(entry: BaselineEntry) -> bool:
+            results = [
+                r
+                for r in checked.get(entry.subject, ())
+                if not entry.change or self._path_of(r.optimized) == entry.optimized
+            ]
+            findings = [result for result in results if _is_finding(result, report)]
+            if not results or (entry.verdict == Verdict.DRIFT and not report.strict):
+                return False
             if entry.verdict == _GUILTY:  # which of a pass's faults the fuzzer meets is chance
-                return all(result.verdict in CLEARED for result in checked[entry.subject])
-            return entry.widened not in undiagnosed and (report.strict or entry.verdict != Verdict.DRIFT)
+                return all(result.verdict in CLEARED for result in results)
+            if entry.change:
+                return not any(entry in self._entries_for(result) for result in findings)
+            causes = [self._by_its_cause(result) for result in findings]
+            is_undiagnosed = any(not any(own.cause) and wide == replace(entry, cause=()) for own, wide in causes)
+            return not is_undiagnosed and not any(entry in both for both in causes)
 
-        return {entry for entry in self._entries - met if entry.subject in checked and is_fixed(entry)}
+        return set(filter(is_fixed, self._entries))
 
-    def _entry(self, result: Result) -> BaselineEntry:
-        model = result.model
-        if Path(model).exists():  # so that the file holds from any working folder
-            model = Path(os.path.relpath(model, self._folder)).as_posix()
+    def _entries_for(self, result: Result) -> list[BaselineEntry]:
+        """Under `fuzz` there is no pair, so a fault goes by its cause."""
+        caused, optimized = self._by_its_cause(result)[0], self._path_of(result.optimized)
+        if result.graphs is not None or not result.items:
+            return [caused]
+        return [
+            BaselineEntry(*caused.subject, str(item.verdict), optimized=optimized, change=item.key, about=item.about)
+            for item in result.items
+        ]
+
+    def _by_its_cause(self, result: Result) -> tuple[BaselineEntry, BaselineEntry]:
+        """Its entry in version 2, and in version 1."""
         verdict, kind = str(result.verdict), result.kind and str(result.kind)
         if result.graphs is not None and result.fails(strict=True):
             verdict, kind = _GUILTY, None
-        return BaselineEntry(
-            model, _spec(result.pass_), result.provider, verdict, kind, (_spec(result.culprit), result.fault)
-        )
+        entry = BaselineEntry(self._path_of(result.model) or "", _spec(result.pass_), result.provider, verdict, kind)
+        return replace(entry, cause=(_spec(result.culprit), result.fault)), entry
 
-    def _read(self) -> set[BaselineEntry]:
-        try:
-            return _entries_of(json.loads(self._path.read_bytes()))
-        except FileNotFoundError:
-            raise EquivError(f"{self._path}: no such baseline; create it with --update-baseline") from None
-        except (OSError, ValueError, RecursionError) as error:
-            raise EquivError(f"{self._path}: cannot read the baseline: {brief(error)}") from None
+    def _path_of(self, model: str | None) -> str | None:
+        """So that the file holds from any working folder."""
+        return Path(os.path.relpath(model, self._folder)).as_posix() if model and Path(model).exists() else model
+
+
+def _folder_of(path: Path) -> Path:
+    """The nearest that exists."""
+    return next(folder for folder in real(path).parents if folder.is_dir())
 
 
 def _is_finding(result: Result, report: Report) -> bool:
@@ -107,34 +127,3 @@ def _is_finding(result: Result, report: Report) -> bool:
 
 def _spec(spec: str | None) -> str | None:
     return spec and re.sub(r"(^|\+)\./", r"\1", spec)
-
-
-def _entries_of(document: Any) -> set[BaselineEntry]:
-    version = _field(document, "version", "the file", (int,), "a whole number")
-    if version > BASELINE_VERSION:
-        raise ValueError(f"baseline version {version} is newer than this equiv reads")
-    if version < 1:
-        raise ValueError(f"there is no baseline version {version}")
-    findings = _field(document, "findings", "the file", (list,), "a list")
-    return {_entry_of(finding, f"finding {number}", version) for number, finding in enumerate(findings, 1)}
-
-
-def _entry_of(finding: Any, where: str, version: int) -> BaselineEntry:
-    def text(key: str) -> Any:
-        if key in _NEVER_NULL:
-            return _field(finding, key, where, (str,), "text")
-        return _field(finding, key, where, (str, type(None)), "text or null")
-
-    entry = BaselineEntry(*map(text, _KEYS))
-    has_cause = version > 1 and any(key in finding for key in _CAUSE_KEYS)
-    return entry._replace(cause=tuple(map(text, _CAUSE_KEYS))) if has_cause else entry
-
-
-def _field(holder: Any, key: str, where: str, types: tuple[type, ...], expected: str) -> Any:
-    if not isinstance(holder, dict):
-        raise ValueError(f"{where} must be a JSON object")
-    if key not in holder:
-        raise ValueError(f"{where} lacks {key!r}")
-    if type(holder[key]) not in types:
-        raise ValueError(f"{key!r} of {where} must be {expected}")
-    return holder[key]

@@ -4,9 +4,8 @@ import json
 import math
 import os
 import shlex
-import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +13,12 @@ import numpy as np
 from equiv.diagnose.bug_report import graph_text
 from equiv.diagnose.reproducer import MANIFEST, Reproducer, read_reproducer
 from equiv.errors import EquivError
+from equiv.graph.holdings import without_values
 from equiv.optimizers.family import Stage
 from equiv.oracle.gaps import leaves
 from equiv.report.drawing import Drawing, side_by_side
 from equiv.report.plot import Plot, plot
+from equiv.scratch import scratch_folder
 from equiv.tolerance import Array, excerpt
 from equiv.verdict import Mismatch, Result, Verdict
 
@@ -34,6 +35,7 @@ class Exhibit:
     mismatch: Mismatch | None = None  # on the reduced graphs, unlike the result's
     command: str = ""
     remark: str = ""
+    is_private: bool = False  # so its values are left out
 
 
 def exhibit(result: Result) -> Exhibit:
@@ -45,8 +47,13 @@ def exhibit(result: Result) -> Exhibit:
         return Exhibit()
     folder = Path(result.reproducer)
     try:
-        with tempfile.TemporaryDirectory(prefix="equiv-") as scratch:
-            return _of_reproducer(folder, read_reproducer(folder, Path(scratch), math.inf), result.first_tensor)
+        with scratch_folder() as scratch:
+            stored = read_reproducer(folder, scratch, math.inf)
+            if not result.private or result.withheld is None:
+                return _of_reproducer(folder, stored, result.first_tensor)
+            optimized = stored.optimized and without_values(stored.optimized)
+            stored = replace(stored, original=without_values(stored.original), optimized=optimized, feeds=None)
+            return replace(_of_reproducer(folder, stored, result.first_tensor), mismatch=None, is_private=True)
     except (EquivError, OSError, ValueError, KeyError, TypeError) as error:
         return Exhibit(remark=f"The graphs cannot be shown: {error}")
 

@@ -11,6 +11,7 @@ from equiv.verdict import Measurement, Origin, Report, Result, Verdict, grouped_
 
 CLEARED = (Verdict.EQUIVALENT, Verdict.APPROXIMATE)
 PARTIAL = "partial: the run was interrupted"
+PRIVATE = "private: the reproducer holds some of your weights, samples or metadata; do not publish it"
 _INPUTS: dict[Origin | None, str] = {
     Origin.SAMPLE: "sample input",
     Origin.EVERYDAY: "everyday input",
@@ -57,6 +58,8 @@ def findings(report: Report) -> list[Topic]:
 
 
 def details(result: Result, seed: int) -> Iterator[str]:
+    if result.private:
+        yield PRIVATE
     if result.message:
         yield result.message
     if mismatch := result.mismatch:

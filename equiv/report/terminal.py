@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from equiv.report.findings import CLEARED, Topic, cleared_lines, details, findings, summary
+from equiv.report.findings import CLEARED, PRIVATE, Topic, cleared_lines, details, findings, summary
 from equiv.text import printable
 from equiv.verdict import Report, Verdict
 
@@ -30,7 +30,11 @@ def print_report(report: Report) -> None:
         first = finding.first
         label = ("known " if first.known else "") + first.label
         say(f"  {finding.subject}", label=label, style="dim" if first.known else _STYLES.get(first.verdict, "bold"))
-        for line in filter(None, [finding.cause, first.reproducer]) if first.known else details(first, report.seed):
+        for line in (
+            filter(None, [PRIVATE * first.private, finding.cause, first.reproducer])
+            if first.known
+            else details(first, report.seed)
+        ):
             say(f"    {line}")
         say()
     cleared = [result for result in report.results if result.verdict in CLEARED]

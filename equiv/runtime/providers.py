@@ -174,6 +174,14 @@ def configured(provider: Provider, given: Mapping[str, Mapping[str, str]]) -> Pr
     return replace(provider, fallback=fallback, environment=environment)
 
 
+def lacks_option(provider: Provider, key: str) -> bool:
+    """False where that cannot be known. CUDA, TensorRT and OpenVINO themselves refuse what they do not know."""
+    if provider.plugin:  # which lists none, but cannot read an option whose name its library does not hold
+        library = Path(importlib.import_module(provider.plugin).get_library_path()).read_bytes()
+        return not any(f"{before}{key}\0".encode() in library for before in (".", "\0"))
+    return provider.is_baseline
+
+
 class Plugins(NamedTuple):
     problems: dict[str, str]  # by short name
     modules: dict[str, str]  # by full name

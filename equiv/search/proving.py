@@ -9,10 +9,12 @@ from equiv.diff.changes import Change, Diff
 from equiv.diff.describe import described, entry_of, with_drawings
 from equiv.isolation.steps import announce
 from equiv.ledger import Entry
+from equiv.ops import record_of
 from equiv.prove.prover import ChangeProof, Proof, prove, unproved
 from equiv.search.audit.audit import Audit, Ground
 from equiv.search.audit.level import Claims
 from equiv.settings import Settings
+from equiv.verdict import Claim
 
 NO_AUDIT = "EQUIV_NO_AUDIT"  # for testing the prover alone
 _NO_INPUT = "no input was found that the original accepts, so no run could confirm a proof; try --dim or --range"
@@ -38,6 +40,8 @@ def audited_proof(diff: Diff, ground: Ground) -> Proof:
     change, (why, feeds) = next(iter(audit.refutations.items()))
     what = f"the proof of {described(change)}" if change else "the proof"
     reason = f"a run refuted {what}, which is a bug in equiv; please report it ({why})"
+    if Claim.REAL in claimed.values() and any(record_of(node).steps for node in diff.graphs[0].all_nodes):
+        reason = f"a run refuted {what}: a step may have widened a rounding; if not, it is a bug in equiv ({why})"
     # A prover that has erred on this pair is not believed about the rest of it.
     kept = {c: found if not found.claim else ChangeProof(None, reason) for c, found in proof.changes.items()}
     return Proof(kept, obstacle=reason, steps=proof.steps, refuted_by=feeds)

@@ -146,7 +146,7 @@ def _with_changes(ledger: Ledger, pair: Pair, accounting: Accounting) -> Ledger:
     return replace(
         ledger,
         entries=accounting.all_entries(left_out) if pair.is_a_rewrite else None,
-        parts=() if pair.is_a_rewrite else tuple(accounting.entries.values()),
+        parts=() if pair.is_a_rewrite else accounting.parts(),
         limitations=(*ledger.limitations, *accounting.regions.limitations),
         proof=pair.proof.claim,
         unproved=pair.proof.obstacle,
@@ -177,5 +177,6 @@ def _followed_up(ledger: Ledger, pair: Pair, accounting: Accounting) -> Ledger:
     if not worst.is_fault or worst.observation.feeds is None:
         return ledger
     first_tensor = accounting.locate(worst.observation.feeds)
-    entries = accounting.all_entries(_STOPPED) if pair.is_a_rewrite else None
-    return replace(ledger, first_tensor=first_tensor, entries=entries)
+    if pair.is_a_rewrite:
+        return replace(ledger, first_tensor=first_tensor, entries=accounting.all_entries(_STOPPED))
+    return replace(ledger, first_tensor=first_tensor, parts=accounting.parts())

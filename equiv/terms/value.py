@@ -12,7 +12,7 @@ from onnx import TensorProto
 
 from equiv.terms.layout import layout, strides_of
 from equiv.terms.needs import Broadcast, need_equal
-from equiv.terms.polynomial import Size, product
+from equiv.terms.polynomial import Size, at_least, product
 from equiv.terms.sizes import Shape, broadcast, unknown, unless_one
 from equiv.terms.table import SMALL, Rows, Seam, Table, Term, TermKind, elements_of, numpy_type
 from equiv.terms.undecided import Undecided, known, require
@@ -20,6 +20,7 @@ from equiv.tolerance import Array
 
 # The functions whose algebra the prover knows.
 ADD, MULTIPLY, INVERSE, ROOT, LOG, CLAMP, SUM = "Add", "Mul", "1/", "Sqrt", "Log", "clamp", "sum"
+SHARE = "share"  # of each element in a mean
 COMMUTATIVE = frozenset({ADD, MULTIPLY, "And", "Or", "Xor", "Equal"})
 Operand: TypeAlias = "Value | float"
 
@@ -191,8 +192,10 @@ class Value:
             self.table.term(TermKind.ROWS, label, [self.transposed(order).term], self.dtype, product(shape)), shape
         )
 
-    def mean(self, axes: Sequence[int], keep: bool = True) -> Value:
-        return self.reduced(SUM, axes, keep) / self.counting(product(self.shape[axis] for axis in axes))
+    def mean(self, axes: Sequence[int], keep: bool = True, kernel: str = "") -> Value:
+        """Each kernel has its own answer for a mean of nothing, which no division gives."""
+        count, total = product(self.shape[axis] for axis in axes), self.reduced(SUM, axes, keep)
+        return total * self.counting(count).apply(INVERSE if at_least(count, 1) or not kernel else (SHARE, kernel))
 
     def apply(self, function: Hashable, *others: Operand) -> Value:
         return mapped(function, self, *(other if isinstance(other, Value) else self.number(other) for other in others))

@@ -37,6 +37,7 @@ def warnings_of(function, *arguments, **options):
         ({"pyproject.toml": "[project]"}, {"config": "pyproject.toml"}, "no setting for equiv, so `config`"),
         ({"a.toml": ""}, {"config": "a.toml"}, "no setting for equiv"),
         ({}, {"provider_options": {"reference.a": 1}}, "reference is not run"),
+        ({}, {"provider_options": {"cpu.threads": 1}}, "cpu has no such option"),
         ({"equiv.toml": "keep-going = true"}, {}, "`keep_going=True` has no effect on `compare`"),
         ({"t.json": ""}, {"tokenizer": "t.json"}, "`tokenizer` has no effect"),
         ({}, {"inputs": {"x": np.ones((1, 4))}, "samples_only": True, "examples": 5}, "`examples` has no effect"),
@@ -50,7 +51,7 @@ def test_what_compare_does_not_use(files, options, words):
 
 def test_what_is_used_gets_no_warning():
     Path("pyproject.toml").write_text("[project]\n[tool.other]\n[tool.equiv.models.m]\ntimeout = 99")
-    assert equiv.compare(saved("m.onnx", RELU), RELU, **QUICK, provider_options={"cpu.use_arena": 1}).warnings == []
+    assert equiv.compare(saved("m.onnx", RELU), RELU, **QUICK).warnings == []
 
 
 def test_what_an_assertion_does_not_use():

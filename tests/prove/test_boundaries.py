@@ -47,7 +47,10 @@ def _check(protos, pipe):
     for proto in protos:
         counts = Counter()
         pipe.send(is_ruled(proto))  # which folds constants, and so may die too
-        pipe.send((list(rule_violations(proto, random.Random(0), counts)), bool(counts)))
+        try:
+            pipe.send((list(rule_violations(proto, random.Random(0), counts)), bool(counts)))
+        except (IndexError, ValueError) as error:  # the rule's terms do not even fit the run's tensors
+            pipe.send(([repr(error)], True))
 
 
 def outcomes(protos):

@@ -122,6 +122,16 @@ def test_the_changes_in_a_branch_are_listed_and_proved_one_by_one():
     assert (found["proof"], found["changes"]["proved"], found["changes"]["open"]) == (None, 2, 1)
 
 
+def test_a_node_that_left_its_loop_is_a_change():
+    text = (
+        "g (int64 n, float[N] x) => (float[N] y) <int64 k = {2}> { %s  y = Loop(n, , x) <body = b (int64 i, bool c, float[N] v) =>"
+        " (bool d, float[N] w) { d = Identity(c)  %s  w = Add(v, s) }> }"
+    )
+    for node, state in (("s = Gather(x, k)", "open"), ("s = Sin(x)", "proved")):
+        (group,) = diffed(text % ("", node), text % (node, ""))["groups"]
+        assert (group["state"], group["pattern"].endswith("moved out of a subgraph")) == (state, True)
+
+
 def test_the_changes_in_a_loop_are_proved_one_by_one():
     text = (
         "g (int64 n, float[N] x) => (float[N] y) { y = Loop(n, , x) <body = b (int64 i, bool c, float[N] v) =>"

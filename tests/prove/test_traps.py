@@ -118,6 +118,42 @@ PREMISES = {
     "a rounding that becomes a size": variants(
         LENGTH + " { n = Shape(x)  f = Cast<to = 1>(n)  q = %s  y = Cast<to = 7>(q) }", "Div(f, d)", "Mul(f, r)"
     ),
+    "an index that is read from another formula": variants(
+        LENGTH
+        + " { n = Shape(x)  f = Cast<to = 1>(n)  a = Div(f, d)  b = Mul(f, r)  i = Cast<to = 7>(%s)  c = Ceil(a)  e = Ceil(b)  t = Add(c, e)  o = Expand(t, i)  y = Shape(o) }",
+        "a",
+        "b",
+    ),
+    "an index whose name the other branch gives a float": tuple(
+        model(
+            "g (bool c, float[1] x) => (float[1] y) <float d = {49}, float r = {0.020408163}, float[2] k = {3, 5}> { y = %s }"
+            % (
+                BRANCHES
+                % (
+                    "float[1] p",
+                    "{ q = " + quotient + "  u = Cast<to = 7>(q)  p = Gather(k, u) }",
+                    "float[1] o",
+                    "{ u = Sin(x)  o = Cos(u) }",
+                )
+            )
+        )
+        for quotient in ("Div(x, d)", "Mul(x, r)")
+    ),
+    "a function of a fill that depends on the kernel's loop": bodies(
+        "g (float[N] x) => (float[N] y)",
+        "n = Shape(x)  f = ConstantOfShape(n)  g = Neg(f)  m = Max(f, g)  y = Reciprocal(m)",
+        "n = Shape(x)  y = ConstantOfShape<value = float[1] {-inf}>(n)",
+    ),
+    "a mean of nothing beside another": variants(
+        "g (float[N] x) => (float[1] y, float[1] z) { z = ReduceMean(x)  %s }",
+        "y = ReduceMean(x)",
+        "t = ReduceSum(x)  n = Shape(x)  f = Cast<to = 1>(n)  y = Div(t, f)",
+    ),
+    "heads in groups": variants(
+        '<ir_version: 10, opset_import: ["" : 23]> g (float[1,H,2,2] q, float[1,2,2,2] k) => (float[1,H,2,2] y, int64[1] n) { y = Attention(q, k, k)  n = Shape<start = 1, end = 2>(%s) }',
+        "q",
+        "k",
+    ),
     "a length that goes through float32": bodies(
         "g (uint8[N] x) => (int64[1] y) <float[1] k = {1}>", "r = Resize(x, , k)  y = Shape(r)", "y = Shape(x)"
     ),

@@ -145,7 +145,7 @@ _reduction("ReduceProd", FLOATS)(
 _reduction("ReduceMean", FLOATS, 6)(
     rounding=SUMS,
     bounds=keeps_sign,
-    meaning=_reduces(Value.mean),
+    meaning=_reduces(partial(Value.mean, kernel="ReduceMean")),
     makes_nan=lambda call: from_cancelling(call) or _may_reduce_nothing(call),
 )
 _reduction("ReduceMax ReduceMin", NUMBERS, USUAL)(

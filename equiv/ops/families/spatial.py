@@ -452,7 +452,7 @@ _everything = _spatial("pool", SINGLES, unary(), 2)
 define(
     "GlobalAveragePool",
     _everything,
-    meaning=_globally(Value.mean),
+    meaning=_globally(partial(Value.mean, kernel="GlobalAveragePool")),
     covers=_GLOBAL_POOLS,
     rounding=SUMS,
     bounds=keeps_sign,

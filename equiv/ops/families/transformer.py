@@ -52,7 +52,7 @@ def _attended(step: Step, query: Value, key: Value, value: Value, *added: Value 
         _need_shape(step, value, *key.shape[:3], value.shape[3]),
     )
     if not at_least(keys, length):
-        step.need_filled(keys)
+        step.need_filled(keys, what=key.term)
     require(isinstance(width, int) and width)
     scores = (query @ key.swapped()) * (step.get("scale") or 1 / math.sqrt(width))  # type: ignore[arg-type]
     for term in filter(None, added):
@@ -134,6 +134,7 @@ def standard_attention(step: Step) -> Value:
     require(len(step.call.node.output) == 1 and len({value.rank for value in step.all()[:3]}) == 1)
     step.need_filled(*step.x.shape, *step[1].shape, *step[2].shape)
     if step.x.rank == 4:
+        require(step[0].shape[1] == step[1].shape[1] == step[2].shape[1])  # it also takes heads in groups
         return step.defined(_attended(step, step[0], step[1], step[2]))
     heads = (step.get(f"{kind}_num_heads") for kind in ("q", "kv", "kv"))
     return step.defined(_heads_joined(_attended(step, *map(_in_heads, step.all(), heads))))

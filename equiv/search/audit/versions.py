@@ -22,6 +22,8 @@ from equiv.settings import Settings
 from equiv.tolerance import Array, Feeds, fixed_rule, is_float, widened
 from equiv.verdict import Claim
 
+_MODERATE = 1e3  # below it, the order of a sum does not decide which way it overflows
+
 
 class Versions:
     def __init__(self, sides: Sequence[Side], claim: Claim, effort: Effort) -> None:
@@ -36,14 +38,32 @@ class Versions:
         except RuntimeFailure:
             found = None
         if found is not None and not structural_difference(expected, found):
-            if plainly_agree(expected, found, self._claim) or not self._closer_looks:
+            if plainly_agree(expected, found, self._claim):
                 return None
+            if (why := _beyond_any_rounding(feeds, expected, found, self._claim)) or not self._closer_looks:
+                return why
             self._closer_looks -= 1
         axes = {(name, axis) for name, value in feeds.items() for axis in range(_rank(value))}
         self._oracle.origins = Origins(may_be_empty=axes)
         # As in a region, where an overflow is no fault: a claim in exact arithmetic does not speak of one.
         finding = judge(replace(self._oracle.compare(feeds, expected).observation, local=True))
         return finding.message if finding.fails(strict=self._claim is Claim.EXACT) else None
+
+
+def _beyond_any_rounding(feeds: Feeds, expected: Leaves, found: Leaves, claim: Claim) -> str | None:
+    """What sampling would only warn of."""
+    given = leaves(feeds).values()
+    if not all((abs(widened(value)) < _MODERATE).all() for value in given if is_float(value.dtype)):
+        return None
+    floats = [value for value in given if is_float(value.dtype)]
+    is_empty = bool(floats) and not any(value.size for value in floats)
+    for name, value in ((name, value) for name, value in expected.items() if is_float(value.dtype)):
+        a, b = widened(value), widened(found[name])
+        if claim is Claim.EXACT and (np.isinf(a) & (a == -b)).any():
+            return f"an infinity in {name!r} has the other sign"
+        if is_empty and (np.isfinite(a) & np.isnan(b)).any():
+            return f"{name!r} becomes NaN on an empty input"
+    return None
 
 
 def plainly_agree(expected: Leaves, found: Leaves, claim: Claim) -> bool:

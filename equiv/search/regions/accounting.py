@@ -9,6 +9,7 @@ from itertools import islice
 from equiv.decide import judge_change
 from equiv.diff.changes import Change
 from equiv.diff.describe import entry_of, in_the_change
+from equiv.diff.keys import ChangeKeys
 from equiv.graph.walk import dependents
 from equiv.ledger import Differs, Effect, Entry, Obligation, Suspicion
 from equiv.observation import Observation
@@ -38,6 +39,8 @@ class Accounting:
         self.resolution = 0.0
         self._sizes = SizeRuns(pair, sampler, self.regions)
         self._described = cache(partial(entry_of, pair.diff))
+        self._keys = ChangeKeys(pair.diff)
+        self._guessed: Change | None = None  # to be at fault, since none differs alone
         self._found_a_fault = False
         self._aimed_at = 0
 
@@ -76,7 +79,10 @@ class Accounting:
         """Marks the changes that differ on a failing input, and returns the tensor at which the graphs first part."""
         regions, guilty = self.regions, self.regions.changes
         if len(guilty) > 1 or any(len(change.results) > 1 for change in guilty):
-            guilty = self._differing(feeds) or [min(guilty, key=self.entries.__contains__)]
+            guilty = self._differing(feeds)
+            if not guilty:
+                self._guessed = min(regions.changes, key=self.entries.__contains__)
+                guilty = [self._guessed]
         for change in guilty:
             self.entries[change] = self._entry(change, is_witnessed=True)
         if not guilty:
@@ -90,11 +96,25 @@ class Accounting:
     def all_entries(self, left_out: str | None) -> tuple[Entry, ...]:
         """`left_out` says why no runs were spent on the rest; otherwise the whole graphs' runs speak for them."""
         entries = {change: self.entries.get(change) or self._unrun(change, left_out) for change in self._pair.changes}
+        guessed = self._guessed
         if self.failed and not any(judge_change(entry, self._settings).is_different for entry in entries.values()):
             # No region shows it, so it is a declaration; or a kernel contradicts a proof, and the run wins.
             suspect = min(entries, key=lambda change: bool(entries[change].proof), default=Change(label="nothing"))
             entries[suspect] = self._entry(suspect, is_witnessed=True)
-        return listed(self._diff, self._pair.proof, entries, self._settings)
+            guessed = suspect
+        keyed = {
+            change: entry if change is guessed else self._with_its_key(change, entry)
+            for change, entry in entries.items()
+        }
+        return listed(self._diff, self._pair.proof, keyed, self._settings)
+
+    def parts(self) -> tuple[Entry, ...]:
+        return tuple(self._with_its_key(change, entry) for change, entry in self.entries.items())
+
+    def _with_its_key(self, change: Change, entry: Entry) -> Entry:
+        standing = judge_change(entry, self._settings)
+        is_wanted = standing.is_different or (self._settings.has_a_baseline and not standing.is_settled)
+        return replace(entry, key=self._keys.of(change)) if is_wanted else entry
 
     def blindness(self) -> str | None:
         """Why the outputs alone would not have shown a fault."""

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 import numpy as np
 from hypothesis.database import DirectoryBasedExampleDatabase
 
+from equiv.graph.holdings import is_plain
 from equiv.inputs.domain import Domain
 from equiv.inputs.expand import Example, fits_in_memory
 from equiv.inputs.fill import VALUE_KINDS
@@ -23,6 +24,7 @@ class Failures:
     def __init__(self, task: Task) -> None:
         self._folder = task.settings.out and task.settings.out / "examples"
         self._key = task.original.digest().encode()
+        self._keeps_data = task.settings.keep_data
 
     def _database(self) -> DirectoryBasedExampleDatabase:
         assert self._folder
@@ -43,6 +45,8 @@ class Failures:
 
     def save(self, example: Example) -> None:
         is_a_recipe = example.sample is None and not example.given
+        if not self._keeps_data:  # an input may be aimed at a weight's value, or start from a sample's
+            is_a_recipe &= all(is_plain(np.unique(np.asarray(values))) for values in example.aims.values())
         if self._folder and is_a_recipe and sum(map(len, example.aims.values())) <= _MAX_AIMED_VALUES:
             aims = {name: np.asarray(values).tolist() for name, values in example.aims.items()}
             entry = {"version": _ENTRY_VERSION, **asdict(replace(example, aims=aims))}
