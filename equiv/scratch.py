@@ -31,6 +31,18 @@ def require_room(folder: Path, complaint: str, needed: int = 0) -> None:
         raise NoRoom(folder, f"a file there can take only {free:,} bytes")
 
 
+@contextmanager
+def folder_for_a_tool(parent: Path) -> Iterator[str]:
+    """A tool that fails while its files fill the disk is not to blame."""
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
+        try:
+            yield folder
+        except Exception as error:
+            written = (file.stat().st_size for file in Path(folder).rglob("*") if file.is_file())
+            require_room(parent, str(error), max(written, default=0))
+            raise
+
+
 def _free_bytes(folder: Path) -> int:
     free = shutil.disk_usage(folder).free
     if sys.platform == "win32":

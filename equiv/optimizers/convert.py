@@ -15,6 +15,7 @@ from equiv.optimizers.half_precision import to_float16
 from equiv.optimizers.kept_nodes import mark_kept, sort_nodes, unmark
 from equiv.optimizers.quantizers import to_dynamic_int8, to_int4, to_static_int8
 from equiv.runtime.providers import Runtime
+from equiv.scratch import folder_for_a_tool
 
 FP16, INT8, INT8_STATIC, INT4 = "fp16", "int8", "int8-static", "int4"
 
@@ -53,7 +54,7 @@ def _converted(original: Model, stage: Stage, runtime: Runtime) -> Model:
         raise CannotApply("the calibrator cannot load custom operators")
     model = original.copy()
     kept = mark_kept(model.proto, stage.off)
-    with tempfile.TemporaryDirectory(dir=model.folder) as scratch, _contained(scratch):
+    with folder_for_a_tool(model.folder) as scratch, _contained(scratch):
         converters: dict[str, Callable[[], Model]] = {
             FP16: lambda: to_float16(model, kept),
             INT8: lambda: to_dynamic_int8(model, kept, Path(scratch)),

@@ -1,6 +1,5 @@
 """ONNX Runtime's own optimizer."""
 
-import tempfile
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from equiv.graph.model import WEIGHT_BYTES, Model, externalized
 from equiv.optimizers.family import DEFAULT, NO_RULE, CannotApply, Family, Stage
 from equiv.optimizers.ort_rules import ENABLERS, LOSSY, known_rules
 from equiv.runtime.providers import Runtime
+from equiv.scratch import folder_for_a_tool
 
 _ROUND_TRIP = "off"
 _LEVELS = {
@@ -133,7 +133,7 @@ def _optimize(model: Model, call: _Call, runtime: Runtime) -> Model:
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, call.level)
     for entry in ("session.disable_prepacking", *call.entries):
         options.add_session_config_entry(entry, "1")
-    with tempfile.TemporaryDirectory(dir=model.folder) as scratch:
+    with folder_for_a_tool(model.folder) as scratch:
         file = Path(scratch, "optimized.onnx")
         options.optimized_model_filepath = str(file)
         if model.weight_bytes:

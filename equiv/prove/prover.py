@@ -256,9 +256,10 @@ class _Prover:
             exposed |= {name for name, own in types.items() if own.intersection(INDEX_TYPES)}
             for change in changes:
                 made, way = producers(all_nodes((change.before, change.after)[side])), self._homes[change][1][1]
-                ends = ((end[side], attempt.ends.get(Place(way, end[1]))) for end in change.results)
-                inexact = [name for name, found in ends if not (found and found.claim is Claim.EXACT)]
-                if floats.intersection(made) or exposed.intersection(inexact) or (change.is_opset and has_halves):
+                ends = {end[side]: attempt.ends.get(Place(way, end[1])) for end in change.results}
+                inexact = [name for name, found in ends.items() if found and found.claim is Claim.REAL]
+                is_exposed = floats.intersection([*made, *ends]) or exposed.intersection(inexact)
+                if is_exposed or (change.is_opset and has_halves):
                     yield change
 
     def _obstacles(self, failing: Mapping[_Failing, str], is_whole: bool) -> Iterator[str]:

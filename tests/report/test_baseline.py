@@ -25,8 +25,7 @@ def store(*findings, version=1):
 
 def update(*results):
     baseline = Baseline(FILE, may_be_absent=True)
-    baseline.update(Report(list(results)))
-    baseline.save()
+    baseline.save(Report(list(results)))
     return json.loads(FILE.read_text())["findings"]
 
 
@@ -78,7 +77,8 @@ def test_only_a_cleared_pass_fixes_a_fuzzed_fault():
         ({"version": "2", "findings": []}, "'version' of the file must be a whole number"),
         ({"version": True, "findings": []}, "whole number"),
         ({"version": 0, "findings": []}, "no baseline version 0"),
-        ({"version": 3}, "newer"),
+        ({"version": 4}, "newer"),
+        ({"version": 3, "findings": [OLD | {"change": 5}]}, "'change' of finding 1 must be text"),
         ({"version": 2, "findings": {}}, "must be a list"),
         ({"version": 2, "findings": [OLD, 7]}, "finding 2 must be a JSON object"),
         ({"version": 1, "findings": [OLD | {"model": None}]}, "'model' of finding 1 must be text"),
