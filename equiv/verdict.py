@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 K = TypeVar("K")
 REPORT_SCHEMA = 1
+WHOLE_PAIR = "pair-"  # how the key of a whole pair starts
 
 
 class Verdict(StrEnum):
@@ -87,14 +88,14 @@ class Changes:
     proof: Claim | None
     unproved: str | None  # what kept the whole from being proved
     assumptions: tuple[str, ...]
-    withheld: tuple[str, ...] = ()  # as a result's
+    withheld: tuple[str, ...] | None = None  # as a result's
 
 
 class Item(NamedTuple):
     """One thing that a baseline can excuse: a change, a crash, or what is wrong with a pair as a whole."""
 
     verdict: Verdict
-    key: str
+    key: str  # a change's is a digest alone
     about: str
 
 

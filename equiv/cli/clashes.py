@@ -50,7 +50,7 @@ def require_writable(writes: Mapping[str, Path], out: Path | None = None) -> Non
         _require_a_place(file)
     # One that merely cannot be written costs only the reproducers.
     if out and (in_the_way := next((path for path in (out, *out.parents) if os.path.isfile(path)), None)):  # noqa: PTH113
-        raise EquivError(f"cannot write in {out}: {in_the_way} is not a writable folder")
+        raise EquivError(f"cannot write in --out {out}: {in_the_way} is not a writable folder")
 
 
 def require_unread(pool: Pool, writes: Mapping[str, Path], reads: Reads, config: Config) -> None:

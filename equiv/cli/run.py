@@ -98,10 +98,11 @@ def _delivered(collected: "Collected", baseline: "Baseline | None", writes: Mapp
         except EquivError as error:
             errors.append(str(error))
 
+    updates: list[str] = []
     jobs: list[tuple[Path, Callable[[], None]]] = []
     if baseline:
         if "--baseline" in writes and not report.partial:
-            baseline.update(report)
+            updates = baseline.update(report)
             jobs.append((writes["--baseline"], partial(baseline.save, report)))
         report = baseline.applied(report)
     show, extras = partial(terminal.print_report, report), {}
@@ -120,6 +121,8 @@ def _delivered(collected: "Collected", baseline: "Baseline | None", writes: Mapp
     SIGNALS.acknowledge()
     with SIGNALS.allowed():
         with printing_beside(writes.values()):
+            for update in updates:
+                terminal.say(update)
             show()
         for job in (job for file, job in jobs if is_stream(file)):
             attempt(job)

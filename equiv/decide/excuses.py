@@ -16,7 +16,7 @@ _PREAMBLE, _WORDS = 5, 12  # of a complaint: those that every one starts with, a
 def items_of(ledger: Ledger, result: Result, settings: Settings) -> tuple[Item, ...]:
     """One for each change that is at fault or open. Whatever is not pinned on a change is pinned on the whole pair."""
     if result.verdict is Verdict.CRASHED:
-        return (Item(result.verdict, crash_site(result.message), "the pass"),)
+        return (Item(result.verdict, site := crash_site(result.message), f"with {site}"),)
     return tuple(dict.fromkeys(_items(ledger, result, settings))) if ledger.key else ()
 
 

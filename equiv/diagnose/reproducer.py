@@ -58,7 +58,9 @@ class Reproducer:
 def write_reproducer(caller: Caller, out: Path, model_name: str, task: Task, diagnosis: Diagnosis) -> Path:
     result, provider = diagnosis.case.outcome.result, task.runtime.provider.name
     partner = None if diagnosis.case.pipeline else task.optimized.digest()
-    identity = digest(task.original.digest(), partner, diagnosis.culprit, result.label, provider)[:8]
+    identity = digest(
+        task.original.digest(), partner, diagnosis.culprit, result.label, provider, fault_of(diagnosis.case)
+    )[:8]
     passes = [name.rpartition(":")[2] for name in (diagnosis.culprit or "").split("+")]
     blamed = "-".join(passes) if len(passes) <= _MAX_PASSES_NAMED else f"{len(passes)}-passes"
     folder = out / "-".join(filter(None, [_slug(Path(model_name).stem), _slug(blamed), provider, identity]))

@@ -20,6 +20,7 @@ from equiv.tolerance import Array, epsilon, is_float, is_integer, widened
 
 # A constant that was folded, or stored in another type, is off by a few roundings.
 _ROUNDINGS = 4
+MAGNITUDES = ", by up to "  # what follows tells much of a weight
 _SMALL = 16  # elements; so few can be shown in full, and say little about which constant became which
 
 
@@ -86,7 +87,7 @@ class Moved:
             return text
         with np.errstate(all="ignore"):
             largest = np.nanmax(abs(widened(a) - widened(b)), initial=0)
-        return f"{text}, by up to {largest:.3g} (the largest was {np.nanmax(abs(widened(a)), initial=0):.3g})"
+        return f"{text}{MAGNITUDES}{largest:.3g} (the largest was {np.nanmax(abs(widened(a)), initial=0):.3g})"
 
 
 def _shown(parameter: Parameter | None) -> str:

@@ -75,7 +75,7 @@ def _changes(original: Model, optimized: Model, settings: Settings, task: Task |
         for change, own in shown
     }
     groups = groups_of(listed(found, proof, entries, settings), settings)
-    withheld = () if settings.keep_data else quoted([], groups, [original, optimized])
+    withheld = None if settings.keep_data else quoted([], groups, [original, optimized])
     return Changes(groups, tally(groups), proof.claim, proof.obstacle, proof.assumptions, withheld)
 
 

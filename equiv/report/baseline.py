@@ -11,7 +11,7 @@ from equiv.files import is_stream, real
 from equiv.report.baseline_file import BaselineEntry, read_entries, write_entries
 from equiv.report.findings import CLEARED
 from equiv.scratch import locked
-from equiv.verdict import Report, Result, Verdict, grouped_by
+from equiv.verdict import WHOLE_PAIR, Report, Result, Verdict, grouped_by
 
 # The verdict of every failure under `fuzz`, where it is chance whether a fault shows as a shape, a value or a crash.
 _GUILTY = "guilty"
@@ -30,12 +30,18 @@ class Baseline:
         broad = dict.fromkeys(warning for result in report.results for warning in self._too_broad(result, report))
         return replace(report, results=results, fixed=fixed, warnings=[*report.warnings, *broad])
 
-    def update(self, report: Report) -> None:
-        """Entries for what this run did not check are kept. An older one gives way to the findings that it covered."""
+    def update(self, report: Report) -> list[str]:
+        """Entries for what this run did not check are kept. An older one gives way to the findings that it covered.
+
+        Returns what it did, in words.
+        """
+        before = self._entries
         findings = [result for result in report.results if _is_finding(result, report)]
         older = {entry for result in findings for entry in self._by_its_cause(result)}
         found = {entry for result in findings for entry in self._entries_for(result)}
         self._entries = self._entries - self._fixed(report) - older - found | found
+        done = {"added to": self._entries - before, "removed from": before - self._entries}
+        return [f"{what} the baseline: {entry}" for what, some in done.items() for entry in sorted(some, key=str)]
 
     def save(self, report: Report) -> None:
         """Another run may have written the file since it was read."""
@@ -59,7 +65,7 @@ class Baseline:
             return result
         named = "; ".join(f"{entry.about} ({entry.verdict})" for entry in new[:_MOST_NAMED])
         note = f"the baseline holds some of this, but not: {named}" + "; ..." * (len(new) > _MOST_NAMED)
-        return replace(result, notes=(note, *result.notes))
+        return replace(result, message=f"{note}. Of the first fault that was met: {result.message}")
 
     def _too_broad(self, result: Result, report: Report) -> Iterator[str]:
         if result.items and _is_finding(result, report):
@@ -85,6 +91,8 @@ class Baseline:
                 return False
             if entry.verdict == _GUILTY:  # which of a pass's faults the fuzzer meets is chance
                 return all(result.verdict in CLEARED for result in results)
+            if entry.change and any(_leaves_unchecked(result, entry) for result in findings):
+                return False
             if entry.change:
                 return not any(entry in self._entries_for(result) for result in findings)
             causes = [self._by_its_cause(result) for result in findings]
@@ -114,6 +122,14 @@ class Baseline:
     def _path_of(self, model: str | None) -> str | None:
         """So that the file holds from any working folder."""
         return Path(os.path.relpath(model, self._folder)).as_posix() if model and Path(model).exists() else model
+
+
+def _leaves_unchecked(result: Result, entry: BaselineEntry) -> bool:
+    """A crash says nothing of any pair, and a finding about the whole pair nothing of one change."""
+    if result.verdict is Verdict.CRASHED or entry.verdict == Verdict.CRASHED:
+        return entry.verdict != Verdict.CRASHED
+    is_whole = any(item.key.startswith(WHOLE_PAIR) and item.verdict is Verdict.DIFFERENT for item in result.items)
+    return is_whole and not str(entry.change).startswith(WHOLE_PAIR)
 
 
 def _folder_of(path: Path) -> Path:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
+from equiv.diff.parameters import MAGNITUDES
 from equiv.text import NUMBER
 from equiv.verdict import Changes, Group, Report, Result
 
@@ -15,6 +16,8 @@ def discreet(report: Report) -> Report:
 
 
 def discreet_changes(changes: Changes) -> Changes:
+    if changes.withheld is None:
+        return changes
     return replace(changes, groups=tuple(_group(group, _eraser(changes.withheld)) for group in changes.groups))
 
 
@@ -40,7 +43,11 @@ def _result(result: Result) -> Result:
 
 
 def _group(group: Group, erased: Callable[[str], str]) -> Group:
-    return replace(group, reason=group.reason and erased(group.reason), parameters=tuple(map(erased, group.parameters)))
+    return replace(
+        group,
+        reason=group.reason and erased(group.reason),
+        parameters=tuple(erased(text.partition(MAGNITUDES)[0]) for text in group.parameters),
+    )
 
 
 def _rounded(gap: float | None) -> float | None:

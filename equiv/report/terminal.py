@@ -31,7 +31,7 @@ def print_report(report: Report) -> None:
         label = ("known " if first.known else "") + first.label
         say(f"  {finding.subject}", label=label, style="dim" if first.known else _STYLES.get(first.verdict, "bold"))
         for line in (
-            filter(None, [PRIVATE * first.private, finding.cause, first.reproducer])
+            filter(None, [PRIVATE * first.private, finding.cause, first.reproducer or "no reproducer" * first.fails()])
             if first.known
             else details(first, report.seed)
         ):

@@ -13,7 +13,7 @@ from equiv.search.guarded import guarded_search
 from equiv.search.pair import Pair, Refused
 from equiv.search.task import Task
 from equiv.settings import Settings
-from equiv.verdict import Claim, Verdict
+from equiv.verdict import WHOLE_PAIR, Claim, Verdict
 
 
 def search_to_the_end(caller: Caller, task: Task) -> Ledger:
@@ -22,7 +22,7 @@ def search_to_the_end(caller: Caller, task: Task) -> Ledger:
     ledger = _with_the_rest(caller, task, first) if _is_different(first, task) else first
     result = decide(ledger, task.settings).result
     if task.settings.has_a_baseline and (result.fails(strict=True) or result.verdict is Verdict.INCONCLUSIVE):
-        return replace(ledger, key=_key_of_the_pair(caller, task))
+        return replace(ledger, key=WHOLE_PAIR + _key_of_the_pair(caller, task))
     return ledger
 
 

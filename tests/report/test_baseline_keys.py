@@ -43,6 +43,15 @@ def test_a_fault_that_a_known_one_masks_is_found():
     assert run("compare", original, saved("b.onnx", text % ("Abs", "Sub(c, c)")), *QUICK).returncode == 1
 
 
+def test_a_crash_fixes_no_entry():
+    line = ("check", saved("m.onnx", RELU), "--passes", "p.py:run", *QUICK)
+    Path("p.py").write_text("def run(m):\n    m.graph.node[0].op_type = 'Abs'")
+    assert "added to the baseline: m.onnx p.py:run cpu different Relu → Abs" in run(*line, "--update-baseline").stdout
+    Path("p.py").write_text("def run(m):\n    raise KeyError")
+    done = run(*line)
+    assert (done.returncode, "no longer fails" in done.stdout) == (1, False)
+
+
 def test_an_invalid_model_excuses_no_other():
     original = saved("a.onnx", RELU)
     broken = saved("b.onnx", RELU.replace("Neg(r)", "Neg(r, r)"))
