@@ -1,12 +1,13 @@
-"""`equiv.check` and `equiv.compare`."""
+"""`equiv.check`, `equiv.check_export` and `equiv.compare`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from equiv.config import find_config
 from equiv.engine import check as checking
 from equiv.engine import compare as comparing
 from equiv.engine.events import collect
+from equiv.engine.export import collect_export
 from equiv.engine.keywords import for_python, keywords_in_errors
 from equiv.errors import EquivError
 from equiv.graph.load import ModelSource
@@ -34,8 +35,24 @@ def check(model: ModelSource | Sequence[ModelSource], passes: PassSpec = "all", 
     return report
 
 
-def compare(original: ModelSource | Callable[..., Any], optimized: ModelSource, **options: Any) -> Report:
-    """Compares two models. The original may also be a function of NumPy arrays or a `torch.nn.Module`."""
+def check_export(module: Any, args: Any = (), kwargs: Mapping[str, Any] | None = None, **options: Any) -> Report:
+    """Exports a `torch.nn.Module`, checks the result, and names the first stage that breaks it.
+
+    `options` are equiv's own, and any others go to `torch.onnx.export`.
+    """
+    with keywords_in_errors():
+        report = collect_export(module, args, kwargs, options, find_config).report
+    return for_python(report, stacklevel=2)
+
+
+def compare(
+    original: ModelSource | Callable[..., Any], optimized: ModelSource | Callable[..., Any], **options: Any
+) -> Report:
+    """Compares two models.
+
+    The original may also be a function of NumPy arrays or an estimator, either side a `torch.nn.Module` or an
+    `ExportedProgram`, and the second an `ONNXProgram`.
+    """
     with keywords_in_errors():
         config = find_config(options)
         report = collect(comparing.compare(warm_pool(), config, original, optimized), config.settings()).report

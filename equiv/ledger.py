@@ -6,7 +6,7 @@ from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 from equiv.observation import Observation
-from equiv.verdict import Claim, Layer, Measurement, Quality
+from equiv.verdict import Claim, Layer, Measurement, Quality, SourceLine
 
 
 class Obligation(NamedTuple):
@@ -64,6 +64,7 @@ class Entry:
     pattern: str
     place: str | None = None
     key: str | None = None  # for a baseline, unless it is proved or only guessed to be at fault
+    source: SourceLine | None = None
     parameters: tuple[str, ...] = ()
     graphs: tuple[bytes, bytes] | None = field(default=None, repr=False)  # its two versions, for the page
     proof: Claim | None = None
@@ -104,6 +105,7 @@ class Ledger:
     unproved: str | None = None  # what kept it from that
     assumptions: tuple[str, ...] = ()
     first_tensor: str | None = None
+    source: SourceLine | None = None
     notes: tuple[str, ...] = ()
     rejected_samples: str | None = None  # which, and why
     measurement: Measurement | None = None  # over all inputs on which the graphs agreed

@@ -5,7 +5,7 @@ in the test's own process. Keywords are the command line's options, such as `exa
 """
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import hypothesis
@@ -17,6 +17,7 @@ from equiv.engine.candidates import Candidate, Fingerprint, round_trip_of
 from equiv.engine.check import check
 from equiv.engine.compare import compare
 from equiv.engine.events import collect
+from equiv.engine.export import collect_export
 from equiv.engine.keywords import for_python, keywords_in_errors, names_in, reworded
 from equiv.engine.request import one_source, pipelines_of, sources_of
 from equiv.errors import EquivError
@@ -34,6 +35,7 @@ from equiv.verdict import Report, Verdict
 __all__ = [
     "CorpusModel",
     "assert_equivalent",
+    "assert_export_preserves",
     "assert_pass_does_not_fire",
     "assert_pass_preserves",
     "assert_pass_preserves_corpus",
@@ -41,15 +43,30 @@ __all__ = [
 ]
 
 
-def assert_equivalent(original: ModelSource | Callable[..., Any], optimized: ModelSource, **options: Any) -> Report:
+def assert_equivalent(
+    original: ModelSource | Callable[..., Any], optimized: ModelSource | Callable[..., Any], **options: Any
+) -> Report:
     """Fails on a difference beyond rounding, and when the check could not have seen one.
 
-    The original may be a function of NumPy arrays or a `torch.nn.Module`.
+    It takes whatever `equiv.compare` does.
     """
     __tracebackhide__ = True
     with keywords_in_errors():
         config = _config(options)
         report, _, diagnosis = collect(compare(warm_pool(), config, original, optimized), config.settings())
+    report = for_python(report, stacklevel=2)
+    if not report.ok:
+        raise AssertionError(_failure(report, diagnosis))
+    return report
+
+
+def assert_export_preserves(
+    module: Any, args: Any = (), kwargs: Mapping[str, Any] | None = None, **options: Any
+) -> Report:
+    """Fails if `torch.onnx.export`, given the options that are not equiv's, changes what the module computes."""
+    __tracebackhide__ = True
+    with keywords_in_errors():
+        report, _, diagnosis = collect_export(module, args, kwargs, options, _config)
     report = for_python(report, stacklevel=2)
     if not report.ok:
         raise AssertionError(_failure(report, diagnosis))

@@ -10,7 +10,7 @@ NUMBER = r"(?<![\w.])\d{1,40}(?:\.\d{0,40})?(?:e[-+]?\d{1,3})?(?![\w])"
 _WORDS_OF_A_CRASH = 5  # later ones tend to be names and sizes
 _PACKAGES = (
     "equiv onnx onnx-ir onnxruntime onnxruntime-gpu onnxruntime-openvino onnxruntime-directml onnxruntime-ep-webgpu "
-    "onnxoptimizer onnxslim onnxsim onnxscript hypothesis numpy"
+    "onnxoptimizer onnxslim onnxsim onnxscript hypothesis numpy torch"
 )
 
 

@@ -61,6 +61,26 @@ class Claim(StrEnum):
     REAL = "real"
 
 
+class ExportStage(StrEnum):
+    """Of the way from a module to a running model."""
+
+    CAPTURE = "capture"
+    DECOMPOSITION = "decomposition"
+    TRANSLATION = "translation"
+    OPTIMIZATION = "optimization"
+    RUNTIME = "runtime"
+
+
+@dataclass(frozen=True)
+class SourceLine:
+    file: str  # never an absolute path
+    line: int
+    module: str  # as `named_modules` has it, so "" for the outermost
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" + f", in {self.module}" * bool(self.module)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Group:
     """Changes with one pattern and one state."""
@@ -190,6 +210,8 @@ class Result:
     quality_from: str | None = None  # "samples" or "generated"
     layers: tuple[Layer, ...] | None = None  # the worst first
     kept: tuple[str, ...] = ()  # the layers that `optimize` left unconverted
+    source: SourceLine | None = None  # where the guilty node came from
+    stage: ExportStage | None = None
     private: bool = False  # the reproducer holds some of the user's weights, samples or metadata
     # The JSON report leaves these out.
     items: tuple[Item, ...] = field(default=(), repr=False)

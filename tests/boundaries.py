@@ -216,7 +216,7 @@ def _set(proto, name, shape=None, dtype=None):
         array = numpy_helper.to_array(tensor)
         array = array if shape is None else np.resize(array, shape)
         if dtype == TensorProto.STRING:
-            array = array.astype(str).astype(object)
+            array = np.array([str(item) for item in array.flat], object).reshape(array.shape)
         elif dtype:
             with np.errstate(all="ignore"):
                 array = array.astype(helper.tensor_dtype_to_np_dtype(dtype))

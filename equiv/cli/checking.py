@@ -28,7 +28,11 @@ def check(models: tuple[str, ...], passes: str, **flags: Any) -> None:
 @click.argument("optimized")
 @options("rename", *SHARED)
 def compare(original: str, optimized: str, **flags: Any) -> None:
-    """Compare two models, whatever produced them."""
+    """Compare two models, whatever produced them.
+
+    ORIGINAL may be model.py:NAME, a PyTorch module or a function that returns one, or a .pt2 file; OPTIMIZED may then
+    be too. Loading either runs code from that file.
+    """
     reads = Reads([original, optimized])
     sys.exit(run("compare", original, optimized, flags=flags, reads=reads, workers=1).report.exit_code)
 

@@ -87,6 +87,7 @@ def _named(reads: Reads, config: Config, settings: Iterable[Settings]) -> Iterat
         yield reads.baseline, "the baseline"
     if config.file:
         yield config.file, "the configuration"
+    yield from ((Path(name.rpartition(":")[0]), "the file of a module") for name in reads.models if ".py:" in name)
     for stage in re.split("[,+]", reads.passes or ""):
         if (source := stage.strip().removeprefix("-").rpartition(":")[0]).endswith(".py"):
             yield Path(source).expanduser(), "the file of a pass"

@@ -48,6 +48,7 @@ def decide(ledger: Ledger, settings: Settings) -> Outcome:
         measurement=_measurement(ledger.measurement or Measurement(), finding),
         input_shapes=observation.input_shapes,
         first_tensor=ledger.first_tensor,
+        source=ledger.source if finding.differs else None,
         examples=ledger.examples,
         rejected=ledger.rejected,
         region_runs=ledger.region_runs,

@@ -11,11 +11,12 @@ import onnx
 from equiv.diagnose.stored_inputs import NUMPY_TYPES
 from equiv.diagnose.trials import Case
 from equiv.graph.model import Model, is_external
-from equiv.graph.walk import all_tensors
+from equiv.graph.walk import all_tensors, opset
 from equiv.optimizers.family import Stage
 from equiv.optimizers.spec import FAMILIES
 from equiv.oracle.gaps import MARGIN, leaves
 from equiv.runtime.providers import Runtime
+from equiv.source.program import Program, as_code
 from equiv.text import printable
 from equiv.tolerance import excerpt
 
@@ -95,6 +96,24 @@ def markdown(manifest: Mapping[str, Any], case: Case, code: str) -> str:
     return _render("report.md.jinja", manifest, code=code, **values)
 
 
+def source_report(
+    manifest: Mapping[str, Any], programs: Mapping[str, Program | None], layouts: Mapping[str, Any], model: Model
+) -> tuple[str, str]:
+    """The script and the report."""
+    has_exotic = "bfloat16" in repr([manifest["inputs"], layouts])
+    values = {"programs": programs, "layouts": layouts, "has_exotic": has_exotic, "opset": max(opset(model.proto), 18)}
+    code = _render(
+        "source.py.jinja", manifest, allowed=float((manifest["measurement"] or {}).get("gap") or 0) / 4, **values
+    )
+    versions = {
+        name: text
+        for name, text in manifest["versions"].items()
+        if name in ("python", "torch", "onnx", "onnxscript") or "onnxruntime" in name
+    }
+    graph = None if programs["optimized"] else graph_text(model)
+    return code, _render("source.md.jinja", manifest, code=code, graph=graph, versions=versions)
+
+
 def _backticks(text: str, least: int) -> str:
     return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
 
@@ -118,5 +137,5 @@ def templates(package: str, **options: Any) -> jinja2.Environment:
 
 def _render(template: str, manifest: Mapping[str, Any], **values: Any) -> str:
     environment = templates("equiv.diagnose")
-    environment.filters |= {"literal": ascii, "fenced": _fenced, "quoted": _quoted}
+    environment.filters |= {"literal": ascii, "fenced": _fenced, "quoted": _quoted, "code": as_code}
     return environment.get_template(template).render({**manifest, **values})

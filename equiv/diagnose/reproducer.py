@@ -3,14 +3,15 @@
 import contextlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from equiv.diagnose.bug_report import PassCode, markdown, pass_code, script
+from equiv.diagnose.bug_report import PassCode, markdown, pass_code, script, source_report
 from equiv.diagnose.diagnosis import Diagnosis
 from equiv.diagnose.fault import fault_of
+from equiv.diagnose.source_reproducer import SourceCase, read_program, write_program
 from equiv.diagnose.stored_inputs import restore_inputs, write_inputs
 from equiv.errors import EquivError, brief
 from equiv.files import real
@@ -24,14 +25,15 @@ from equiv.isolation.worker import Caller, WorkerFailed
 from equiv.optimizers.family import Stage
 from equiv.scratch import draft_in, locked
 from equiv.search.task import Task
+from equiv.source.program import Program
 from equiv.text import versions
 from equiv.tolerance import Feeds
-from equiv.verdict import Origin, Verdict
+from equiv.verdict import Origin, Result, SourceLine, Verdict
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # in which a side may be PyTorch's operators. Any other reproducer is still of format 1
 MANIFEST = "manifest.json"
 _OWN_FILES = re.compile(
-    r"manifest\.json|inputs\.npz|report\.md|reproduce\.py|(original|optimized)\.onnx(\.\w{8}\.data)?"
+    r"manifest\.json|inputs\.npz|report\.md|reproduce\.py|(original|optimized)\.(json|npz|onnx(\.\w{8}\.data)?)"
 )
 _MAX_MANIFEST_BYTES = 16e6  # a thousand times the usual
 _MAX_PASSES_NAMED = 2  # in a folder's name, which has to stay short
@@ -53,6 +55,8 @@ class Reproducer:
     options: dict[str, Any]
     use_checker: bool
     locally: bool
+    programs: tuple[Program | None, Program | None]  # which stand for the two sides, where they are given
+    source: SourceLine | None
 
 
 def write_reproducer(caller: Caller, out: Path, model_name: str, task: Task, diagnosis: Diagnosis) -> Path:
@@ -64,10 +68,21 @@ def write_reproducer(caller: Caller, out: Path, model_name: str, task: Task, dia
     passes = [name.rpartition(":")[2] for name in (diagnosis.culprit or "").split("+")]
     blamed = "-".join(passes) if len(passes) <= _MAX_PASSES_NAMED else f"{len(passes)}-passes"
     folder = out / "-".join(filter(None, [_slug(Path(model_name).stem), _slug(blamed), provider, identity]))
+    return _written(folder, lambda draft: _fill(caller, draft, model_name, task, diagnosis))
+
+
+def write_source_reproducer(out: Path, result: Result, task: Task, case: SourceCase) -> Path:
+    identity = digest(task.optimized.digest(), result.fault, result.source, result.label, result.provider)[:8]
+    folder = out / "-".join(filter(None, [_slug(Path(result.model).stem), result.provider, identity]))
+    return _written(folder, lambda draft: _fill_for_a_source(draft, result, task, case))
+
+
+def _written(folder: Path, fill: Callable[[Path], None]) -> Path:
+    out = folder.parent
     try:
         out.mkdir(parents=True, exist_ok=True)
         with draft_in(out, is_folder=True) as draft:
-            _fill(caller, draft, model_name, task, diagnosis)
+            fill(draft)
             _put_in_place(draft, folder)
     except (OSError, EquivError) as error:
         cause = error.strerror if isinstance(error, OSError) else str(error).rpartition(": ")[2]
@@ -112,7 +127,7 @@ def _fill(caller: Caller, folder: Path, model_name: str, task: Task, diagnosis: 
     stages = case.pipeline.stages if case.pipeline else ()
     outputs = [name for name in settings.outputs if name in Graph(case.original).outputs]
     manifest = {
-        "format": FORMAT_VERSION,
+        "format": 1,
         "model": model_name if settings.keep_data else Path(model_name).name,
         "private": list(diagnosis.private),
         "stages": [{"family": stage.family, "name": stage.name, "off": sorted(stage.off)} for stage in stages],
@@ -133,6 +148,32 @@ def _fill(caller: Caller, folder: Path, model_name: str, task: Task, diagnosis: 
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     (folder / "reproduce.py").write_text(code, encoding="utf-8")
     (folder / "report.md").write_text(markdown(manifest, case, code), encoding="utf-8")
+
+
+def _fill_for_a_source(folder: Path, whole: Result, task: Task, case: SourceCase) -> None:
+    save(case.model, folder / "optimized.onnx")
+    programs = {"original": case.program, "optimized": case.other}
+    layouts = {role: write_program(program, folder, role) for role, program in programs.items() if program}
+    result = case.result.to_dict()
+    manifest = {
+        "format": FORMAT_VERSION,
+        "model": Path(whole.model).name,
+        "private": list(case.private),
+        "stages": [],
+        **{key: whole.to_dict()[key] for key in ("culprit", "fault", "source", "provider")},
+        **{key: result[key] for key in ("verdict", "kind", "origin", "message", "mismatch", "measurement")},
+        "inputs": write_inputs(folder / "inputs.npz", case.feeds),
+        "options": {name: getattr(task.settings, name) for name in _OPTIONS} | {"outputs": list(case.program.outputs)},
+        "use_checker": False,
+        "locally": False,
+        "scatter": [],
+        "seed": task.settings.seed,
+        "versions": versions(),
+    }
+    code, text = source_report(manifest, programs, layouts, case.model)
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+    (folder / "reproduce.py").write_text(code, encoding="utf-8")
+    (folder / "report.md").write_text(text, encoding="utf-8")
 
 
 def _pass_code(caller: Caller, stages: Sequence[Stage], timeout: float) -> list[PassCode]:
@@ -161,8 +202,14 @@ def read_reproducer(folder: Path, scratch: Path, max_bytes: float) -> Reproducer
                 f"{folder}: format {manifest['format']} is newer than this equiv reads ({FORMAT_VERSION}); upgrade"
             )
         verdict, arrays = Verdict(manifest["verdict"]), read_npz(folder / "inputs.npz", max_bytes)
+        first, second = (
+            read_program(folder, role, max_bytes) if manifest["format"] > 1 else None
+            for role in ("original", "optimized")
+        )
         return Reproducer(
-            original=load(folder / "original.onnx", scratch),
+            programs=(first, second),
+            source=SourceLine(**manifest["source"]) if manifest.get("source") else None,
+            original=load(folder / ("optimized.onnx" if first else "original.onnx"), scratch),
             optimized=None
             if verdict is Verdict.CRASHED
             else load(folder / "optimized.onnx", scratch, may_be_hollow=manifest["kind"] in ("invalid", "interface")),

@@ -1,10 +1,11 @@
 """Keys for a baseline. None depends on the names of inner tensors, on the order of nodes, or on a diagnosis."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
+from typing import Any
 
-from onnx import NodeProto
+from onnx import ModelProto
 
 from equiv.diff.changes import Change, Diff
 from equiv.graph.cut import transparent
@@ -15,12 +16,15 @@ from equiv.graph.walk import first_result, reads
 from equiv.ops.call import op
 
 
-def key_of_a_model(model: Model) -> str:
-    """All that it computes, weights included. It need not be valid."""
-    proto = transparent(model).proto
-    numbers = Numbering(proto, undefined="undefined").own
-    results = [(port.name, port.type_name, numbers.get(port.name)) for port in outputs(proto)]
-    return digest(results, [(port.name, port.type_name, port.has_default) for port in inputs(proto)])
+def key_of_a_pair(*models: Model) -> str:
+    """All that each computes and declares, weights included. They need not be valid."""
+
+    def of_one(proto: ModelProto) -> object:
+        numbers = Numbering(proto, undefined="undefined").own
+        ports = [port.outline for port in (*inputs(proto), *outputs(proto))]
+        return ports, [numbers.get(value.name) for value in proto.graph.output], sorted(set(numbers.values()))
+
+    return digest([of_one(transparent(model).proto) for model in models])
 
 
 class ChangeKeys:
@@ -31,7 +35,7 @@ class ChangeKeys:
 
     def __init__(self, diff: Diff) -> None:
         self._diff, self._original = diff, diff.graphs[0]
-        self._places: dict[str, dict[str, Hashable]] = {}
+        self._places: dict[str, dict[str, str]] = {}
 
     def of(self, change: Change) -> str:
         if not change.results:
@@ -74,28 +78,39 @@ class ChangeKeys:
 
     def _place(self, name: str) -> Hashable:
         graph = self._original
-        while name in graph.position and op(node := graph.nodes[graph.position[name]]) == "Identity":
-            name = node.input[0]
         if name not in graph.position:
             return list(graph.ports).index(name) if name in graph.ports else "a constant"
         node = graph.nodes[graph.position[name]]
+        if op(node) == "Identity":
+            return (
+                (self._place(node.input[0]), graph.outputs.index(name))
+                if name in graph.outputs
+                else self._place(node.input[0])
+            )
         if op(node) not in self._places:
             self._places[op(node)] = self._places_of(op(node))
-        return self._places[op(node)][self._number(node)], list(node.output).index(name)
+        return self._places[op(node)][first_result(node)], list(node.output).index(name)
 
-    def _places_of(self, operator: str) -> dict[str, Hashable]:
+    def _places_of(self, operator: str) -> dict[str, str]:
         """Of its nodes: how many of them come before, and between which inputs and outputs they lie."""
         graph, depths = self._original, dict[str, int]()
         found: dict[str, str] = {}
         for node, operands in zip(graph.nodes, graph.reads, strict=True):
             depth = max((depths.get(name, 0) for name in operands), default=0) + (op(node) == operator)
             depths |= dict.fromkeys(filter(None, node.output), depth)
-            if op(node) == operator:
-                found[self._number(node)] = digest(operator, depth, self._ports_around[first_result(node)])
-        return dict(_told_apart(found))
+            if op(node) == operator and (name := first_result(node)):
+                found[name] = digest(operator, depth, self._ports_around[name])
+        return _told_apart(found, lambda name: (self._uses.get(name, ""), self._diff.numbers[0].get(name, "")))
 
-    def _number(self, node: NodeProto) -> str:
-        return digest(self._diff.numbers[0].get(first_result(node)), self._ports_around.get(first_result(node)))
+    @cached_property
+    def _uses(self) -> dict[str, str]:
+        """For each tensor, a digest of the operators that follow from it."""
+        graph, readers, found = self._original, defaultdict[str, list[str]](list), dict[str, str]()
+        for node, operands in zip(graph.nodes[::-1], graph.reads[::-1], strict=True):
+            found |= {name: digest(sorted(readers[name])) for name in node.output}
+            for slot, name in enumerate(operands):
+                readers[name].append(digest(op(node), slot, [found[own] for own in node.output]))
+        return found
 
     @cached_property
     def _ports_around(self) -> dict[str, tuple[int, int]]:
@@ -121,11 +136,11 @@ def _union(bits: dict[str, int], names: Iterable[str]) -> int:
     return found
 
 
-def _told_apart(labels: dict[str, str]) -> dict[str, str]:
-    """Twins, such as a query's and a key's projection, are ranked by their numbers."""
+def _told_apart(labels: dict[str, str], order: Callable[[str], Any] = str) -> dict[str, str]:
+    """Twins, such as a query's and a key's projection, get a rank each."""
     ranks: dict[str, int] = defaultdict(int)
     found = {}
-    for number, label in sorted(labels.items()):
-        found[number] = f"{label}/{ranks[label]}"
-        ranks[label] += 1
+    for name in sorted(labels, key=order):
+        found[name] = f"{labels[name]}/{ranks[labels[name]]}"
+        ranks[labels[name]] += 1
     return found

@@ -37,7 +37,12 @@ def undone(diff: Diff, changes: Sequence[Change], whole: Model) -> Model:
         value.CopyFrom(old.proto.graph.output[old.outputs.index(value.name)])
     model.proto.opset_import.extend(entry for entry in old.proto.opset_import if entry.domain not in new.opsets)
     model.proto.ir_version = max(model.proto.ir_version, 4)  # from which a weight need not be an input
-    return _with_the_inputs_of(whole, Graph(transparent(model)).extract(new.outputs))
+    # A node that nothing read before may still fail, so it stays.
+    needed = set(new.upstream(new.outputs))
+    unread = [name for name, at in new.position.items() if at not in needed]
+    model = Graph(transparent(model)).extract([*new.outputs, *unread])
+    del model.proto.graph.output[len(set(new.outputs)) :]
+    return _with_the_inputs_of(whole, model)
 
 
 def _with_the_inputs_of(whole: Model, model: Model) -> Model:

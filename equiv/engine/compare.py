@@ -1,6 +1,6 @@
-"""`compare`: two models that are already there, or a model and a Python reference."""
+"""`compare`: two models that are already there, or a model and its source."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,45 +8,42 @@ from typing import Any
 from equiv.config import Config
 from equiv.engine.events import Event, Ignored, Progress, SoFar
 from equiv.engine.ignored import ignored
-from equiv.engine.request import NameCheck, one_source, providers_of
+from equiv.engine.request import NameCheck, providers_of
+from equiv.engine.sources import as_a_model, name_of_either, subject_for
 from equiv.engine.subject import Subject, loaded, prepared, require_lossy, with_providers_compared
-from equiv.errors import unknown_name
-from equiv.graph.load import ModelSource, load, name_of, path_of
+from equiv.errors import EquivError, unknown_name
+from equiv.graph.load import ModelSource, path_of
 from equiv.graph.model import Model
 from equiv.graph.signature import renamed
 from equiv.isolation.pool import Pool
-from equiv.optimizers.user import name_of_callable
-from equiv.runtime.providers import Provider
-from equiv.runtime.python_reference import as_reference
+from equiv.runtime.providers import CPU, Provider
 from equiv.search.remainder import search_to_the_end
 from equiv.settings import Settings
-from equiv.tolerance import Feeds
+from equiv.source.source import is_a_source
 from equiv.verdict import Result
 
 
-def compare(
-    pool: Pool, config: Config, original: ModelSource | Callable[..., Any], optimized: ModelSource
-) -> Iterator[Event]:
-    optimized = one_source(optimized)
+def compare(pool: Pool, config: Config, original: Any, optimized: Any) -> Iterator[Event]:
+    if is_a_source(optimized) and not is_a_source(original):
+        raise EquivError("a module or a function goes first, and the ONNX model second")
+    has_a_source = is_a_source(original)
+    named = None if is_a_source(optimized) else path_of(as_a_model(optimized if has_a_source else original))
+    settings = replace(config.settings(named), cross_provider=False)
+    yield Progress(f"{name_of_either(original)}: loading")
     with pool.folder() as folder:
-        if callable(original):
-            settings, name = config.settings(path_of(optimized)), name_of_callable(original)
-            after = before = load(optimized, folder)
-            function = as_reference(original, after.proto)
+        if has_a_source:
+            subject = subject_for(pool, original, optimized, folder, settings)
+            after = subject.model
         else:
-            original = one_source(original)
-            settings, name, function = config.settings(path_of(original)), name_of(original), None
-            yield Progress(f"{name}: loading")
-            before, after = loaded_pair(pool, original, optimized, folder, settings)
-        settings = NameCheck().narrowed(replace(settings, cross_provider=False), before)
+            before, after = loaded_pair(pool, as_a_model(original), as_a_model(optimized), folder, settings)
+            with pool.worker() as worker:
+                subject = prepared(worker, name_of_either(original), before, NameCheck().narrowed(settings, before))
         require_lossy(settings)
-        yield from ignored("compare", pool, config, [path_of(optimized if callable(original) else original)])
-        if function and settings.rename:
+        yield from ignored("compare", pool, config, [named])
+        if has_a_source and settings.rename:
             yield Ignored("--rename has no effect on a Python reference")
-        providers = providers_of(pool, settings)
-        with pool.worker() as worker:
-            subject = prepared(worker, name, before, settings)
-        yield from compare_models(pool, subject, after, providers, function, name_of(optimized))
+        providers = [CPU] if subject.other_function else providers_of(pool, settings)
+        yield from compare_models(pool, subject, after, providers, name_of_either(optimized))
 
 
 def compare_models(
@@ -54,7 +51,6 @@ def compare_models(
     subject: Subject,
     optimized: Model,
     providers: Sequence[Provider],
-    function: Callable[[Feeds], dict[str, Any]] | None = None,
     name: str | None = None,
 ) -> Generator[Event, None, list[Result]]:
     """Yields the results, and returns them too. `name` is the optimized model's."""
@@ -64,7 +60,7 @@ def compare_models(
     yield SoFar(lambda: results)
     for done, provider in enumerate(providers):
         yield Progress(f"{subject.name}: comparing on {provider.name}", done, len(providers))
-        task = replace(subject.task(optimized, subject.runtime(provider)), function=function)
+        task = subject.task(optimized, subject.runtime(provider))
         with pool.worker() as worker:
             ledger = search_to_the_end(worker, task)
             results.append(replace(subject.result(ledger, provider, None, optimized), optimized=name))

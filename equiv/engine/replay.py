@@ -42,6 +42,7 @@ def replay(pool: Pool, config: Config, folder: Path, passes: str | None) -> Iter
         named: Sequence[Pipeline | None] = pipelines_of(pool, passes, settings) if passes else []
         with pool.worker() as worker:
             subject = prepared(worker, str(folder), stored.original, settings)
+            subject = replace(subject, function=stored.programs[0], other_function=stored.programs[1])
             pipelines = named or [_stored_pipeline(worker, stored, settings)]
         yield from map(Ignored, without_effect("replay", pool, asked, list(filter(None, pipelines))))
         for pipeline in [entry and calibrated(entry, subject, pool) for entry in pipelines]:
@@ -49,7 +50,9 @@ def replay(pool: Pool, config: Config, folder: Path, passes: str | None) -> Iter
                 with pool.worker() as worker:
                     result = subject.result(_replayed(worker, subject, stored, pipeline, provider), provider, pipeline)
                 yield (
-                    replace(result, culprit=stored.culprit, fault=stored.fault) if result.fails(strict=True) else result
+                    replace(result, culprit=stored.culprit, fault=stored.fault, source=stored.source)
+                    if result.fails(strict=True)
+                    else result
                 )
 
 
@@ -78,7 +81,8 @@ def _replayed(
         notes = (f"this compared the stored pair; {how}",)
     task = replace(subject.task(optimized, runtime, pipeline), use_checker=stored.use_checker)
     ledger = guarded_recheck(worker, task, Witness(stored.feeds, stored.origin), locally=stored.locally)
-    if not worst_of(findings_in(ledger, task.settings)).differs:  # a fix must hold on more than one input
+    # A fix must hold on more than one input, but a source's operators were stored with their sizes.
+    if not (task.function or worst_of(findings_in(ledger, task.settings)).differs):
         ledger = guarded_search(worker, task)
     is_idle = pipeline and structure(optimized.proto) == structure(subject.model.proto)
     return replace(ledger, idle="the pass no longer fires" if is_idle else None, notes=ledger.notes + notes)

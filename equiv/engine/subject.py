@@ -8,7 +8,8 @@ from equiv.decide import decide
 from equiv.diagnose.diagnosis import Diagnosis, diagnose
 from equiv.diagnose.disguise import disguised
 from equiv.diagnose.fault import fault_of
-from equiv.diagnose.reproducer import write_reproducer
+from equiv.diagnose.reproducer import write_reproducer, write_source_reproducer
+from equiv.diagnose.source_reproducer import source_case
 from equiv.diagnose.trials import Case
 from equiv.effort import Effort
 from equiv.engine.budget import Budget
@@ -17,6 +18,7 @@ from equiv.engine.withholding import with_withheld
 from equiv.errors import EquivError
 from equiv.graph.load import ModelSource, load, name_of
 from equiv.graph.model import Model
+from equiv.graph.walk import all_nodes, producers
 from equiv.inputs.domain import Domain
 from equiv.inputs.infer import infer_domain
 from equiv.isolation.pool import Pool, usable_cores
@@ -29,6 +31,8 @@ from equiv.runtime.session import RuntimeFailure, Session
 from equiv.search.task import Task, effort_for
 from equiv.search.whole.given import sample_notes
 from equiv.settings import Settings
+from equiv.source.lines import line_of
+from equiv.source.runner import Runner
 from equiv.verdict import Kind, Result, Verdict, grouped_by
 
 _OUT_OF_TIME = "the time for diagnosis ended first; raise --diagnose-time"
@@ -41,6 +45,8 @@ class Subject:
     settings: Settings
     domain: Domain
     budget: Budget
+    function: Runner | None = None  # as a task's
+    other_function: Runner | None = None
 
     @property
     def effort(self) -> Effort:
@@ -59,6 +65,8 @@ class Subject:
             self.domain,
             use_checker=all(family.satisfies_checker for family in families_of(pipeline)),
             original_runtime=replace(runtime, provider=CPU) if self.settings.cross_provider else None,
+            function=self.function,
+            other_function=self.other_function,
         )
 
     @property
@@ -83,8 +91,10 @@ class Subject:
     ) -> tuple[Result, Diagnosis | None]:
         """The result for the report; a failure gets its culprit and its reproducer."""
         result = self.result(ledger, task.runtime.provider, pipeline, task.optimized)
-        if not result.fails(self.settings.strict or self.settings.cross_provider) or task.function:
-            return result, None
+        if not result.fails(self.settings.strict or self.settings.cross_provider):
+            return _with_its_source(result, task), None
+        if task.function:
+            return self._finished_for_a_source(caller, task, ledger, result), None
         optimized = None if result.verdict is Verdict.CRASHED else task.optimized
         outcome = decide(ledger, self.settings)
         part, whole = outcome.finding.observation.part, pipeline.passes if pipeline else None
@@ -100,7 +110,18 @@ class Subject:
             result = self._with_its_reproducer(result, caller, self.settings.out, task, diagnosis)
         notes = result.notes + (() if diagnosis.complete else (_OUT_OF_TIME,))
         result = replace(result, notes=notes, culprit=diagnosis.culprit, fault=fault_of(diagnosis.case))
-        return replace(result, first_tensor=diagnosis.first_tensor), diagnosis
+        return _with_its_source(replace(result, first_tensor=diagnosis.first_tensor), task, diagnosis), diagnosis
+
+    def _finished_for_a_source(self, caller: Caller, task: Task, ledger: Ledger, result: Result) -> Result:
+        guilty = next((group for group in result.groups if group.state == "different"), None)
+        result = replace(result, fault=guilty.pattern if guilty else None)
+        try:
+            if self.settings.out and (case := source_case(caller if task.travels else InProcess(), task, ledger)):
+                folder = write_source_reproducer(self.settings.out, result, task, case)
+                return replace(result, reproducer=str(folder), private=bool(case.private))
+        except (EquivError, WorkerFailed) as error:
+            return replace(result, notes=(*result.notes, f"there is no reproducer: {error}"))
+        return result
 
     def _with_its_reproducer(
         self, result: Result, caller: Caller, out: Path, task: Task, diagnosis: Diagnosis
@@ -111,6 +132,33 @@ class Subject:
         except EquivError as error:
             return replace(result, notes=(*result.notes, f"{error}; choose another place with --out"))
         return replace(result, reproducer=str(folder), private=bool(diagnosis.private))
+
+
+def _with_its_source(result: Result, task: Task, diagnosis: Diagnosis | None = None) -> Result:
+    """From the stack trace of the node at which the graphs part, or else of the nearest one that is in doubt."""
+    if result.source or result.verdict not in (Verdict.DIFFERENT, Verdict.CRASHED, Verdict.DRIFT, Verdict.INCONCLUSIVE):
+        return result
+    names = [
+        result.first_tensor,
+        *(name for group in result.groups if group.state in ("different", "open") for name in group.tensors),
+    ]
+    reduced = (
+        diagnosis.case.original.proto.graph.node if diagnosis and diagnosis.case.original is not task.original else ()
+    )
+    names += [name for node in reduced for name in node.output]
+    names += (
+        [result.mismatch.output]
+        if result.mismatch and len(result.groups) < 2 and not any(g.tensors for g in result.groups)
+        else []
+    )
+    names += (
+        [name for group in result.groups for name in group.tensors]
+        if sum(len(g.tensors) for g in result.groups) == 1
+        else []
+    )
+    makers = [producers(all_nodes(model.proto.graph.node)) for model in (task.original, task.optimized)]
+    lines = (line_of(own[name]) for name in names for own in makers if name in own)
+    return replace(result, source=next(filter(None, lines), None))
 
 
 def loaded(pool: Pool, sources: Sequence[ModelSource], folder: Path, settings: Settings) -> list[Model]:

@@ -17,6 +17,7 @@ from equiv.verdict import Group, Result
 _PRECISE = 5  # digits; a figure of equiv's own has fewer
 _MOST_SEARCHED = 2**22  # elements; among more, some weight is as near to any number as it is precise
 _SHORTEST_TEXT = 4
+_BYTES = r"""raw_data: "(?:[^"\\]|\\.?)*|(?<!\w)b['"][^\s]*\\x.*"""  # as protobuf prints them, and as Python does
 
 
 def with_withheld(result: Result, models: Sequence[Model], samples: Sequence[Feeds]) -> Result:
@@ -24,7 +25,8 @@ def with_withheld(result: Result, models: Sequence[Model], samples: Sequence[Fee
     said = [result.message, *result.notes, *result.limits, *values] if result.message or samples else []
     found = quoted(said, result.groups, models, samples)
     # An output on a sample gives the sample away, if only in part.
-    return replace(result, withheld=(*found, *values * bool(samples)))
+    is_text = not all(re.fullmatch(rf"-?({NUMBER}|inf|nan)|True|False", value) for value in values)
+    return replace(result, withheld=(*found, *values * bool(samples or (is_text and any(map(weights_of, models))))))
 
 
 def quoted(
@@ -49,7 +51,7 @@ def quoted(
     found = [
         text for own in texts for text in {own, repr(own)[1:-1]} if len(own) >= _SHORTEST_TEXT and text in everything
     ]
-    found += _among(numbers, arrays)
+    found += [*_among(numbers, arrays), *re.findall(_BYTES, everything)]
     if loose and sum(model.weight_bytes for model in models) > 4 * _MOST_SEARCHED:
         return (*found, *(text for text in loose if _digits(text) >= _PRECISE and not text.isdigit()))
     return (*found, *_among(loose, (weight.read() for weight in large)))

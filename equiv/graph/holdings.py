@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from google.protobuf.message import Message
-from onnx import AttributeProto, NodeProto, TensorProto, numpy_helper
+from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
 
 from equiv.graph.hashes import digest, tensor_digest
 from equiv.graph.index import Graph
@@ -99,19 +99,32 @@ def _shapes_the_graph(graph: Graph, name: str) -> bool:
     if tensor is None or tensor.data_type not in INDEX_TYPES or math.prod(tensor.dims) > _LONGEST_SHAPE:
         return False
 
-    def is_a_setting(node: NodeProto) -> bool:
-        record, slot = record_of(node), list(node.input).index(name)
-        is_a_bound = (slot in record.accepts and record.carries) or (
-            record.generator and slot in record.generator.structural
-        )
-        return bool(is_a_bound) or graph.live.isdisjoint(node.output)
+    return _is_a_setting(graph, name)
 
-    return name not in graph.outputs and all(map(is_a_setting, graph.readers.get(name, ())))
+
+def _is_a_setting(graph: Graph, name: str) -> bool:
+    """Whether all that it does is to bound an operator, or to take part in arithmetic on sizes."""
+
+    def holds_for(node: NodeProto) -> bool:
+        record, slot = record_of(node), list(node.input).index(name)
+        if (slot in record.accepts and record.carries) or (record.generator and slot in record.generator.structural):
+            return True
+        results = (result for result in node.output if result)
+        return all(
+            result not in graph.live and (result in graph.dynamic or _is_a_setting(graph, result)) for result in results
+        )
+
+    return name not in graph.outputs and all(map(holds_for, graph.readers.get(name, ())))
 
 
 def _holds_data(graph: Graph, node: NodeProto | None, entry: AttributeProto) -> bool:
     if node is not None and op(node) == "Constant":
         return not _shapes_the_graph(graph, "".join(node.output[:1]))
+    calls_a_function = node is None or any(
+        (own.domain, own.name) == (node.domain, node.op_type) for own in graph.proto.functions
+    )
+    if entry.name.startswith("default_") or (calls_a_function and entry.type == AttributeProto.FLOAT):
+        return True
     is_a_list = entry.type in (AttributeProto.FLOATS, AttributeProto.STRINGS) and entry.name not in _LISTS_OF_MODES
     return is_a_list or (entry.type == AttributeProto.INTS and entry.name.startswith(_LISTS_OF_LABELS))
 
@@ -152,7 +165,11 @@ def descriptions_of(message: Message) -> Iterator[str]:
     """Its doc strings and metadata, which exporters fill with paths and source lines."""
     for part in _parts(message):
         yield from filter(
-            None, [getattr(part, "doc_string", ""), *(e.value for e in getattr(part, "metadata_props", ()))]
+            None,
+            [
+                getattr(part, "doc_string", ""),
+                *(text for e in getattr(part, "metadata_props", ()) for text in (e.key, e.value)),
+            ],
         )
 
 
@@ -173,7 +190,10 @@ def without_values(model: Model) -> Model:
             own.ClearField("string_data")
             make_external(own, key, 0, 0)
         else:
-            own.CopyFrom(AttributeProto(name=own.name, type=AttributeProto.STRING, s=b"left out"))
+            array, key = weight.read(), weight.key
+            held = TensorProto(data_type=helper.np_dtype_to_tensor_dtype(array.dtype), dims=array.shape)
+            make_external(held, key, 0, 0)
+            own.CopyFrom(helper.make_attribute("value" if own.name.startswith("value_") else own.name, held))
     return model
 
 

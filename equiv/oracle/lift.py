@@ -14,7 +14,7 @@ from equiv.graph.walk import all_graphs, all_nodes, constant_tensor, set_attribu
 from equiv.ops import record_of
 from equiv.ops.call import attribute_values
 from equiv.ops.interval import HALF_PRECISION, REALS
-from equiv.oracle.gaps import Leaves
+from equiv.oracle.gaps import Leaves, leaves
 from equiv.oracle.side import Side
 from equiv.runtime.providers import REFERENCE
 from equiv.runtime.session import RuntimeFailure
@@ -27,6 +27,7 @@ _MAX_REFERENCE_BYTES = 1e6  # onnx.reference is slow
 class Lifted:
     def __init__(self, side: Side) -> None:
         self._sides: list[Side] = []
+        self._side = side
         source = side.graph.model
         self._kept = _always_single(side.graph)
         if side.function is None and not side.stateful and source.size() <= _MAX_BYTES:
@@ -37,6 +38,11 @@ class Lifted:
             self._sides = [Side(model, runtime, "float64 copy", side.outputs) for runtime in runtimes]
 
     def run(self, feeds: Feeds) -> Leaves | None:
+        if (function := self._side.function) and function.uses_torch:
+            with contextlib.suppress(RuntimeFailure):
+                return leaves(
+                    {name: value for name, value in function.in_float64(feeds).items() if name in self._side.outputs}
+                )
         wide = {name: value if name in self._kept else _lifted_value(value) for name, value in feeds.items()}
         for side in self._sides:
             with contextlib.suppress(RuntimeFailure):

@@ -16,6 +16,7 @@ from equiv.ops import RECORDS, record_of
 from equiv.ops.call import op
 from equiv.oracle.discrepancies import Suspects, on_input, pointing_at, widest
 from equiv.oracle.gaps import MARGIN, Gap, Leaves, distance, has_no_elements, identical, rms, structural_difference
+from equiv.oracle.jitter import ModuleNoise
 from equiv.oracle.lift import Lifted, has_half_constants
 from equiv.oracle.noise import Noise
 from equiv.oracle.not_finite import where_the_original_is_not_finite
@@ -25,6 +26,7 @@ from equiv.oracle.side import Side
 from equiv.oracle.taint import Taint
 from equiv.runtime.session import RuntimeFailure
 from equiv.settings import Settings
+from equiv.source.stub import is_a_stub
 from equiv.tolerance import Feeds, fixed_rule, is_float, widened
 from equiv.verdict import Origin
 
@@ -73,12 +75,15 @@ class Oracle:
         self._taint, self._lifted = cache(Taint), cache(Lifted)
 
     @cached_property
-    def noise(self) -> Noise:
-        return Noise(self.original, self.optimized if self._same_bits else None)
+    def noise(self) -> Noise | ModuleNoise:
+        return self._noise_of(self.original, self.optimized)
 
     @cached_property
-    def _optimized_noise(self) -> Noise:
-        return Noise(self.optimized, self.original if self._same_bits else None)
+    def _optimized_noise(self) -> Noise | ModuleNoise:
+        return self._noise_of(self.optimized, self.original)
+
+    def _noise_of(self, side: Side, other: Side) -> Noise | ModuleNoise:
+        return ModuleNoise(side) if is_a_stub(side.model) else Noise(side, other if self._same_bits else None)
 
     def compare(
         self, feeds: Feeds, a: Leaves | None = None, *, runs: int | None = None, worth_noise: WorthNoise | None = None
@@ -159,7 +164,7 @@ class Oracle:
                 return Discrepancy(Symptom.NO_RESULT, _OPEN)
         return Discrepancy(symptom, message)
 
-    def _explain(self, noise: Noise, run: _Run, outputs: Leaves, gaps: Sequence[Gap]) -> None:
+    def _explain(self, noise: Noise | ModuleNoise, run: _Run, outputs: Leaves, gaps: Sequence[Gap]) -> None:
         """Closes the elements that noise moves as far as they differ."""
         # A flipped quantization step moves many elements at once, and only some runs flip it.
         may_stop_early = not any(RECORDS[name].steps for name in noise.operators if name in RECORDS)

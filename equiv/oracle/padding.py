@@ -1,5 +1,6 @@
 """Finds the elements of an output that lie at positions which an attention mask marks as padding."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -19,9 +20,20 @@ class MaskedPositions:
     masks: Sequence[Port] = ()
     outputs: Sequence[Port] = ()
     has_a_cache: bool = False  # so an output may cover only the last positions of a mask
+    # PyTorch and its exports have different answers where a row has no key at all, and any output may show that.
+    with_empty_rows: bool = False
 
     def of(self, feeds: Feeds, name: str, shape: tuple[int, ...]) -> tuple[str, Array] | None:
         """The mask's name, and for each element of the output, flat, whether it is padding."""
+        found = self._of_positions(feeds, name, shape)
+        for mask in self.masks if self.with_empty_rows and shape else ():
+            padded = _padded(feeds.get(mask.name))
+            if padded is not None and len(padded) == shape[0] and (is_empty := padded.all(axis=1)).any():
+                rows = np.repeat(is_empty, math.prod(shape[1:]))
+                found = mask.name, rows | found[1] if found else rows
+        return found
+
+    def _of_positions(self, feeds: Feeds, name: str, shape: tuple[int, ...]) -> tuple[str, Array] | None:
         axis = _POSITION_AXIS.get(len(shape))
         for mask in self.masks if axis else ():
             padded = _padded(feeds.get(mask.name))

@@ -16,6 +16,7 @@ from equiv.ops.fact import UNKNOWN, Fact, fact_of
 from equiv.oracle.gaps import Leaves, leaves
 from equiv.runtime.providers import Runtime
 from equiv.runtime.session import RuntimeFailure, Session
+from equiv.source.runner import Runner
 from equiv.tolerance import Feeds
 
 
@@ -28,7 +29,7 @@ class Side:
     stateful: bool = False
     premises: Mapping[str, Fact] = field(default_factory=dict)
     # If given, this gives the outputs, and the model only stands in for how it rounds.
-    function: Callable[[Feeds], dict[str, Any]] | None = None
+    function: Runner | None = None
     _started: Future[dict[str, Any]] | None = None
 
     def derived(self, model: Model, role: str, runtime: Runtime | None = None) -> "Side":
@@ -69,7 +70,8 @@ class Side:
             with step(f"run {self.role}"):
                 return started.result()
         if self.function:
-            return self.function(feeds)
+            with step(f"run {self.role}"):
+                return self.function(feeds)
         return (Session(self.model, self.runtime, self.role, lean=True) if self.stateful else self.session).run(feeds)
 
     def run(self, feeds: Feeds) -> Leaves:

@@ -117,6 +117,8 @@ class Taint:
     def _may_be_undefined(self, node: NodeProto) -> bool:
         # A rule that needs no values to say yes spares a run.
         rule = record_of(node).defined
+        if self._side.function and node.op_type.startswith("Scatter"):  # the source says what a repeated index does
+            return False
         return rule is not None and not np.all(attempt(rule, self._graph.call(node)))
 
     def _reached(

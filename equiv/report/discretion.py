@@ -52,7 +52,7 @@ def _group(group: Group, erased: Callable[[str], str]) -> Group:
 
 def _rounded(gap: float | None) -> float | None:
     """Where a term was dropped, the gap is that term."""
-    return gap and float(f"{gap:.3g}")
+    return gap and float(f"{gap:.2g}")
 
 
 def _eraser(withheld: Collection[str]) -> Callable[[str], str]:

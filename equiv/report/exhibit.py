@@ -49,6 +49,8 @@ def exhibit(result: Result) -> Exhibit:
     try:
         with scratch_folder() as scratch:
             stored = read_reproducer(folder, scratch, math.inf)
+            if stored.programs[0]:  # only one side is a graph, if any is
+                return Exhibit(command=_command(folder, ()))
             if not result.private or result.withheld is None:
                 return _of_reproducer(folder, stored, result.first_tensor)
             optimized = stored.optimized and without_values(stored.optimized)

@@ -83,6 +83,8 @@ def details(result: Result, seed: int) -> Iterator[str]:
     if result.graphs is not None:
         yield f"{counted(result.graphs, 'graph')} tried; the pass fired on {result.fired:,}"
     pointers = {
+        "stage": result.stage,
+        "source": result.source,
         "culprit": result.culprit,
         "fault": result.fault,
         "graphs part at": result.first_tensor,

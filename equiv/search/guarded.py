@@ -34,7 +34,7 @@ def guarded_recheck(
     if task.settings.lossy:
         job = partial(recheck_conversion, otherwise=job)
     try:
-        return (InProcess() if task.function else caller).call(job, task, witness, timeout=task.settings.timeout)
+        return (caller if task.travels else InProcess()).call(job, task, witness, timeout=task.settings.timeout)
     except WorkerFailed as failure:
         return _of_death(task, failure)
 
@@ -50,7 +50,7 @@ def _hinted_search(task: Task) -> Ledger:
 
 
 def _guarded(caller: Caller, task: Task, job: Callable[[Task], Ledger]) -> Ledger:
-    caller, task = InProcess() if task.function else caller, _with_overlap(task)
+    caller, task = caller if task.travels else InProcess(), _with_overlap(task)
     warnings: tuple[Observation, ...] = ()
     while True:
         try:

@@ -90,7 +90,7 @@ class Pair:
         if random.original is not task.original:
             original = Side(random.original, original.runtime, "original", wanted, stateful=random.stateful)
             optimized = Side(random.optimized, task.runtime, "optimized", wanted, stateful=random.stateful)
-        original.function = task.function
+        original.function, optimized.function = task.function, task.other_function
         original.premises = optimized.premises = self.domain.premises
         # What follows from random draws that the two graphs cannot share.
         self.unshared_draws = dependents(random.original.proto.graph, random.unmatched, through_shapes=False)
@@ -170,7 +170,12 @@ class Pair:
             self.task.settings,
             self.task.effort.noise,
             origins=Origins.within(domain, *known),
-            padding=MaskedPositions(masks, outputs(self.task.original.proto), has_a_cache=bool(domain.feedbacks)),
+            padding=MaskedPositions(
+                masks,
+                outputs(self.task.original.proto),
+                bool(domain.feedbacks),
+                with_empty_rows=bool(self.task.function),
+            ),
             table_rows={name: int(values.most) + 1 for name, values in tables.items()},
             ignored=sorted(self.unshared_draws.intersection(original.outputs)),
             work_of=lambda feeds: original.graph.trace_at(point_of(feeds, domain)).work,
@@ -197,6 +202,8 @@ class Pair:
             if not task.has_siblings:  # else it is known to load, and they may leave it no input to run
                 original.session  # noqa: B018 (loads it)
         except RuntimeFailure as failure:
+            if task.function and not task.other_function and task.runtime.provider.name == "cpu":
+                raise Refused(f"the export does not load: {failure}", Symptom.INVALID) from None
             raise Refused(f"the original does not load: {failure}") from None
         require_valid(task.original, optimized, use_checker=task.use_checker)
 

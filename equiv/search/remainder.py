@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from equiv.decide import decide, judge_change
-from equiv.diff.keys import ChangeKeys, key_of_a_model
+from equiv.diff.keys import ChangeKeys, key_of_a_pair
 from equiv.diff.undo import undone
 from equiv.graph.model import Model
 from equiv.isolation.worker import Caller, WorkerFailed
@@ -89,6 +89,6 @@ def _undone(task: Task, keys: set[str]) -> Model | None:
 
 def _key_of_the_pair(caller: Caller, task: Task) -> str:
     try:
-        return caller.call(key_of_a_model, task.optimized, timeout=task.settings.timeout)
+        return caller.call(key_of_a_pair, task.original, task.optimized, timeout=task.settings.timeout)
     except WorkerFailed:  # it is too broken to read
         return task.optimized.digest()[:24]

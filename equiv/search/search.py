@@ -15,7 +15,9 @@ from equiv.oracle.gaps import leaves
 from equiv.oracle.side import Side
 from equiv.runtime.providers import Runtime
 from equiv.runtime.session import RuntimeFailure
+from equiv.search.aiming.beyond import try_sizes_of_the_source
 from equiv.search.aiming.sizes import hinted_examples
+from equiv.search.inside.insides import with_insides
 from equiv.search.limitations import planned_limitations
 from equiv.search.pair import Pair, Refused
 from equiv.search.regions.accounting import Accounting
@@ -46,6 +48,7 @@ def search(task: Task) -> Ledger:
     if not accounting.failed:
         sampler.sample(hinted_examples(pair, accounting.unproved))
     shortfall = None if accounting.failed else shortfall_of(pair, sampler)
+    untried = [] if accounting.failed else try_sizes_of_the_source(pair, sampler)
     if task.original_runtime and (sampler.failed or accounting.blindness()):
         accounting.take_each_node()
     if not (accounting.failed or shortfall):
@@ -58,7 +61,8 @@ def search(task: Task) -> Ledger:
             blindness=None if pair.is_a_rewrite or shortfall else accounting.blindness(),
             measurement=figures(pair, sampler.coverage, sampler.tolerances.measurement(), accounting.resolution),
         )
-    return _followed_up(ledger, pair, accounting)
+    ledger = _followed_up(replace(ledger, limitations=(*ledger.limitations, *untried)), pair, accounting)
+    return with_insides(pair, ledger) if task.function else ledger
 
 
 def hunt(task: Task) -> Ledger:

@@ -1,15 +1,15 @@
 """What goes into the check of one pair on one provider."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from equiv.effort import Effort, planned
 from equiv.graph.model import Model
 from equiv.inputs.domain import Domain
 from equiv.runtime.providers import Runtime
 from equiv.settings import Settings
+from equiv.source.runner import Runner
 from equiv.tolerance import Feeds
 from equiv.verdict import Origin
 
@@ -48,14 +48,19 @@ class Task:
     use_checker: bool = True
     # Where the original runs, if that is elsewhere.
     original_runtime: Runtime | None = None
-    # A Python reference: it gives the original's outputs.
-    function: Callable[[Feeds], dict[str, Any]] | None = None
+    # Python code that gives the original's outputs, and the optimized side's. The models then give only the ports.
+    function: Runner | None = None
+    other_function: Runner | None = None
     is_hunt: bool = False
     # Other passes are being checked against the same original.
     has_siblings: bool = False
     # Attempts on the whole graphs that killed an earlier worker.
     fatal: frozenset[int] = frozenset()
     deaths: tuple[Death, ...] = ()
+
+    @property
+    def travels(self) -> bool:
+        return all(own.travels for own in (self.function, self.other_function) if own)
 
     @cached_property
     def effort(self) -> Effort:

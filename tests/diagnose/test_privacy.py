@@ -191,6 +191,21 @@ def test_a_token_id_that_the_runtime_complains_of_is_withheld(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    "making",
+    [
+        "q = Constant<value = int32[2] {731942, 582617}>()  w = Cast<to = 1>(q)",
+        "w = Constant<value_floats = [731942.0, 582617.0]>()",
+    ],
+)
+def test_a_weight_in_another_form_is_one_too(tmp_path, making):
+    text = "g (float[2] x) => (float[2] y) { %s  y = %s(x, w) }"
+    result = with_reports(
+        equiv.compare(text % (making, "Add"), text % (making, "Sub"), providers="cpu", out=tmp_path / "out"), tmp_path
+    )
+    assert (result.private, leaks(tmp_path, [b"731942", b"582617"])) == (False, set())
+
+
 def test_the_changes_that_diff_writes_quote_no_weight():
     text = "g (float[2] x) => (float[2] y) <float[2] w = {%s, 0.5}> { y = Mul(x, w) }"
     done = run("diff", saved("a.onnx", text % 1.234567), saved("b.onnx", text % 2), "--json", "d.json")

@@ -43,6 +43,19 @@ def test_a_fault_that_a_known_one_masks_is_found():
     assert run("compare", original, saved("b.onnx", text % ("Abs", "Sub(c, c)")), *QUICK).returncode == 1
 
 
+TWINS = "g (float[N] x) => (float[N] y) <int64[1] k = {3}> { a = %s(x)  b = %s(x)  c = Sin(a)  d = Cos(b)  y = Add(c, d)  %s }"
+
+
+@pytest.mark.parametrize("later", [("Abs", "Abs", ""), ("Relu", "Abs", ""), ("Abs", "Relu", "unread = Reshape(x, k)")])
+def test_a_twin_and_an_unread_node_are_findings_of_their_own(later):
+    original = saved("a.onnx", TWINS % ("Relu", "Relu", ""))
+    assert (
+        run("compare", original, saved("b.onnx", TWINS % ("Abs", "Relu", "")), *QUICK, "--update-baseline").returncode
+        == 0
+    )
+    assert run("compare", original, saved("b.onnx", TWINS % later), *QUICK).returncode == 1
+
+
 def test_a_crash_fixes_no_entry():
     line = ("check", saved("m.onnx", RELU), "--passes", "p.py:run", *QUICK)
     Path("p.py").write_text("def run(m):\n    m.graph.node[0].op_type = 'Abs'")

@@ -248,11 +248,12 @@ def before_narrowing(value: Value) -> Value | None:
 
 
 def _converted(step: Step) -> Value:
-    step.flag("saturate")
+    saturates = step.get("saturate", 1)
     x, target = step.x, step.get("to") or step[1].dtype
     if not {x.dtype, target} <= {*ANY, *REALS}:  # a narrow float may saturate
         require(not step.optional(1))
         return step.elementwise(dtype=target)
+    require(saturates == 1)  # the kernel refuses any other for these types
     if (wide := before_narrowing(x)) and step.ranged(wide, finite=False).range(0).within(of_type(INT32)):
         x = step.because("its operand's range fits the type between", wide) if target != INT32 else x
     inner = Value(x.term.operands[0], x.dims) if x.term.label == ("Cast", x.dtype) else None

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 from hypothesis import strategies as st
@@ -135,6 +135,12 @@ class Sampler:
             announce("attempt", None)
         return True
 
+    def run_if_taken(self, feeds: Feeds) -> None:
+        """For an input that the original may well reject, which then says nothing of the search."""
+        with suppress(RuntimeFailure):
+            self._oracle.original.run(feeds)
+            self.run_feeds(feeds)
+
     def limitations(self) -> Iterator[Limitation]:
         if self._replayed:
             inputs = counted(self._replayed, "input")
@@ -142,6 +148,12 @@ class Sampler:
         if self._ran_out_of_time:
             early = ", before each kind had its turn" if self.examples < min(len(TELLING), self._pair.examples) else ""
             yield Limitation(f"the time ended after {counted(self.examples, 'input')}{early}", varies=True)
+        complaints = self.rejections.complaints
+        if self._task.function and complaints.total() > self.examples / 2:
+            tried = counted(complaints.total() + self.examples, "input")
+            yield Limitation(
+                f"the source refused {complaints.total():,} of {tried} ({complaints.most_common(1)[0][0]})"
+            )
         if self._task.fatal:
             yield Limitation(f"the runtime died or hung on {counted(len(self._task.fatal), 'input')}")
         if unmeasured := 0 if self._task.settings.fixed_rule_only else self.coverage.thrift.unmeasured:
