@@ -1,5 +1,6 @@
 """Ten small architectures with random weights, each with an example and an operator to translate wrongly."""
 
+import inspect
 from typing import NamedTuple
 
 import torch
@@ -45,8 +46,6 @@ class WithCache(nn.Module):
 
 
 def cache_keyword(model):
-    import inspect
-
     return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
 
 
@@ -76,7 +75,16 @@ def image_model(model, operator, where):
 
 
 def t5():
-    config = hf.T5Config(vocab_size=100, d_model=32, d_kv=8, d_ff=64, num_layers=2, num_heads=4, use_cache=False)
+    config = hf.T5Config(
+        vocab_size=100,
+        d_model=32,
+        d_kv=8,
+        d_ff=64,
+        num_layers=2,
+        num_heads=4,
+        use_cache=False,
+        attn_implementation="eager",
+    )
     inputs = {"input_ids": ids(), "attention_mask": ones(), "decoder_input_ids": ids(4)}
     axes = {"input_ids": LENGTH, "attention_mask": LENGTH, "decoder_input_ids": {0: "batch", 1: "target"}}
     return Architecture(hf.T5ForConditionalGeneration(config), inputs, axes, "relu", "encoder.block.0.layer.1")

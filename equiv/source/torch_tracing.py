@@ -1,5 +1,6 @@
 """Records the operators that a module runs, with their results and the lines that called them."""
 
+import contextlib
 import linecache
 import math
 import sys
@@ -34,14 +35,16 @@ class Trace(NamedTuple):
     is_complete: bool  # no value went through Python, so the steps are right for other values too
 
 
-def traced(source: Source, feeds: Feeds) -> Trace:
-    """Raises RuntimeFailure."""
+def traced(source: Source, feeds: Feeds, *, may_fail: bool = False) -> Trace:
+    """Raises RuntimeFailure. One that `may_fail` gives the steps before that, and no outputs."""
     values = source.values_for(feeds)
     recorder = _Recorder(source.target)
     inputs = {
         name: recorder.name_of(value, copy=True) for name, value in values.items() if isinstance(value, torch.Tensor)
     }
-    results = matched(source.returned(values, recorder), source.outputs)
+    results: dict[str, Any] = {}
+    with contextlib.suppress(*[RuntimeFailure] * may_fail):
+        results = matched(source.returned(values, recorder), source.outputs)
     try:
         outputs = {name: recorder.name_of(value) for name, value in results.items() if isinstance(value, torch.Tensor)}
     except TypeError as error:  # such as a sparse tensor

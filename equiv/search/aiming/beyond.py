@@ -23,7 +23,9 @@ _STUB_ELEMENTS = 2**8  # times those of an ordinary input, where no graph tells 
 
 def try_sizes_of_the_source(pair: Pair, sampler: Sampler) -> list[Limitation]:
     source, domain, effort = pair.task.function, pair.domain, pair.task.effort
-    names = [name for name, size in domain.sizes.items() if not size.pinned]
+    # A mask that does not cover its cache is no valid input, though Hugging Face's modules pad it.
+    of_masks = {dim for port in domain.ports if port.name in domain.attention_masks for dim in port.shape or ()}
+    names = [name for name, size in domain.sizes.items() if not (size.pinned or (size.terms and name in of_masks))]
     if not (isinstance(source, Source) and names and effort.generated_inputs and sampler.coverage.ordinary):
         return []
     with step("run original"):

@@ -33,9 +33,11 @@ def with_insides(pair: Pair, ledger: Ledger) -> Ledger:
     announce("found", ledger)  # in case what follows kills the runtime
     announce("status", "comparing inner tensors")
     entries: list[Entry] = []
+    astray = None
     try:
         for feeds in [*_plain_inputs(pair), *_failing_inputs(pair, ledger)]:
-            found = _inspected(pair, feeds)
+            found = (inspection := _inspection(pair, feeds)).entries()
+            astray = astray or inspection.first_line_astray()
             entries = found if not entries or any(entry.observations for entry in found) else entries
             if guilty := [entry for entry in entries if judge_change(entry, pair.task.settings).is_different]:
                 return replace(ledger, entries=tuple(entries), first_tensor=guilty[0].place, source=guilty[0].source)
@@ -44,7 +46,7 @@ def with_insides(pair: Pair, ledger: Ledger) -> Ledger:
             ledger, limitations=(*ledger.limitations, Limitation(f"inner tensors were not compared: {failure}"))
         )
     if worst.is_fault or not entries:  # the outputs differ, and no region alone does
-        return ledger
+        return replace(ledger, source=astray)
     # Where nothing inside lines up, the outputs are all the evidence that there is.
     blind = (Obligation.unless(ledger.blindness),) if len(entries) <= len(pair.oracle.original.outputs) else ()
     source = next((entry.source for entry in entries if entry.source), None)
@@ -83,14 +85,18 @@ def _unmasked(pair: Pair, feeds: Feeds) -> Feeds:
     return feeds | {name: np.ones_like(feeds[name]) for name in free if feeds[name].dtype.kind in "iub"}
 
 
-def _inspected(pair: Pair, feeds: Feeds) -> list[Entry]:
+def _inspection(pair: Pair, feeds: Feeds) -> Inspection:
     from equiv.source.torch_tracing import traced
 
     source, other = pair.task.function, pair.task.other_function
     assert isinstance(source, Source)
     with step("run original"):
         old = ModuleFlow(traced(source, feeds))
-    new = ModuleFlow(traced(other, feeds)) if isinstance(other, Source) else GraphFlow(pair.oracle.optimized, feeds)
+    new = (
+        ModuleFlow(traced(other, feeds, may_fail=True))
+        if isinstance(other, Source)
+        else GraphFlow(pair.oracle.optimized, feeds)
+    )
     chosen = pair.oracle.original.outputs
     old.outputs = {port: own for port, own in old.outputs.items() if port in chosen and port not in pair.oracle.ignored}
-    return Inspection(pair, old, new, _masks(pair)).entries()
+    return Inspection(pair, old, new, _masks(pair))

@@ -67,6 +67,14 @@ class Inspection:
         regions.sort(key=lambda region: self._old.position.get(region.own, -1))
         return [self._entry(region, findings[region.result]) for region in regions]
 
+    def first_line_astray(self) -> SourceLine | None:
+        """Where the second side gave no outputs: the first line that it did not get past."""
+        old = self._old
+        if self._new.outputs:
+            return None
+        telling = [name for name in old.position if is_telling(old.tensors[name], name in self._unmasked)]
+        return next((old.links[old.position[name]].line for name in lost(old, self._pairs, telling)), None)
+
     def _made(self) -> Mapping[str, Array]:
         try:
             return self._new.given(forced(self._old, self._new, self._pairs))
