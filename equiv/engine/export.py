@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from equiv.source.torch_export import Exported
 
 Events = list[Event]
+_FEWEST_INPUTS = 10
 _CLEARED = (Verdict.EQUIVALENT, Verdict.DRIFT)
 
 
@@ -82,24 +83,19 @@ class _Stages:
         if not failing:
             return self._failed(ExportStage.RUNTIME, self._checked(export.final, "ort:default")) or whole
         providers = [own for own in providers_of(self._pool, self._settings) if own.name == failing[0].provider]
+        # The same inputs come in the same order, so a stage that has the fault shows it as early.
+        self._settings = replace(self._settings, examples=max(failing[0].examples, _FEWEST_INPUTS))
         for stage, program in ((ExportStage.CAPTURE, export.captured), (ExportStage.DECOMPOSITION, export.decomposed)):
-            if (other := program()) is not None and (
-                found := self._failed(stage, self._against(export.final, [CPU], other))
-            ):
+            other = program()
+            if other is not None and (found := self._failed(stage, self._against(export.final, [CPU], other))):
                 return found
-        if export.translated is not export.final and not self._failed(
-            ExportStage.TRANSLATION, self._against(export.translated, providers, writes=False)
-        ):
-            by_rule = self._failed(ExportStage.OPTIMIZATION, self._checked(export.translated, "onnxscript:default"))
-            return by_rule or self._failed(ExportStage.OPTIMIZATION, self._against(export.final, providers))
-        # The specification's own evaluator tells a wrong graph from a wrong kernel.
-        by_the_book = _results(self._against(export.translated, [REFERENCE], writes=False))
-        stage = (
-            ExportStage.RUNTIME
-            if all(result.verdict in _CLEARED for result in by_the_book)
-            else ExportStage.TRANSLATION
-        )
-        return self._failed(stage, self._against(export.translated, providers))
+        if translated := self._failed(ExportStage.TRANSLATION, self._against(export.translated, providers)):
+            # The specification's own evaluator tells a wrong graph from a wrong kernel.
+            by_the_book = _results(self._against(export.translated, [REFERENCE], writes=False))
+            is_right = all(result.verdict in _CLEARED for result in by_the_book)
+            return self._failed(ExportStage.RUNTIME, translated) if is_right else translated
+        by_rule = self._failed(ExportStage.OPTIMIZATION, self._checked(export.translated, "onnxscript:default"))
+        return by_rule or self._failed(ExportStage.OPTIMIZATION, self._against(export.final, providers)) or whole
 
     def _against(self, model: Any, providers: list[Provider], other: Any = None, *, writes: bool = True) -> Events:
         """The module against the model; or against another module, with the model's ports."""

@@ -24,7 +24,17 @@ def leaves(outputs: Mapping[str, Any]) -> Leaves:
 
 
 def _opened(name: str, value: Any) -> Iterator[tuple[str, Array]]:
-    if isinstance(value, list | tuple | dict):
+    if (
+        isinstance(value, list)
+        and value
+        and all(isinstance(row, dict) and row.keys() == value[0].keys() for row in value)
+    ):
+        # A classifier's scores, which have a column for each label.
+        columns = {key: np.array([row[key] for row in value]) for key in value[0]}
+        yield from _opened(
+            name, {key: own.astype(np.float32) if own.dtype == float else own for key, own in columns.items()}
+        )
+    elif isinstance(value, list | tuple | dict):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _opened(f"{name}[{key}]", item)
     elif value is not None:

@@ -17,7 +17,7 @@ from equiv.runtime.providers import Runtime
 from equiv.runtime.session import RuntimeFailure
 from equiv.search.aiming.beyond import try_sizes_of_the_source
 from equiv.search.aiming.sizes import hinted_examples
-from equiv.search.inside.insides import with_insides
+from equiv.search.inside.insides import Insides
 from equiv.search.limitations import planned_limitations
 from equiv.search.pair import Pair, Refused
 from equiv.search.regions.accounting import Accounting
@@ -43,6 +43,9 @@ def search(task: Task) -> Ledger:
     sampler = Sampler(pair)
     accounting = Accounting(pair, sampler)
     sampler.begin()
+    (insides := Insides(pair)).look_on_plain_inputs()
+    if insides.guilty:
+        return insides.entered_in(_followed_up(_of_the_runs(pair, sampler, None), pair, accounting))
     if not accounting.failed:
         accounting.try_regions(_for_regions(pair, sampler)[: task.effort.early_region_inputs])
     if not accounting.failed:
@@ -62,7 +65,7 @@ def search(task: Task) -> Ledger:
             measurement=figures(pair, sampler.coverage, sampler.tolerances.measurement(), accounting.resolution),
         )
     ledger = _followed_up(replace(ledger, limitations=(*ledger.limitations, *untried)), pair, accounting)
-    return with_insides(pair, ledger) if task.function else ledger
+    return insides.entered_in(ledger)
 
 
 def hunt(task: Task) -> Ledger:

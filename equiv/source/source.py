@@ -117,6 +117,7 @@ class Source(Runner):
         array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
         # NumPy code widens to float64 at the least excuse, which is no fault of the export.
         array = array.astype(port.dtype) if array.dtype == np.float64 and is_float(port.dtype) else array
+        array = array.astype(object) if array.dtype.kind in "US" else array
         estimator = getattr(self.loaded, "__self__", self.loaded)
         if port.wrappers == ("sequence", "map") and array.ndim == 2:
             labels = np.asarray(getattr(estimator, "classes_", self.labels)).tolist()

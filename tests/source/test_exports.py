@@ -115,7 +115,7 @@ def test_a_fault_of_the_runtime_goes_on_to_its_rule(nets, torch):
 def test_an_export_that_raises_names_its_stage(torch):
     class Branches(torch.nn.Module):
         def forward(self, x):
-            return x.numpy().sum() * x
+            return x if x.sum() > 0 else -x
 
     result = only(equiv.check_export(Branches(), (torch.randn(3),)))
     assert (result.verdict, result.stage) == ("crashed", "capture")

@@ -35,7 +35,7 @@ def test_a_size_that_only_the_graph_limits_is_a_finding():
 
 def test_a_source_that_refuses_much_is_said_to():
     def picky(a, b):
-        assert len(a) % 2
+        assert (a >= 0).all()
         return a - b
 
     assert any(limit.startswith("the source refused") for limit in compared(picky, DIFFERENCE).limits)

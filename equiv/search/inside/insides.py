@@ -1,6 +1,7 @@
 """Adds the changes inside a module and its export to the ledger of their outputs."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,39 +19,60 @@ from equiv.search.pair import Pair
 from equiv.search.whole.rejections import Rejections
 from equiv.source.source import Source
 from equiv.tolerance import Feeds
+from equiv.verdict import SourceLine
 
 _RECIPES = (Recipe("normal", sizes="small"), Recipe("normal", sizes="small", scale=3.0, seed=1))
 
 
-def with_insides(pair: Pair, ledger: Ledger) -> Ledger:
-    """First on plain inputs, and then, if those show nothing, on the one on which the outputs differ."""
-    sources = [own for own in (pair.task.function, pair.task.other_function) if own]
-    worst = worst_of(findings_in(ledger, pair.task.settings))
-    if not all(isinstance(own, Source) and own.is_traceable for own in sources) or (
-        pair.task.settings.fixed_rule_only and not worst.is_fault
-    ):
-        return ledger
-    announce("found", ledger)  # in case what follows kills the runtime
-    announce("status", "comparing inner tensors")
-    entries: list[Entry] = []
-    astray = None
-    try:
-        for feeds in [*_plain_inputs(pair), *_failing_inputs(pair, ledger)]:
-            found = (inspection := _inspection(pair, feeds)).entries()
-            astray = astray or inspection.first_line_astray()
-            entries = found if not entries or any(entry.observations for entry in found) else entries
-            if guilty := [entry for entry in entries if judge_change(entry, pair.task.settings).is_different]:
-                return replace(ledger, entries=tuple(entries), first_tensor=guilty[0].place, source=guilty[0].source)
-    except RuntimeFailure as failure:
-        return replace(
-            ledger, limitations=(*ledger.limitations, Limitation(f"inner tensors were not compared: {failure}"))
-        )
-    if worst.is_fault or not entries:  # the outputs differ, and no region alone does
-        return replace(ledger, source=astray)
-    # Where nothing inside lines up, the outputs are all the evidence that there is.
-    blind = (Obligation.unless(ledger.blindness),) if len(entries) <= len(pair.oracle.original.outputs) else ()
-    source = next((entry.source for entry in entries if entry.source), None)
-    return replace(ledger, entries=tuple(replace(entry, obligations=blind) for entry in entries), source=source)
+class Insides:
+    """Of a pair that has a module for its original. For any other it does nothing."""
+
+    def __init__(self, pair: Pair) -> None:
+        self._pair, self._settings = pair, pair.task.settings
+        sources = [own for own in (pair.task.function, pair.task.other_function) if own]
+        self._can_look = bool(sources) and all(isinstance(own, Source) and own.is_traceable for own in sources)
+        self._entries: list[Entry] = []
+        self._astray: SourceLine | None = None
+        self._limitations: list[Limitation] = []
+
+    @property
+    def guilty(self) -> Entry | None:
+        return next((entry for entry in self._entries if judge_change(entry, self._settings).is_different), None)
+
+    def look_on_plain_inputs(self) -> None:
+        if self._can_look and not self._settings.fixed_rule_only:  # the user's tolerance is for the outputs alone
+            self._look(_plain_inputs(self._pair))
+
+    def entered_in(self, ledger: Ledger) -> Ledger:
+        """If the outputs differ and nothing inside has yet, it looks on the inputs on which they do."""
+        has_failed = worst_of(findings_in(ledger, self._settings)).is_fault
+        if self._can_look and has_failed and not self.guilty:
+            announce("found", ledger)  # in case what follows kills the runtime
+            self._look(_failing_inputs(self._pair, ledger))
+        ledger = replace(ledger, limitations=(*ledger.limitations, *self._limitations))
+        if guilty := self.guilty:
+            return replace(ledger, entries=tuple(self._entries), first_tensor=guilty.place, source=guilty.source)
+        if has_failed or not self._entries:
+            return replace(ledger, source=self._astray)
+        # Where nothing inside lines up, the outputs are all the evidence that there is.
+        is_blind = len(self._entries) <= len(self._pair.oracle.original.outputs)
+        obligations = (Obligation.unless(ledger.blindness),) * is_blind
+        entries = tuple(replace(entry, obligations=obligations) for entry in self._entries)
+        return replace(ledger, entries=entries, source=next((entry.source for entry in entries if entry.source), None))
+
+    def _look(self, inputs: Sequence[Feeds]) -> None:
+        announce("status", "comparing inner tensors")
+        for feeds in inputs:
+            try:
+                found = (inspection := _inspection(self._pair, feeds)).entries()
+            except RuntimeFailure as failure:
+                self._limitations.append(Limitation(f"inner tensors were not compared on one input: {failure}"))
+                continue
+            self._astray = self._astray or inspection.first_line_astray()
+            if not self._entries or any(entry.observations for entry in found):
+                self._entries = found
+            if self.guilty:
+                return
 
 
 def _masks(pair: Pair) -> set[str]:
