@@ -16,7 +16,7 @@ class Architecture(NamedTuple):
     inputs: dict  # by name, in order
     axes: dict
     operator: str  # of ATen
-    where: str  # part of the name of the first module that runs it
+    where: str  # part of the name of a module that runs it
 
 
 class ByPosition(nn.Module):
@@ -145,7 +145,7 @@ BUILDERS = {
         hf.ResNetModel(hf.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])), "relu", "embedder"
     ),
     "convnext": lambda: image_model(
-        hf.ConvNextModel(hf.ConvNextConfig(num_stages=2, hidden_sizes=[8, 16], depths=[1, 1])), "gelu", "stages.0"
+        hf.ConvNextModel(hf.ConvNextConfig(num_stages=2, hidden_sizes=[8, 16], depths=[1, 1])), "gelu", "layers.0.act"
     ),
     "mobilenet": lambda: image_model(
         hf.MobileNetV2Model(hf.MobileNetV2Config(image_size=32, depth_multiplier=0.25, initializer_range=0.3)),

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 import jinja2
+import numpy as np
 import onnx
 
 from equiv.diagnose.stored_inputs import NUMPY_TYPES
@@ -18,8 +19,9 @@ from equiv.oracle.gaps import MARGIN, leaves
 from equiv.runtime.providers import Runtime
 from equiv.source.program import Program, as_code
 from equiv.text import printable
-from equiv.tolerance import excerpt
+from equiv.tolerance import Array, Feeds, excerpt, is_float
 
+_MAX_LITERAL = 16  # elements
 _MAX_LINES, _MAX_LINE = 80, 600  # so that a report fits an issue tracker
 
 
@@ -97,7 +99,11 @@ def markdown(manifest: Mapping[str, Any], case: Case, code: str) -> str:
 
 
 def source_report(
-    manifest: Mapping[str, Any], programs: Mapping[str, Program | None], layouts: Mapping[str, Any], model: Model
+    manifest: Mapping[str, Any],
+    programs: Mapping[str, Program | None],
+    layouts: Mapping[str, Any],
+    model: Model,
+    feeds: Feeds,
 ) -> tuple[str, str]:
     """The script and the report."""
     has_exotic = "bfloat16" in repr([manifest["inputs"], layouts])
@@ -111,7 +117,27 @@ def source_report(
         if name in ("python", "torch", "onnx", "onnxscript") or "onnxruntime" in name
     }
     graph = None if programs["optimized"] else graph_text(model)
-    return code, _render("source.md.jinja", manifest, code=code, graph=graph, versions=versions)
+    program = programs["original"]
+    snippet = (
+        program and program.steps and not programs["optimized"] and _snippet(manifest, program, feeds, values["opset"])
+    )
+    return code, _render(
+        "source.md.jinja", manifest, snippet=snippet, programs=programs, code=code, graph=graph, versions=versions
+    )
+
+
+def _snippet(manifest: Mapping[str, Any], program: Program, feeds: Feeds, version: object) -> str:
+    """It needs no file."""
+
+    def tensor(array: Array) -> str:
+        if array.size <= _MAX_LITERAL or not is_float(array.dtype):
+            return f"torch.tensor({np.nan_to_num(array).tolist()}, dtype=torch.{array.dtype})"
+        scale = float(np.nan_to_num(array.astype(np.float64)).std())
+        return f"torch.randn({list(array.shape)}, dtype=torch.{array.dtype}) * {scale:.1g}"
+
+    args = {own: tensor(feeds[name].reshape(shape)) for name, (own, shape) in program.inputs.items()}
+    constants = {name: tensor(value) for name, value in program.constants.items()}
+    return _render("snippet.py.jinja", manifest, program=program, args=args, constants=constants, opset=version)
 
 
 def _backticks(text: str, least: int) -> str:

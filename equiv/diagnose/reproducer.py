@@ -170,7 +170,7 @@ def _fill_for_a_source(folder: Path, whole: Result, task: Task, case: SourceCase
         "seed": task.settings.seed,
         "versions": versions(),
     }
-    code, text = source_report(manifest, programs, layouts, case.model)
+    code, text = source_report(manifest, programs, layouts, case.model, case.feeds)
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     (folder / "reproduce.py").write_text(code, encoding="utf-8")
     (folder / "report.md").write_text(text, encoding="utf-8")

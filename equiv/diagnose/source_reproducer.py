@@ -114,13 +114,27 @@ def _disguised(caller: Caller, task: Task, case: SourceCase) -> SourceCase:
         p.steps and not all(map(is_plain, p.constants.values())) for p in programs
     )
     is_derived = bool(task.domain.samples) or is_inner or (not all(p.steps for p in programs) and bool(case.other))
+    # `.item()` may have taken one from a weight.
+    numbers = [
+        own
+        for p in programs
+        for step in p.steps
+        for own in (*step.args, *step.kwargs.values())
+        if isinstance(own, float)
+    ]
+    case = replace(
+        case,
+        private=("some numbers among the arguments",) * any(not is_plain(np.array(own, np.float32)) for own in numbers),
+    )
     if task.settings.keep_data:
         said = ["the metadata"] * any(descriptions_of(case.model.proto))
-        return replace(case, private=(*["the weights"] * bool(has_weights), *["the inputs"] * is_derived, *said))
+        return replace(
+            case, private=(*case.private, *["the weights"] * bool(has_weights), *["the inputs"] * is_derived, *said)
+        )
     case = replace(
         case,
         model=without_descriptions(case.model),
-        private=(*["the weights"] * bool(has_weights), *["the inputs"] * is_derived),
+        private=(*case.private, *["the weights"] * bool(has_weights), *["the inputs"] * is_derived),
     )
     variants = _variants(case) if case.private and all(program.steps for program in programs) else ()
     return next(filter(None, (_confirmed(caller, task, variant) for variant in variants)), case)

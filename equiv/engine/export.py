@@ -25,6 +25,12 @@ if TYPE_CHECKING:
 
 Events = list[Event]
 _FEWEST_INPUTS = 10
+_ADVICE = {
+    ExportStage.CAPTURE: (
+        "the export holds only the way that the example took through Python code, such as one side of an `if`; "
+        "write that with tensors or torch.cond, or rule the other inputs out with --dim or --range",
+    )
+}
 _CLEARED = (Verdict.EQUIVALENT, Verdict.DRIFT)
 
 
@@ -36,6 +42,8 @@ def collect_export(
     config_of: Callable[[dict[str, Any]], Config],
 ) -> Collected:
     """The options that equiv does not know are the exporter's."""
+    if "f" in options or not isinstance(kwargs or {}, Mapping):
+        raise EquivError("check_export writes no model, so leave out the file; to check one, give it to `compare`")
     ours = {name: value for name, value in options.items() if name.removeprefix("no_") in (*OPTIONS, "config")}
     config, example = config_of(ours), (tuple(args) if isinstance(args, tuple | list) else (args,), dict(kwargs or {}))
     events = _check_export(
@@ -48,7 +56,7 @@ def _check_export(
     pool: Pool, config: Config, module: Any, example: Arguments, options: Mapping[str, Any]
 ) -> Iterator[Event]:
     if "torch" not in sys.modules or not isinstance(module, sys.modules["torch"].nn.Module):
-        raise EquivError(f"check_export takes a torch.nn.Module, and not {type(module).__name__}")
+        raise EquivError(f"check_export takes an instance of torch.nn.Module, and not a {type(module).__name__}")
     from equiv.source.torch_export import ExportFailed, exported
 
     name = name_of_source(module)
@@ -72,8 +80,11 @@ def _check_export(
 class _Stages:
     def __init__(self, pool: Pool, config: Config, module: Any, export: "Exported") -> None:
         self._pool, self._module, self._export = pool, module, export
-        samples = {} if "inputs" in config.flags else {"inputs": [export.sample]}
-        self._config, self._settings = config, replace(config, flags={**config.flags, **samples}).settings()
+        # The user's own options win.
+        self._config = replace(
+            config, flags={"inputs": [export.sample], **config.flags}, shared={"dims": export.dims, **config.shared}
+        )
+        self._settings = self._config.settings()
 
     def run(self) -> Events:
         """A fault that a later stage mends is none, so the stages are looked at only if the end is wrong."""
@@ -95,7 +106,17 @@ class _Stages:
             is_right = all(result.verdict in _CLEARED for result in by_the_book)
             return self._failed(ExportStage.RUNTIME, translated) if is_right else translated
         by_rule = self._failed(ExportStage.OPTIMIZATION, self._checked(export.translated, "onnxscript:default"))
-        return by_rule or self._failed(ExportStage.OPTIMIZATION, self._against(export.final, providers)) or whole
+        return (
+            by_rule
+            or self._failed(ExportStage.OPTIMIZATION, self._against(export.final, providers))
+            or self._without_a_stage(providers)
+        )
+
+    def _without_a_stage(self, providers: list[Provider]) -> Events:
+        """The fault takes an input that only the full search draws."""
+        self._settings = self._config.settings()
+        translated = self._failed(ExportStage.TRANSLATION, self._against(self._export.translated, providers))
+        return translated or self._against(self._export.final, providers)
 
     def _against(self, model: Any, providers: list[Provider], other: Any = None, *, writes: bool = True) -> Events:
         """The module against the model; or against another module, with the model's ports."""
@@ -108,8 +129,7 @@ class _Stages:
             return list(compare_models(self._pool, subject, subject.model, providers))
 
     def _checked(self, model: Any, passes: str) -> Events:
-        config = replace(self._config, flags={"inputs": [self._export.sample], **self._config.flags})
-        return list(check(self._pool, config, [model], passes))
+        return list(check(self._pool, self._config, [model], passes))
 
     def _failed(self, stage: ExportStage, events: Events) -> Events:
         """Nothing, unless some result fails."""
@@ -117,7 +137,9 @@ class _Stages:
         if not any(result.fails(strict) for result in _results(events)):
             return []
         return [
-            replace(e, stage=stage) if isinstance(e, Result) and e.fails(strict) else e
+            replace(e, stage=stage, notes=(*_ADVICE.get(stage, ()), *e.notes))
+            if isinstance(e, Result) and e.fails(strict)
+            else e
             for e in events
             if isinstance(e, Result | Diagnosis | Unreadable)
         ]

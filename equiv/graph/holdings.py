@@ -107,7 +107,9 @@ def _is_a_setting(graph: Graph, name: str) -> bool:
 
     def holds_for(node: NodeProto) -> bool:
         record, slot = record_of(node), list(node.input).index(name)
-        if (slot in record.accepts and record.carries) or (record.generator and slot in record.generator.structural):
+        if (slot in record.accepts and record.carries and slot not in record.carries) or (
+            record.generator and slot in record.generator.structural
+        ):
             return True
         results = (result for result in node.output if result)
         return all(

@@ -149,12 +149,16 @@ def parse_text(text: str) -> ModelProto:
 
 
 def _read(path: Path) -> ModelProto:
+    if not path.exists() and ".py:" in path.name:
+        raise EquivError("only `equiv compare` takes a module, and as its first model")
     if not path.exists():
         raise EquivError("it is a link whose target is gone" if path.is_symlink() else "no such file")
     if not path.is_file():
         raise EquivError("it is a folder, not a model file" if path.is_dir() else "it is not a regular file")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise EquivError("the file is over protobuf's limit of 2 GB; save its weights as external data")
+    if path.suffix == ".py":
+        raise EquivError(f"it is Python code; to check a module in it, run `equiv compare {path}:NAME model.onnx`")
     data = path.read_bytes()
     if not data:
         raise EquivError("the file is empty")

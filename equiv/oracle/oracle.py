@@ -39,6 +39,7 @@ _VERY_FAR = 1000  # nor will one element: four runs all move it a thousandth of 
 _SHRINKS_IN_FLOAT64 = 10  # rounding shrinks by 2**29, and a fault not at all
 _FLOAT64_NOISE = 2.0**-29 * 1000  # of float32's, with room, since one noisy run may move an element little
 _RESIDUE = 1e-3  # of its noise, below which an exact result is only what terms that cancel leave
+_MOST_SHARED = 1e-3  # of a tensor's size; a larger error of one element is a flipped step, and its own
 _BEYOND = "the gap is more than rounding"
 _OPEN = "the specification leaves the original's result open"
 _OF_VALUES = (Symptom.UNEXPLAINED, Symptom.BEYOND_TOLERANCE, Symptom.NOT_FINITE, Symptom.CONSTANT_LOST)
@@ -185,6 +186,9 @@ class Oracle:
         """Each cause takes only the elements that it covers."""
         self.spread(self.original, run.feeds, run.outputs, gaps)
         _close(gaps, self._taint(self.original).of_undefined(run.feeds))
+        if self.original.function and self.original.function.uses_torch and _any_open(gaps):
+            _close(gaps, self._taint(self.original).of_ties(run.feeds))
+            self._allow_the_modules_rounding(run, gaps)
         if self.noise.problem:
             message = f"the outputs break the fixed rule, and noise cannot be measured: {self.noise.problem}"
             yield pointing_at(Symptom.BEYOND_TOLERANCE, message, _open(gaps)) if breaks_the_rule else None
@@ -211,6 +215,18 @@ class Oracle:
         for gap, among in large:  # the report sets the gap against the original's noise
             gap.noise[among] = own_noise[gap.name][among]
         yield from _by_finiteness(large, symptom, message, Symptom.OVERFLOWS)
+
+    def _allow_the_modules_rounding(self, run: _Run, gaps: Sequence[Gap]) -> None:
+        """PyTorch rounds where the export's noise does not, as in the coordinates of an interpolation."""
+        exact = self._lifted(self.original).run(run.feeds) or {}
+        for gap in (
+            gap for gap in gaps if gap.name in exact and is_float(gap.a.dtype) and exact[gap.name].shape == gap.a.shape
+        ):
+            own = np.nan_to_num(distance(gap.a, exact[gap.name]), posinf=0)
+            # The export's error is as large, but at other elements.
+            gap.allow(
+                np.maximum(own, min(own.max(initial=0), _MOST_SHARED * rms(np.nan_to_num(gap.magnitude(), posinf=0))))
+            )
 
     def _at_padding(self, run: _Run, gaps: Sequence[Gap]) -> Iterator[Discrepancy | None]:
         for gap in gaps:

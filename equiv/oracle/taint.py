@@ -24,7 +24,7 @@ from equiv.ops.tensors import DOUBLE, FLOAT
 from equiv.oracle.gaps import Leaves, distance
 from equiv.oracle.side import Side
 from equiv.runtime.session import RuntimeFailure
-from equiv.tolerance import Feeds, widened
+from equiv.tolerance import Array, Feeds, widened
 
 _PEAK, _POISON = "equiv/peak/", "equiv/poison/"
 # An element that none of these moves does not depend on what they replace. Each scales a ramp, which breaks ties.
@@ -113,6 +113,20 @@ class Taint:
         return self._reached(
             feeds, tuple(name for node in nodes for name in (*node.input, node.output[0]) if name), marks
         )
+
+    def of_ties(self, feeds: Feeds) -> Leaves:
+        """ONNX gives the first of equal elements first, and PyTorch any."""
+        nodes = [node for node in self._graph.nodes if node.op_type == "TopK" and len(node.output) > 1]
+
+        def tied(node: NodeProto, values: Feeds) -> Array:
+            axis = self._graph.call(node).get("axis", -1)
+            rows, picked = (np.moveaxis(values[name], axis, -1) for name in (node.input[0], node.output[0]))
+            ordered = np.sort(rows, -1)
+            repeated = np.unique(ordered[..., 1:][ordered[..., 1:] == ordered[..., :-1]])
+            return np.moveaxis(np.isin(picked, repeated), -1, axis)
+
+        names = tuple(name for node in nodes for name in (node.input[0], *node.output))
+        return self._reached(feeds, names, lambda values: {node.output[1]: tied(node, values) for node in nodes})
 
     def _may_be_undefined(self, node: NodeProto) -> bool:
         # A rule that needs no values to say yes spares a run.

@@ -15,7 +15,7 @@ from equiv.oracle.gaps import leaves
 from equiv.oracle.side import Side
 from equiv.runtime.providers import Runtime
 from equiv.runtime.session import RuntimeFailure
-from equiv.search.aiming.beyond import try_sizes_of_the_source
+from equiv.search.aiming.beyond import try_the_numbers_of_the_source
 from equiv.search.aiming.sizes import hinted_examples
 from equiv.search.inside.insides import Insides
 from equiv.search.limitations import planned_limitations
@@ -51,7 +51,7 @@ def search(task: Task) -> Ledger:
     if not accounting.failed:
         sampler.sample(hinted_examples(pair, accounting.unproved))
     shortfall = None if accounting.failed else shortfall_of(pair, sampler)
-    untried = [] if accounting.failed else try_sizes_of_the_source(pair, sampler)
+    untried = [] if accounting.failed else try_the_numbers_of_the_source(pair, sampler)
     if task.original_runtime and (sampler.failed or accounting.blindness()):
         accounting.take_each_node()
     if not (accounting.failed or shortfall):

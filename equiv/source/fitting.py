@@ -84,8 +84,13 @@ def outline_of(sources: Sequence[Source], settings: Settings, folder: Path) -> O
             returned = source.returned(source.values_for(example), counter := FlopCounterMode(display=False))
         except RuntimeFailure as failure:
             raise EquivError(f"the original rejects the first sample: {failure}") from None
-        leaves = [leaf for leaf in leaves_of(returned) if hasattr(leaf.value, "detach")]
-        results = {f"output {at}": array_of(leaf.value) for at, leaf in enumerate(leaves)}
+        leaves = [
+            leaf for leaf in leaves_of(returned) if hasattr(leaf.value, "detach") or isinstance(leaf.value, int | float)
+        ]
+        results = {
+            leaf.port: array_of(leaf.value) if hasattr(leaf.value, "detach") else np.asarray(leaf.value)
+            for leaf in leaves
+        }
         ports = ports or _opened(source, example)
         seen = {
             dim: size for port in ports for dim, size in zip(port.shape or (), example[port.name].shape, strict=True)

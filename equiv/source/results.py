@@ -14,6 +14,13 @@ class Leaf(NamedTuple):
     value: Any
     slot: Slot | None = None
 
+    @property
+    def port(self) -> str:
+        """Its name where no export gives it one."""
+        if self.slot is None:
+            return f"result {self.name}"
+        return f"present.{self.slot.layer}.{'encoder.' * self.slot.is_cross}{'value' if self.slot.is_value else 'key'}"
+
 
 def leaves_of(value: Any, name: str = "") -> Iterator[Leaf]:
     if is_a_cache(value):
@@ -36,8 +43,8 @@ def matched(returned: Any, ports: Sequence[Port]) -> dict[str, Any]:
     cached = {port.name: by_slot[slot] for port in ports if (slot := slot_of(port.name)) in by_slot}
     names = [port.name for port in ports if port.name not in cached]
     plain = [leaf for leaf in leaves if not leaf.slot]
-    by_name = {leaf.name: leaf.value for leaf in plain}
-    if isinstance(returned, Mapping) and all(name in by_name for name in names):
+    by_name = {name: leaf.value for leaf in plain for name in (leaf.name, leaf.port)}
+    if all(name in by_name for name in names) and (isinstance(returned, Mapping) or len(names) == len(plain)):
         return cached | {name: by_name[name] for name in names}
     # An export may have been made without a cache, and leaves Python's own numbers out.
     for some in (plain if cached else leaves, plain, [leaf for leaf in plain if hasattr(leaf.value, "shape")]):

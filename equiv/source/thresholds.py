@@ -1,6 +1,7 @@
 """The whole numbers at which a source may take another way: those of its guards, of its code and of its settings."""
 
 import contextlib
+import io
 import logging
 import re
 import sys
@@ -39,7 +40,7 @@ def _guards(source: Source, feeds: Feeds) -> list[str]:
     level = logging.root.manager.disable
     logging.disable()
     try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(None):
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
             args, kwargs = source.arguments(source.values_for(feeds))
             shapes = torch.export.ShapesCollection()
             for tensor in (

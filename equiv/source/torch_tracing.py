@@ -33,6 +33,7 @@ class Trace(NamedTuple):
     inputs: dict[str, str]  # by the export's names
     outputs: dict[str, str]
     is_complete: bool  # no value went through Python, so the steps are right for other values too
+    reads_values: bool  # Python code did, and so may have branched on them
 
 
 def traced(source: Source, feeds: Feeds, *, may_fail: bool = False) -> Trace:
@@ -49,7 +50,7 @@ def traced(source: Source, feeds: Feeds, *, may_fail: bool = False) -> Trace:
         outputs = {name: recorder.name_of(value) for name, value in results.items() if isinstance(value, torch.Tensor)}
     except TypeError as error:  # such as a sparse tensor
         raise RuntimeFailure(str(error)) from None
-    return Trace(recorder.steps, recorder.tensors, inputs, outputs, recorder.is_complete)
+    return Trace(recorder.steps, recorder.tensors, inputs, outputs, recorder.is_complete, recorder.reads_values)
 
 
 class _Recorder(TorchDispatchMode):  # type: ignore[misc]
@@ -57,7 +58,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self.steps: list[Step] = []
         self.tensors: dict[str, Array] = {}
-        self.is_complete = True
+        self.is_complete, self.reads_values = True, False
         self._modules = {id(part): name for name, part in getattr(module, "named_modules", list)()}
         self._names: dict[int, tuple[str, Any]] = {}  # each with its tensor, so that no id is used again
         self._bytes, self._has_written = 0, False
@@ -74,7 +75,11 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        encoded = self._encoded(args), {name: self._encoded(value) for name, value in kwargs.items()}
+        # An argument that has a default goes by its name, which tells a reader what it is.
+        formal = operator._schema.arguments
+        count = next((at for at, own in enumerate(formal) if own.has_default_value()), len(args))
+        named = {own.name: value for own, value in zip(formal[count:], args[count:], strict=False)} | kwargs
+        encoded = self._encoded(args[:count]), {name: self._encoded(value) for name, value in named.items()}
         results = operator(*args, **kwargs)
         self._has_written |= operator._schema.is_mutable
         is_of_a_weight = operator.is_view and isinstance(args[0], torch.nn.Parameter)
@@ -83,6 +88,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
             for own in pytree.tree_leaves(results)
         ]
         self.is_complete &= not isinstance(results, float)
+        self.reads_values |= isinstance(results, bool | int | float) and "sym_" not in str(operator)
         if any(names):
             self.steps.append(Step(str(operator), *encoded, names, self._line(sys._getframe(1))))
         return results

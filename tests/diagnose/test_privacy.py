@@ -195,11 +195,12 @@ def test_a_token_id_that_the_runtime_complains_of_is_withheld(tmp_path):
     "making",
     [
         "q = Constant<value = int32[2] {731942, 582617}>()  w = Cast<to = 1>(q)",
+        "w = Cast<to = 1>(k)",
         "w = Constant<value_floats = [731942.0, 582617.0]>()",
     ],
 )
 def test_a_weight_in_another_form_is_one_too(tmp_path, making):
-    text = "g (float[2] x) => (float[2] y) { %s  y = %s(x, w) }"
+    text = "g (float[2] x) => (float[2] y) <int64[2] k = {731942, 582617}> { %s  y = %s(x, w) }"
     result = with_reports(
         equiv.compare(text % (making, "Add"), text % (making, "Sub"), providers="cpu", out=tmp_path / "out"), tmp_path
     )

@@ -23,6 +23,21 @@ def test_the_reproducer_replays(stored):
     assert (done.returncode, result["culprit"]) == (1, stored["results"][0]["culprit"])
 
 
+def test_the_reproducer_of_a_function_replays():
+    done, (result,) = run_for_results("replay", FOLDERS[2] / "of_a_function")
+    assert (done.returncode, result["verdict"]) == (1, "different")
+
+
+@pytest.mark.torch
+def test_the_reproducer_of_a_module_replays():
+    done, (result,) = run_for_results("replay", FOLDERS[2] / "of_a_module")
+    assert (done.returncode, result["fault"], result["source"]["file"]) == (
+        1,
+        "aten.avg_pool2d → AveragePool",
+        "net.py",
+    )
+
+
 def test_the_configuration_and_the_baseline_apply_and_the_report_keeps_its_fields(stored):
     done, (result,) = run_for_results(
         "check", "model.onnxtxt", "--passes", "fuse_pad_into_pool", "--baseline", "baseline.json"

@@ -99,6 +99,15 @@ class Offset(nn.Module):
         return 1 / (x * x + 1e-9)  # epsilon
 
 
+class Formula(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
 class Divides(nn.Module):
     def forward(self, x, y):
         return torch.div(1, x, rounding_mode="trunc") * y

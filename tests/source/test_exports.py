@@ -121,6 +121,64 @@ def test_an_export_that_raises_names_its_stage(torch):
     assert (result.verdict, result.stage) == ("crashed", "capture")
 
 
+def test_a_mistake_in_the_call_is_no_fault_of_the_exporter(nets, torch):
+    for arguments, words in (
+        ((), "does not run on the example"),
+        (((torch.randn(2, 6),), "m.onnx"), "leave out the file"),
+    ):
+        with pytest.raises(equiv.EquivError, match=words):
+            equiv.check_export(nets.seeded(nets.Damped), *arguments)
+
+
+def test_the_bound_of_a_dimension_is_kept_to(nets, torch):
+    shapes = ({0: torch.export.Dim("N", max=1000)},)
+    result = only(
+        equiv.check_export(nets.seeded(nets.Windowed), (torch.randn(9, 3),), dynamic_shapes=shapes, providers="cpu")
+    )
+    assert (result.verdict, result.sizes["N"][1]) == ("equivalent", 1000)
+
+
+def test_other_weights_are_pointed_out(nets, torch):
+    export = nets.traced(nets.seeded(nets.Damped), torch.randn(2, 6), x={0: "N"})
+    assert "same ones?" in " ".join(only(equiv.compare(nets.Damped().eval(), export, providers="cpu")).notes)
+
+
+def test_the_report_holds_a_script_that_needs_no_file(torch):
+    pool = torch.nn.AvgPool2d(2, divisor_override=3)  # which PyTorch 2.13 exports without its divisor
+    result = only(equiv.check_export(pool, (torch.randn(1, 1, 6, 6),), providers="cpu"))
+    script = Path(result.reproducer, "report.md").read_text().split("```python")[1].split("```")[0]
+    assert ("divisor_override=3" in script, len(script.splitlines()) < 25) == (True, True)
+    with pytest.raises(AssertionError, match="not close"):
+        exec(script, {"__name__": __name__})
+
+
+@pytest.mark.parametrize(
+    ("function", "verdicts"),
+    [
+        (lambda x: x * 2 if min(x.shape[2:]) > 70 else x + 1, ["different"]),
+        (lambda x: x * 2 if 61 < x.max() < 63 else x + 1, ["different"]),
+        (lambda x: x.topk(2, dim=1).indices, ["equivalent", "drift"]),
+        (
+            lambda x: sys.modules["torch"].nn.functional.interpolate(x, (13, 19), mode="bilinear"),
+            ["equivalent", "drift"],
+        ),
+    ],
+    ids=["two sizes", "a value", "ties", "coordinates"],
+)
+def test_the_module_is_the_authority(nets, torch, function, verdicts):
+    export = nets.traced(module := nets.Formula(function), torch.randn(1, 4, 6, 6), x={2: "H", 3: "W"})
+    assert only(equiv.compare(module, export, providers="cpu", out=None)).verdict in verdicts
+
+
+def test_the_results_of_two_modules_are_matched_by_name_and_include_numbers(nets, torch):
+    def verdict(function):
+        original = nets.Formula(lambda x: {"a": x.relu(), "b": x.sum().item()})
+        return only(equiv.compare(original, nets.Formula(function), inputs={"x": torch.randn(3)}, out=None)).verdict
+
+    assert verdict(lambda x: {"b": x.sum().item(), "a": x.relu()}) == "equivalent"
+    assert verdict(lambda x: {"a": x.relu(), "b": 0.0}) == "different"
+
+
 def test_two_onnx_models_get_a_source_too(nets, torch):
     right = torch.onnx.export(nets.seeded(nets.Convolution), (torch.randn(1, 2, 6, 6),), verbose=False).model_proto
     wrong = onnx.ModelProto.FromString(right.SerializeToString())

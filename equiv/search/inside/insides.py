@@ -21,6 +21,8 @@ from equiv.source.source import Source
 from equiv.tolerance import Feeds
 from equiv.verdict import SourceLine
 
+_OTHER_WEIGHTS = "none of the module's weights is in the export; was that made from the same ones?"
+_READS_VALUES = "the module reads values in Python, so it may have a branch that no input took"
 _RECIPES = (Recipe("normal", sizes="small"), Recipe("normal", sizes="small", scale=3.0, seed=1))
 
 
@@ -34,6 +36,7 @@ class Insides:
         self._entries: list[Entry] = []
         self._astray: SourceLine | None = None
         self._limitations: list[Limitation] = []
+        self._notes: tuple[str, ...] = ()
 
     @property
     def guilty(self) -> Entry | None:
@@ -49,7 +52,9 @@ class Insides:
         if self._can_look and has_failed and not self.guilty:
             announce("found", ledger)  # in case what follows kills the runtime
             self._look(_failing_inputs(self._pair, ledger))
-        ledger = replace(ledger, limitations=(*ledger.limitations, *self._limitations))
+        ledger = replace(
+            ledger, limitations=(*ledger.limitations, *self._limitations), notes=ledger.notes + self._notes
+        )
         if guilty := self.guilty:
             return replace(ledger, entries=tuple(self._entries), first_tensor=guilty.place, source=guilty.source)
         if has_failed or not self._entries:
@@ -68,10 +73,12 @@ class Insides:
             except RuntimeFailure as failure:
                 self._limitations.append(Limitation(f"inner tensors were not compared on one input: {failure}"))
                 continue
+            self._limitations += [Limitation(_READS_VALUES)] * inspection.reads_values
             self._astray = self._astray or inspection.first_line_astray()
             if not self._entries or any(entry.observations for entry in found):
                 self._entries = found
             if self.guilty:
+                self._notes = (_OTHER_WEIGHTS,) * inspection.shares_no_weight()
                 return
 
 

@@ -45,7 +45,8 @@ class Inspection:
         self._unmasked = {own for port, own in old.inputs.items() if port not in masks}
         for link in old.links:
             self._unmasked.update(link.results if self._unmasked.intersection(link.operands) else ())
-        self._pairs = {name: own for name, own in lined_up(old, new, self._unmasked).items() if name not in self._ends}
+        self._alike = lined_up(old, new, self._unmasked)  # where an output may be like an inner tensor
+        self._pairs = {name: own for name, own in self._alike.items() if name not in self._ends}
         self._findings: dict[object, Finding] = {}
 
     def entries(self) -> list[Entry]:
@@ -74,6 +75,17 @@ class Inspection:
             return None
         telling = [name for name in old.position if is_telling(old.tensors[name], name in self._unmasked)]
         return next((old.links[old.position[name]].line for name in lost(old, self._pairs, telling)), None)
+
+    @property
+    def reads_values(self) -> bool:
+        return self._old.trace.reads_values
+
+    def shares_no_weight(self) -> bool:
+        """As where the module was built afresh, and its weights were not loaded."""
+        old = self._old
+        stored = [name for name in old.tensors if name not in old.position and name not in old.inputs.values()]
+        weights = [name for name in stored if old.tensors[name].ndim > 1 and is_telling(old.tensors[name], False)]
+        return isinstance(self._new, GraphFlow) and len(weights) > 1 and not any(map(self._is_folded, weights))
 
     def _made(self) -> Mapping[str, Array]:
         try:
@@ -170,7 +182,8 @@ class Inspection:
         telling = [
             name for name in own if is_telling(old.tensors[name], name in self._unmasked) and not self._is_folded(name)
         ]
-        astray = [name for name in lost(old, self._pairs, telling) if name in own] or telling or own[-1:]
+        outputs = {name: self._alike[name] for name in self._ends if self._alike.get(name, region.own) != region.own}
+        astray = [name for name in lost(old, self._pairs | outputs, telling) if name in own] or telling or own[-1:]
         theirs = {(line.line, line.module) for at in region.new if (line := self._new.links[at].line)}
         lines = [line for name in astray if (line := old.links[old.position[name]].line)]
         return next(

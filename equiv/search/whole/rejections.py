@@ -41,6 +41,11 @@ class Rejections:
         """Whether every generated input, and every stand-in for one, has been rejected."""
         return self._climbed and not self._accepted
 
+    @property
+    def avoided(self) -> list[str]:
+        """The dimensions that were so often to blame that most inputs now keep to known sizes; or the values."""
+        return [name for name, count in self._blamed.items() if count > 1 and 3 * count > self._tried[name]]
+
     def variants(self, example: Example) -> Iterator[Example]:
         """The example, then stand-ins for as long as each is rejected."""
         # A stand-in would miss what these are aimed at.
@@ -53,8 +58,7 @@ class Rejections:
             return
         rng = np.random.default_rng([example.recipe.seed, 2])
         known = self._accepted[rng.integers(len(self._accepted))]
-        wary = [name for name, count in self._blamed.items() if count > 1 and 3 * count > self._tried[name]]
-        if rng.random() > _EXPLORE and wary:
+        if rng.random() > _EXPLORE and (wary := self.avoided):
             example = self._amended(example, wary, known)
         novel = [name for name, size in example.point.items() if all(size != p.get(name) for p in self._accepted)]
         self._tried.update(novel if example.tame else [*novel, _VALUES])

@@ -149,7 +149,7 @@ class Sampler:
             early = ", before each kind had its turn" if self.examples < min(len(TELLING), self._pair.examples) else ""
             yield Limitation(f"the time ended after {counted(self.examples, 'input')}{early}", varies=True)
         complaints = self.rejections.complaints
-        if self._task.function and complaints.total() > self.examples / 2:
+        if self._task.function and complaints and (complaints.total() > self.examples / 4 or self.rejections.avoided):
             tried = counted(complaints.total() + self.examples, "input")
             yield Limitation(
                 f"the source refused {complaints.total():,} of {tried} ({complaints.most_common(1)[0][0]})"
