@@ -23,6 +23,15 @@ def test_passes_and_corpus_are_not_top_level_names():
 
 
 def test_the_public_api_is_the_declared_one():
-    assert equiv.__all__ == ["EquivError", "Report", "Result", "check", "compare", "strategies", "testing"]
+    assert equiv.__all__ == [
+        "EquivError",
+        "Report",
+        "Result",
+        "check",
+        "check_export",
+        "compare",
+        "strategies",
+        "testing",
+    ]
     for module in (equiv, equiv.testing, equiv.strategies):
         assert all(getattr(module, name) for name in module.__all__)

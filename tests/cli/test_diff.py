@@ -40,9 +40,10 @@ def test_each_changed_weight_is_named_with_how_far_it_moved():
     done, document = diff(saved("a.onnx", LEAKY % 0.1, w=weight), saved("b.onnx", LEAKY % 0.2, w=moved))
     listed = [line for group in document["groups"] for line in group["parameters"]]
     assert listed[0].startswith("MatMul w: 1 of 16,384 elements changed from [")
-    assert "on, by up to 0.5 " in listed[0]
+    # How far tells much of a weight, so the terminal has it and the file has not.
+    assert f"    {listed[0]}, by up to 0.5 " in done.stdout and "by up to" not in listed[0]
     assert listed[1:] == ["LeakyRelu alpha: 0.1 → 0.2"]
-    assert all(f"    {line}\n" in done.stdout for line in listed)
+    assert f"    {listed[1]}\n" in done.stdout
 
 
 def test_a_proved_change_is_still_a_change():

@@ -69,7 +69,7 @@ def test_replay_after_a_move_imports_a_users_pass_only_when_it_is_named():
         (lambda folder: (folder / "inputs.npz").write_text("x"), "damaged"),
         (lambda folder: (folder / "manifest.json").write_text("{"), "damaged"),
         (lambda folder: (folder / "optimized.onnx").unlink(), "no such file"),
-        (lambda folder: (folder / "manifest.json").write_text(json.dumps({"format": 2})), "newer"),
+        (lambda folder: (folder / "manifest.json").write_text(json.dumps({"format": 99})), "newer"),
     ],
 )
 def test_a_damaged_or_newer_folder_is_exit_2(damage, cause):
