@@ -80,7 +80,9 @@ def test_a_baseline_excuses_known_findings_and_reports_fixed_ones():
     assert run("compare", *pair, *flags, "--update-baseline").returncode == 0
     assert run("compare", *pair, *flags).returncode == 0
     assert run("compare", *reversed(pair), *flags).returncode == 1
-    assert "no longer fails" in run("compare", "a.onnx", "a.onnx", *flags).stdout
+    assert "no longer fails" not in run("compare", "a.onnx", "a.onnx", *flags).stdout  # another pair
+    saved("b.onnx", RELU)
+    assert "no longer fails" in run("compare", *pair, *flags).stdout
 
 
 class TestSpecs:
