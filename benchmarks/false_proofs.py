@@ -7,9 +7,7 @@ one that the audit withdraws counts as false.
 Each false proof is printed, and saved under false-proofs/. Exits 1 if there is any.
 """
 
-import faulthandler
 import logging
-import multiprocessing
 import os
 import sys
 import time
@@ -23,17 +21,17 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import onnx
 from adversary import TOOLS, Adversary
+from forked import Died, forked
 
 GRAPHS_PER_PROCESS = 200  # an optimizer or the runtime may kill one, which then costs a single graph
 HANG_SECONDS = 10
 
 
-def hunt(seed, deadline, pipe):
+def hunt(seed, deadline):
     logging.disable()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # the optimizers' complaints
     adversary = Adversary(seed, TOOLS)
     for graph in range(GRAPHS_PER_PROCESS):
-        faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
         try:
             for at, (original, optimized, why) in enumerate(adversary.false_proofs()):
                 folder = Path("false-proofs", f"{seed}-{graph}-{at}")
@@ -45,7 +43,7 @@ def hunt(seed, deadline, pipe):
         except Exception as error:
             print(f"seed {seed}, graph {graph}: {error!r}"[:300], flush=True)
             adversary.counts["errors"] += 1
-        pipe.send(adversary.counts)
+        yield adversary.counts
         if time.monotonic() > deadline:
             return
 
@@ -57,17 +55,13 @@ def main(seconds, first_seed=0):
 
     total, deadline = Counter(), time.monotonic() + seconds
     for seed in count(first_seed):
-        ours, theirs = multiprocessing.Pipe(duplex=False)
-        process = multiprocessing.get_context("fork").Process(target=hunt, args=(seed, deadline, theirs))
-        process.start()
-        theirs.close()
         counts = Counter()
         try:
-            while True:
-                counts = ours.recv()
-        except EOFError:
-            process.join()
-        total += counts + Counter(deaths=process.exitcode != 0)
+            for latest in forked(hunt(seed, deadline), HANG_SECONDS):
+                counts = latest
+        except Died:
+            total["deaths"] += 1
+        total += counts
         if time.monotonic() > deadline:
             break
     print(f"{total['pairs']:,} valid pairs in {seconds} s, {total['false']} false proofs; {total['audited']:,} audited")

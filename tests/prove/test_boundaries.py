@@ -1,6 +1,5 @@
 """Each rule at the boundaries of what it covers, and just past them, against ONNX Runtime."""
 
-import multiprocessing
 import random
 import resource
 from collections import Counter, defaultdict
@@ -11,6 +10,7 @@ import pytest
 from adversary import RULED, rule_violations
 from boundaries import FUSED, OTHERS, boundary_forms, fused, usual_forms
 from concrete import Symbolic
+from forked import Died, forked
 from onnx import printer
 
 from equiv.ops import RECORDS
@@ -41,42 +41,31 @@ def is_ruled(proto):
     return not any(isinstance(need, Runs | Precaution) for need in needs)
 
 
-def _check(protos, pipe):
+def _check(protos):
     held = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (held + MOST_MEMORY,) * 2)
     for proto in protos:
         counts = Counter()
-        pipe.send(is_ruled(proto))  # which folds constants, and so may die too
+        yield is_ruled(proto)  # which folds constants, and so may die too
         try:
-            pipe.send((list(rule_violations(proto, random.Random(0), counts)), bool(counts)))
+            yield list(rule_violations(proto, random.Random(0), counts)), bool(counts)
         except (IndexError, ValueError) as error:  # the rule's terms do not even fit the run's tensors
-            pipe.send(([repr(error)], True))
+            yield [repr(error)], True
 
 
 def outcomes(protos):
     """For each, what is contradicted and whether it ran. Some forms kill the runtime, or hang it."""
     found = []
     while len(found) < len(protos):
-        ours, theirs = multiprocessing.Pipe(duplex=False)
-        process = multiprocessing.get_context("fork").Process(target=_check, args=(protos[len(found) :], theirs))
-        process.start()
-        theirs.close()
+        must_run, answers = False, forked(_check(protos[len(found) :]), HANG_SECONDS)
         try:
-            while len(found) < len(protos):
+            for ruled in answers:
+                must_run = ruled
+                found.append(next(answers))
                 must_run = False
-                must_run = _next_from(ours)
-                found.append(_next_from(ours))
-        except EOFError:
+        except Died:
             found.append((["the runtime died"] * must_run, False))
-        process.kill()
-        process.join()
     return found
-
-
-def _next_from(pipe):
-    if not pipe.poll(HANG_SECONDS):
-        raise EOFError
-    return pipe.recv()
 
 
 def contradictions(protos):

@@ -1,7 +1,10 @@
 """Random graphs, what real optimizers make of them, and mutants: no run may refute a proof."""
 
+from collections import Counter
+
 import pytest
 from adversary import Adversary, is_valid, mutants, proof_of, refutation
+from forked import Died, forked
 from onnx import load
 from support import ROOT, model
 
@@ -9,9 +12,25 @@ from equiv.prove import coefficients, prover
 from equiv.terms import needs
 
 
-def refuted(seed, graphs):
+def hunt(seed, graphs):
     adversary = Adversary(seed)
-    return [why for _ in range(graphs) for _, _, why in adversary.false_proofs()], adversary.counts
+    for _ in range(graphs):
+        adversary.counts = Counter()
+        yield [why for _, _, why in adversary.false_proofs()], adversary.counts
+
+
+def refuted(seed, graphs):
+    """A boundary form may kill ONNX Runtime. Another seed then goes on, until as many graphs are done."""
+    done = []
+    for attempt in range(graphs):
+        try:
+            for outcome in forked(hunt(seed + 1000 * attempt, graphs - len(done))):
+                done.append(outcome)
+            break
+        except Died as death:
+            assert death.by_signal, death
+    assert len(done) == graphs
+    return [why for false, _ in done for why in false], sum((counts for _, counts in done), Counter())
 
 
 @pytest.mark.parametrize(
