@@ -60,13 +60,10 @@ class SourceCase:
 def source_case(caller: Caller, task: Task, ledger: Ledger) -> SourceCase | None:
     """The guilty region if there is one, and otherwise the whole export with the results that the source gave."""
     failing = [finding for finding in findings_in(ledger, task.settings) if finding.fails(task.settings.strict)]
-    regions = [
-        finding for finding in failing if finding.observation.part and finding.rank[0] == worst_of(failing).rank[0]
-    ]
-    for finding in (*regions[:1], worst_of(failing)):
-        if (case := _case_of(caller, task, finding, decide(ledger, task.settings).result)) and (
-            found := _confirmed(caller, task, case)
-        ):
+    worst, result = worst_of(failing), decide(ledger, task.settings).result
+    regions = [finding for finding in failing if finding.observation.part and finding.rank[0] == worst.rank[0]]
+    for finding in (*regions[:1], worst):
+        if (case := _case_of(caller, task, finding, result)) and (found := _confirmed(caller, task, case)):
             return _disguised(caller, task, found)
     return None
 
@@ -122,20 +119,16 @@ def _disguised(caller: Caller, task: Task, case: SourceCase) -> SourceCase:
         for own in (*step.args, *step.kwargs.values())
         if isinstance(own, float)
     ]
-    case = replace(
-        case,
-        private=("some numbers among the arguments",) * any(not is_plain(np.array(own, np.float32)) for own in numbers),
-    )
+    holds = {
+        "some numbers among the arguments": any(not is_plain(np.array(own, np.float32)) for own in numbers),
+        "the weights": has_weights,
+        "the inputs": is_derived,
+        "the metadata": task.settings.keep_data and any(descriptions_of(case.model.proto)),
+    }
+    case = replace(case, private=tuple(what for what, is_held in holds.items() if is_held))
     if task.settings.keep_data:
-        said = ["the metadata"] * any(descriptions_of(case.model.proto))
-        return replace(
-            case, private=(*case.private, *["the weights"] * bool(has_weights), *["the inputs"] * is_derived, *said)
-        )
-    case = replace(
-        case,
-        model=without_descriptions(case.model),
-        private=(*case.private, *["the weights"] * bool(has_weights), *["the inputs"] * is_derived),
-    )
+        return case
+    case = replace(case, model=without_descriptions(case.model))
     variants = _variants(case) if case.private and all(program.steps for program in programs) else ()
     return next(filter(None, (_confirmed(caller, task, variant) for variant in variants)), case)
 

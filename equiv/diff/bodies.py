@@ -13,7 +13,6 @@ from equiv.graph.signature import renamed
 from equiv.graph.walk import attribute, first_result, producers, reads, subgraphs
 from equiv.ops import record_of
 from equiv.ops.call import op
-from equiv.ops.fact import UNKNOWN
 
 # The way into a subgraph: for each node around it, that node's first result and the attribute.
 Way = tuple[tuple[str, str], ...]
@@ -45,10 +44,10 @@ def _bodies(diff: Diff, change: Change, ways: tuple[Way, Way]) -> Iterator[Body]
     old, new = _sole_holder(change.before), _sole_holder(change.after)
     if old is None or new is None or (op(old), len(old.input)) != (op(new), len(new.input)):
         return
-    record, facts = record_of(old), diff.graphs[0].facts
+    record = record_of(old)
     if record.branch_taken and diff.numbers[0].get(old.input[0]) != diff.numbers[1].get(new.input[0]):
         return
-    models = diff.models(change, {name: facts.get(name, UNKNOWN).type_proto for name in change.all_operands})
+    models = diff.models(change)
     holders = [_sole_holder(model.proto.graph.node) for model in models]
     for name in record.subgraphs if holders[0] and holders[1] else ():
         own = [attribute(node, name) for node in (old, new)]

@@ -16,6 +16,7 @@ from equiv.graph.model import Model
 from equiv.graph.signature import renamed
 from equiv.graph.walk import all_nodes, first_result, producers, subgraphs
 from equiv.ops.call import op
+from equiv.ops.fact import UNKNOWN
 
 # A result's name in the original, and in the optimized graph.
 End = tuple[str, str]
@@ -197,8 +198,13 @@ class Diff:
         made = {name for at in positions for name in graph.nodes[at].output}
         return positions, {name: self.cut_of(side, name) or "" for name in read if stops(name) and name not in made}
 
-    def models(self, change: Change, types: Mapping[str, TypeProto]) -> tuple[Model, Model]:
-        """The two versions alone, with the same inputs and outputs. `types` describes the operands."""
+    def models(self, change: Change, types: Mapping[str, TypeProto] | None = None) -> tuple[Model, Model]:
+        """The two versions alone, with the same inputs and outputs.
+
+        `types` describes the operands; without it, they are as the original's facts have them.
+        """
+        if types is None:
+            types = {name: self.graphs[0].facts.get(name, UNKNOWN).type_proto for name in change.all_operands}
         models = []
         for side, graph in enumerate(self.graphs):
             cuts, ends = self._walk(side, change.results, change.opened)[1], [r[side] for r in change.results]

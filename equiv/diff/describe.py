@@ -10,7 +10,6 @@ from equiv.graph.holdings import without_values
 from equiv.ledger import Entry
 from equiv.observation import Observation
 from equiv.ops.call import op
-from equiv.ops.fact import UNKNOWN
 from equiv.settings import Settings
 
 _MAX_NAMED = 6  # operators, which fit one line
@@ -70,8 +69,7 @@ def _is_telling(entry: Moved, change: Change) -> bool:
 def _versions(diff: Diff, change: Change, settings: Settings) -> tuple[bytes, bytes] | None:
     if not change.results:
         return None
-    facts = diff.graphs[0].facts
-    before, after = diff.models(change, {name: facts.get(name, UNKNOWN).type_proto for name in change.all_operands})
+    before, after = diff.models(change)
     if not (settings.keep_data or settings.models_are_ours):
         before, after = without_values(before), without_values(after)
     return before.proto.SerializeToString(), after.proto.SerializeToString()

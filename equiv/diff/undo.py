@@ -11,7 +11,6 @@ from equiv.graph.index import Graph
 from equiv.graph.model import Model
 from equiv.graph.signature import renamed
 from equiv.graph.walk import all_graphs, all_nodes, producers
-from equiv.ops.fact import UNKNOWN
 
 
 def undone(diff: Diff, changes: Sequence[Change], whole: Model) -> Model:
@@ -19,7 +18,7 @@ def undone(diff: Diff, changes: Sequence[Change], whole: Model) -> Model:
     old, new = diff.graphs
     region, model = diff.joined(changes), new.model.copy()
     prefix, graph = f"equiv/undone {digest(list(new.position))[:6]}/", model.proto.graph
-    part = diff.models(region, {name: old.facts.get(name, UNKNOWN).type_proto for name in region.all_operands})[0]
+    part = diff.models(region)[0]
     stored = (tensor.name for inner in all_graphs(part.proto.graph) for tensor in inner.initializer)
     own = [name for name in (*producers(all_nodes(part.proto.graph.node)), *stored) if name not in new.ports]
     part = renamed(

@@ -89,11 +89,12 @@ class _Stages:
     def run(self) -> Events:
         """A fault that a later stage mends is none, so the stages are looked at only if the end is wrong."""
         export, strict = self._export, self._settings.strict
-        whole = self._against(export.final, providers_of(self._pool, self._settings), writes=False)
+        chosen = providers_of(self._pool, self._settings)
+        whole = self._against(export.final, chosen, writes=False)
         failing = [result for result in _results(whole) if result.fails(strict)]
         if not failing:
             return self._failed(ExportStage.RUNTIME, self._checked(export.final, "ort:default")) or whole
-        providers = [own for own in providers_of(self._pool, self._settings) if own.name == failing[0].provider]
+        providers = [own for own in chosen if own.name == failing[0].provider]
         # The same inputs come in the same order, so a stage that has the fault shows it as early.
         self._settings = replace(self._settings, examples=max(failing[0].examples, _FEWEST_INPUTS))
         for stage, program in ((ExportStage.CAPTURE, export.captured), (ExportStage.DECOMPOSITION, export.decomposed)):

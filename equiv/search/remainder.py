@@ -20,8 +20,10 @@ def search_to_the_end(caller: Caller, task: Task) -> Ledger:
     """The ledger is that of the first fault, with the other changes as later searches left them."""
     first = guarded_search(caller, task)
     ledger = _with_the_rest(caller, task, first) if _is_different(first, task) else first
+    if not task.settings.has_a_baseline:
+        return ledger
     result = decide(ledger, task.settings).result
-    if task.settings.has_a_baseline and (result.fails(strict=True) or result.verdict is Verdict.INCONCLUSIVE):
+    if result.fails(strict=True) or result.verdict is Verdict.INCONCLUSIVE:
         return replace(ledger, key=WHOLE_PAIR + _key_of_the_pair(caller, task))
     return ledger
 

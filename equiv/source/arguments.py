@@ -12,9 +12,14 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """A module's is that of its `forward`."""
+    return inspect.signature(getattr(function, "forward", function))
+
+
 def arguments_for(function: Callable[..., Any], values: Mapping[str, Any]) -> Arguments:
     try:
-        signature = inspect.signature(getattr(function, "forward", function))
+        signature = signature_of(function)
     except ValueError:  # a built-in may have none
         return tuple(values.values()), {}
     parameters = [own for own in signature.parameters.values() if own.kind in _NAMED]

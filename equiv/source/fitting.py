@@ -1,7 +1,6 @@
 """Finds out what a source takes and gives, before any check. All of it runs the user's code."""
 
 import contextlib
-import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +20,7 @@ from equiv.inputs.samples import DAMAGE
 from equiv.isolation.steps import step
 from equiv.runtime.session import RuntimeFailure
 from equiv.settings import Settings
+from equiv.source.arguments import signature_of
 from equiv.source.results import leaves_of
 from equiv.source.source import Source, is_a_program
 from equiv.source.stub import port_like, stub
@@ -135,7 +135,7 @@ def _first_sample(source: Source, settings: Settings) -> dict[str, Array]:
             "two modules declare no inputs; give an example with --inputs, by the names of forward's parameters"
         )
     try:
-        first = next(iter(inspect.signature(getattr(source.target, "forward", source.target)).parameters), "input")
+        first = next(iter(signature_of(source.target).parameters), "input")
         return dict(read_npz(given, most)) if given.suffix.lower() == ".npz" else {first: read_npy(given, most)}
     except DAMAGE as error:
         raise EquivError(f"--inputs {given}: cannot read it: {brief(error)}") from None

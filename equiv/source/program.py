@@ -59,9 +59,6 @@ class Program(Runner):
     def uses_torch(self) -> bool:
         return bool(self.steps)
 
-    def __call__(self, feeds: Feeds) -> dict[str, Any]:
-        return self._under(nullcontext(), feeds)
-
     def _under(self, mode: AbstractContextManager[Any], feeds: Feeds) -> dict[str, Any]:
         with as_a_refusal():
             fed = {tensor: feeds[name].reshape(shape) for name, (tensor, shape) in self.inputs.items()}

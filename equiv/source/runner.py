@@ -1,7 +1,7 @@
 """Python code that stands where a graph would."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ class Runner:
         raise NotImplementedError
 
     def __call__(self, feeds: Feeds) -> dict[str, Any]:
-        raise NotImplementedError
+        return self._under(nullcontext(), feeds)
 
     def noisy(self, feeds: Feeds, rng: np.random.Generator) -> dict[str, Any]:
         """With each operator's result rounded in another way."""

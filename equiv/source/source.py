@@ -75,9 +75,6 @@ class Source(Runner):
         is_compiled = hasattr(own, "_torchdynamo_orig_callable") or hasattr(own, "_orig_mod")
         return self.uses_torch and not is_compiled
 
-    def __call__(self, feeds: Feeds) -> dict[str, Any]:
-        return self._under(nullcontext(), feeds)
-
     def values_for(self, feeds: Feeds) -> dict[str, Any]:
         """Copies, which the code may write to."""
         own = {port.name: feeds[port.name] for port in self.inputs if not port.has_default}

@@ -1,7 +1,6 @@
 """Inputs that only the source can rule out: past what its export's graph allows, and around its own numbers."""
 
 import contextlib
-import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -17,6 +16,7 @@ from equiv.ops.demands import Role
 from equiv.runtime.session import RuntimeFailure
 from equiv.search.pair import Pair
 from equiv.search.whole.sampler import Sampler
+from equiv.source.arguments import signature_of
 from equiv.source.source import Source
 from equiv.source.stub import is_a_stub
 from equiv.source.thresholds import guarded_sizes, sizes_in_the_code
@@ -62,7 +62,7 @@ def _shortest_axis(feeds: Feeds) -> int:
 def _unfed(source: Source, feeds: Feeds) -> list[str]:
     """The parameters that may be tensors. A trace drops one that its example did not use."""
     try:
-        signature = inspect.signature(getattr(source.target, "forward", source.target))
+        signature = signature_of(source.target)
         args, kwargs = source.arguments(source.values_for(feeds))
         given = signature.bind(*args, **kwargs).arguments
     except (ValueError, TypeError, RuntimeFailure):
