@@ -10,6 +10,7 @@ import onnx
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from onnx.reference import ReferenceEvaluator
 from support import model, run, run_for_results, saved
 
 import equiv
@@ -79,6 +80,16 @@ def double_a_weight(proto):
     tensor.CopyFrom(onnx.numpy_helper.from_array(2 * onnx.numpy_helper.to_array(tensor), tensor.name))
 
 
+def shows(fault, proto):
+    """One floor may lie above another, and then hides what is done to that one."""
+    if fault is quote_a_weight:
+        return True
+    fault(wrong := onnx.ModelProto.FromString(proto.SerializeToString()))
+    rng = np.random.default_rng(0)
+    x = np.asarray(rng.normal(size=(4096, 4)) * 10 ** rng.uniform(-1, 3, (4096, 1)), np.float32)
+    return not np.array_equal(*(ReferenceEvaluator(own).run(None, {"x0": x})[0] for own in (proto, wrong)))
+
+
 def check_that_nothing_leaks(folder, kinds, fault, is_a_pass, has_samples, seconds, seed):
     rng = np.random.default_rng(seed)
     weights = {f"w{at}": marked(rng, LAYERS[kind][1]) for at, kind in enumerate(kinds)}
@@ -103,7 +114,7 @@ def check_that_nothing_leaks(folder, kinds, fault, is_a_pass, has_samples, secon
     found = leaks(
         folder, [SECRET.encode(), *(trace for array in (sample, *weights.values()) for trace in traces(array))]
     )
-    assert result.fails()
+    assert result.fails() == shows(fault, proto)
     assert {file.parent for file in found} <= ({Path(result.reproducer)} if result.private else set())
     return result
 
@@ -211,3 +222,8 @@ def test_the_changes_that_diff_writes_quote_no_weight():
     text = "g (float[2] x) => (float[2] y) <float[2] w = {%s, 0.5}> { y = Mul(x, w) }"
     done = run("diff", saved("a.onnx", text % 1.234567), saved("b.onnx", text % 2), "--json", "d.json")
     assert "1.234567" in done.stdout and "1.2345" not in Path("d.json").read_text()
+
+
+def test_a_floor_under_another_is_no_fault(tmp_path):
+    case = {"fault": negate_a_weight, "is_a_pass": False, "has_samples": False, "seconds": 0, "seed": 0}
+    assert not check_that_nothing_leaks(tmp_path, ["bias", "gemm", "floor", "floor"], **case).fails()
