@@ -213,6 +213,10 @@ class Result:
     source: SourceLine | None = None  # where the guilty node came from
     stage: ExportStage | None = None
     private: bool = False  # the reproducer holds some of the user's weights, samples or metadata
+    forms: Mapping[str, int] | None = None  # of a rule, by state
+    condition: str | None = None  # what tells a rule's wrong forms from its right ones
+    cause: str | None = None  # shared by the findings that are one mistake
+    test: str | None = None  # the id of the test that made the pair
     # The JSON report leaves these out.
     items: tuple[Item, ...] = field(default=(), repr=False)
     withheld: tuple[str, ...] | None = field(
