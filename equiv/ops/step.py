@@ -8,7 +8,9 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
 from equiv.ops.call import Call, op
+from equiv.ops.cover import INTEGERS, NUMERIC
 from equiv.ops.interval import REALS
+from equiv.terms.integers import stays_whole
 from equiv.terms.needs import Runs, Within, need_filled
 from equiv.terms.polynomial import Size, at_least, product
 from equiv.terms.sizes import Shape, unknown
@@ -133,7 +135,7 @@ class Step:
     def elementwise(self, definition: Callable[..., Value | None] | None = None, dtype: int = 0) -> Value:
         """A function of its operands' elements, the same in each opset, that runs on any that broadcast.
 
-        The `definition` takes the operands, and is equal to it in exact arithmetic. Only floats get one.
+        The `definition` takes the operands, and is equal to it in exact arithmetic.
         """
         self.unread.difference_update(self.attributes)
         name, operands = op(self.call.node), self.all()
@@ -143,12 +145,18 @@ class Step:
         function = (name, *traits, schema.since_version * has_body) if traits or has_body else name
         meant = None
         with contextlib.suppress(Undecided):
-            meant = definition(*operands) if definition and (dtype or operands[0].dtype) in REALS else None
-        return mapped(function, *operands, dtype=dtype, definition=meant)
+            meant = definition(*operands) if definition and (dtype or operands[0].dtype) in NUMERIC else None
+        return mapped(function, *operands, dtype=dtype, definition=meant if meant and self._holds(meant) else None)
+
+    def _holds(self, definition: Value) -> bool:
+        """An integer kernel truncates where a definition divides, or takes a root."""
+        if definition.dtype in INTEGERS:
+            return stays_whole(definition.term, (value.term for value in self.operands if value))
+        return definition.dtype in REALS
 
     def defined(self, definition: Value, result: int = 0) -> Value:
         """It is this in exact arithmetic, and needs no more than this does."""
-        meant = definition.term if definition.dtype in REALS else None
+        meant = definition.term if self._holds(definition) else None
         terms = [value.term for value in self.operands if value]
         term = self.table.term(
             TermKind.NODE, (self.label, result), terms, definition.dtype, definition.size, definition=meant

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from equiv.ops.cover import INTEGERS
 from equiv.ops.interval import REALS, float_limits, numpy_type
 from equiv.prove.fuel import MAX_ELEMENTS, Fuel
 from equiv.terms.layout import Layout, composed, layout, strided, strides_of
@@ -24,6 +25,7 @@ from equiv.tolerance import Array
 _MOST_EPSILONS = 16
 _MAX_CANCELLED = 2**9  # from here on, adding a number and taking it away rounds float16 to halves
 _OWN_ROUNDING = 2.0**-50  # of this module's float64, with room
+_LARGEST_WHOLE = 2**53  # below which float64 holds every integer
 _SPREAD = 2**20  # elements to which constants may broadcast each other
 
 
@@ -73,7 +75,7 @@ ONE = Coefficient(1, np.ones(1))
 def of_term(term: Term) -> Coefficient:
     elements = known(term.read)()
     view = None if term.kind is TermKind.FILL else layout([(elements.size, 1)])
-    if not term.rounded:
+    if not term.rounded or term.dtype in INTEGERS:
         return Coefficient(term, elements, view)
     # A number of a definition is held in float64. Any other is a kernel's result, which may be a whole ULP off.
     share = 1 if elements.dtype == numpy_type(term.dtype) else 0.5
@@ -188,6 +190,39 @@ class Arithmetic:
         return math.isfinite(held) and bool(function(Fraction(a.number), Fraction(b.number)) == Fraction(held))
 
 
+class WholeArithmetic(Arithmetic):
+    """For integers, whose folding rounds nothing. Sums and products that agree here agree when they wrap around."""
+
+    def __init__(self, fuel: Fuel) -> None:
+        self._fuel = fuel
+
+    def times(self, a: Coefficient, b: Coefficient) -> Coefficient:
+        if a.number == 1 or b.number == 1:
+            return b if a.number == 1 else a
+        extents, (x, _), (y, _) = self._lined_up(a, b)
+        return _whole(("*", a.key, b.key), extents, x * y)
+
+    def plus(self, a: Coefficient, b: Coefficient, *, is_bias: bool) -> Coefficient:
+        extents, (x, _), (y, _) = self._lined_up(a, b)
+        return _whole(("+", a.key, b.key), extents, x + y)
+
+    def row_sums(self, a: Coefficient, rows: Size, length: int) -> Coefficient:
+        extents, x, _ = _in_rows(a, rows, length)
+        self._fuel.spend(elements=4 * x.size)
+        repeats, x = length // x.shape[-1], x.astype(np.float64)
+        require(abs(x).sum() < _LARGEST_WHOLE)
+        return _whole(("sum", a.key, length), extents, x.sum(-1) * repeats)
+
+    def deviation(self, old: Coefficient, new: Coefficient, is_bias: bool) -> float | None:
+        _, (x, _), (y, _) = self._lined_up(old, new)
+        return 0 if (x == y).all() else None
+
+
+def _whole(source: Hashable, extents: Sequence[Size], elements: Array) -> Coefficient:
+    require(np.max(abs(elements)) < _LARGEST_WHOLE)
+    return _made(source, extents, elements, None, Folds())
+
+
 def same_bits(a: Coefficient, b: Coefficient, fuel: Fuel) -> bool:
     if a.key == b.key:
         return True
@@ -201,7 +236,10 @@ def same_bits(a: Coefficient, b: Coefficient, fuel: Fuel) -> bool:
 
 
 def is_real(term: Term, coefficient: Coefficient, fuel: Fuel) -> bool:
+    """Whether float64 holds it, as finite numbers."""
     fuel.spend(elements=coefficient.elements.size)
+    if term.dtype in INTEGERS:
+        return term.is_constant and bool((abs(coefficient.elements.astype(np.float64)) < _LARGEST_WHOLE).all())
     return term.dtype in REALS and bool(np.isfinite(coefficient.elements).all())
 
 

@@ -3,12 +3,12 @@
 import contextlib
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from equiv.ops.interval import REALS
+from equiv.ops.cover import INTEGERS, NUMERIC
 from equiv.prove.coefficients import is_real, of_term
 from equiv.prove.forms import Atom, Form, Forms, sole_atom
 from equiv.prove.fuel import Fuel
@@ -32,6 +32,11 @@ class Equality(NamedTuple):
     claim: Claim
     ulps: float = 0
     calls: Sequence[tuple[Term, Term]] = ()  # of unknown functions, which run alike since their operands are equal
+    rounds: bool = False  # it rests on algebra with floats
+
+
+# The types to whose terms algebra is applied.
+_Algebra = Collection[int]
 
 
 def equality(old: Value, new: Value, fuel: Fuel, ranges: Ranges) -> Equality | None:
@@ -45,12 +50,13 @@ def equality(old: Value, new: Value, fuel: Fuel, ranges: Ranges) -> Equality | N
 
 
 def _by_rewriting(old: Value, new: Value, fuel: Fuel, ranges: Ranges) -> Equality | None:
-    for claim in Claim:
-        for cut in _cuts(old.term, new.term, claim):
+    attempts: list[_Algebra] = [(), INTEGERS, NUMERIC] if old.dtype in INTEGERS else [(), NUMERIC]
+    for algebra in attempts:
+        for cut in _cuts(old.term, new.term, algebra):
             for multiply_out in (False, True):
                 forms = Forms(fuel, ranges.is_finite, multiply_out=multiply_out)
                 with contextlib.suppress(Undecided, RecursionError), np.errstate(all="ignore"):
-                    if found := _Rewriting(forms, claim, cut).compare(old.term, new.term):
+                    if found := _Rewriting(forms, algebra, cut).compare(old.term, new.term):
                         return found
                 if not forms.has_groups:
                     break
@@ -62,38 +68,38 @@ class _Cut(NamedTuple):
     leaves: list[Term]
 
 
-def _cuts(old: Term, new: Term, claim: Claim) -> Iterator[_Cut]:
-    first = _cut(old, new, claim, 0)
+def _cuts(old: Term, new: Term, algebra: _Algebra) -> Iterator[_Cut]:
+    first = _cut(old, new, algebra, 0)
     yield first
-    if (second := _cut(old, new, claim, _SHARED_TERMS)).opened != first.opened:
+    if (second := _cut(old, new, algebra, _SHARED_TERMS)).opened != first.opened:
         yield second
 
 
-def _cut(old: Term, new: Term, claim: Claim, shared: int) -> _Cut:
+def _cut(old: Term, new: Term, algebra: _Algebra, shared: int) -> _Cut:
     sides, heap, cut = {old: _OLD, new: _NEW}, sorted([(-old.serial, old), (-new.serial, new)]), _Cut([], [])
     while heap:
         _, term = heapq.heappop(heap)
         is_free = term.kind is TermKind.VIEW or term.is_constant  # opening it costs nothing, and may line two views up
         is_shared = sides[term] == _BOTH and not is_free
-        if not (_parts(term, claim) or is_free) or (is_shared and not shared) or len(cut.opened) > _MAX_TERMS:
+        if not (_parts(term, algebra) or is_free) or (is_shared and not shared) or len(cut.opened) > _MAX_TERMS:
             cut.leaves.append(term)
             continue
         shared -= is_shared
         cut.opened.append(term)
-        for part in _parts(term, claim):
+        for part in _parts(term, algebra):
             if part not in sides:
                 heapq.heappush(heap, (-part.serial, part))
             sides[part] = sides.get(part, 0) | sides[term]
     return cut
 
 
-def _parts(term: Term, claim: Claim) -> Sequence[Term]:
-    return [term.definition] if term.definition and claim is Claim.REAL else term.operands
+def _parts(term: Term, algebra: _Algebra) -> Sequence[Term]:
+    return [term.definition] if term.definition and term.dtype in algebra else term.operands
 
 
 class _Rewriting:
-    def __init__(self, forms: Forms, claim: Claim, cut: _Cut) -> None:
-        self._forms, self._claim = forms, claim
+    def __init__(self, forms: Forms, algebra: _Algebra, cut: _Cut) -> None:
+        self._forms, self._algebra = forms, algebra
         self._calls: dict[Atom, list[Term]] = defaultdict(list)
         self._normal: dict[Term, Form] = {}
         for term in cut.leaves:
@@ -114,13 +120,14 @@ class _Rewriting:
             return None
         atoms = [*matching.nodes, *((atom, atom) for atom in self._calls)]
         calls = [(a, b) for one, other in atoms for a in self._calls[one] for b in self._calls[other] if a is not b]
-        return Equality(self._claim, matching.ulps, calls)
+        claim = Claim.REAL if self._algebra else Claim.EXACT
+        return Equality(claim, matching.ulps, calls, rounds=self._algebra is NUMERIC)
 
     def _rewritten(self, term: Term) -> Form:
         forms, dtype = self._forms, term.dtype
-        parts = [self._normal[part] for part in _parts(term, self._claim)]
-        is_algebra = self._claim is Claim.REAL and dtype in REALS
-        if term.definition and self._claim is Claim.REAL:
+        parts = [self._normal[part] for part in _parts(term, self._algebra)]
+        is_algebra = dtype in self._algebra
+        if term.definition and is_algebra:
             return parts[0]
         if term.read:
             coefficient = of_term(term)

@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from equiv.prove.coefficients import ONE, Arithmetic, Coefficient
+from equiv.ops.cover import INTEGERS
+from equiv.prove.coefficients import ONE, Arithmetic, Coefficient, WholeArithmetic
 from equiv.prove.fuel import Fuel
 from equiv.terms.layout import Layout, composed, layout
 from equiv.terms.polynomial import Size, at_least
@@ -65,7 +66,7 @@ class Forms:
         self._views: dict[tuple[Form, Layout], Form] = {}
 
     def arithmetic(self, dtype: int) -> Arithmetic:
-        return Arithmetic(dtype, self.fuel)
+        return WholeArithmetic(self.fuel) if dtype in INTEGERS else Arithmetic(dtype, self.fuel)
 
     def of(self, dtype: int, terms: Iterable[tuple[Iterable[Atom], Coefficient]]) -> Form:
         collected: dict[Monomial, Coefficient] = {}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TypeVar
 
+from equiv.ops.interval import REALS
 from equiv.prove.coefficients import ONE, Coefficient, same_bits
 from equiv.prove.forms import Atom, Form, Forms, Monomial
 from equiv.terms.layout import layout
@@ -38,7 +39,7 @@ class Matching:
         for prepared in (lambda product: product, self._absorbed):
             with contextlib.suppress(Undecided):
                 (atoms, scale), (others, other_scale) = prepared(old), prepared(new)
-                is_same = scale.key == other_scale.key  # as between integers, which have no arithmetic here
+                is_same = scale.key == other_scale.key  # as between booleans, which have no arithmetic here
                 ulps = 0 if is_same else self._forms.arithmetic(dtype).deviation(scale, other_scale, is_bias=not atoms)
                 if ulps is not None and _paired(atoms, others, self._same_atom):
                     self.ulps = max(self.ulps, ulps)
@@ -62,7 +63,8 @@ class Matching:
         """With its coefficient taken into the weights of a sum, or else into a clamp, where a fold would put it."""
         forms, (atoms, scale) = self._forms, product
         sums = [atom for atom in atoms if atom.function == SUM and _weight(atom).view]
-        clamps = [atom for atom in atoms if atom.function == CLAMP]
+        # An integer that wraps around lands on another side of a bound.
+        clamps = [atom for atom in atoms if atom.function == CLAMP and atom.dtype in REALS]
         if scale.number == 1 or len(sums or clamps) != 1:
             return product
         (atom,) = sums or clamps

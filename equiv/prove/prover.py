@@ -257,7 +257,7 @@ class _Prover:
             for change in changes:
                 made, way = producers(all_nodes((change.before, change.after)[side])), self._homes[change][1][1]
                 ends = {end[side]: attempt.ends.get(Place(way, end[1])) for end in change.results}
-                inexact = [name for name, found in ends.items() if found and found.claim is Claim.REAL]
+                inexact = [name for name, found in ends.items() if found and found.rounds]
                 is_exposed = floats.intersection([*made, *ends]) or exposed.intersection(inexact)
                 if is_exposed or (change.is_opset and has_halves):
                     yield change
