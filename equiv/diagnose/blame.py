@@ -24,6 +24,7 @@ def blame(trials: Trials) -> str | None:
     if any(given.stages == (stage,) or _fails(trials, [stage]) for stage in bare):
         return None
     _narrow(trials, [member for stage in given.stages for member in _members(trials, stage)])
+    _stop_early(trials)
     inside = _look_inside(trials)
     if not inside:
         _look_at_enablers(trials)
@@ -61,6 +62,21 @@ def _fails_after(trials: Trials, enablers: Sequence[Stage], last: Stage) -> bool
         return False
     prepared = trials.call(apply_here, enablers, trials.best.original, trials.task.runtime)
     return bool(prepared and prepared.model and prepared.matched and _fails(trials, [last], prepared.model))
+
+
+def _stop_early(trials: Trials) -> None:
+    """Narrows a pass that goes step by step, as from one opset to the next, to the step that goes wrong."""
+    stage, *others = _stages(trials)
+    names = [] if others else FAMILIES[stage.family].stops(trials.best.original, stage)
+    sound = None
+    for name in names:
+        earlier = Stage(stage.family, name)
+        if _fails(trials, [earlier]):
+            stage = earlier
+            break
+        sound = earlier
+    if sound:
+        _fails_after(trials, [sound], stage)
 
 
 def _look_inside(trials: Trials) -> tuple[str, Pipeline] | None:

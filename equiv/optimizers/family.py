@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from onnx import ModelProto
 
+from equiv.errors import EquivError, unknown_name
 from equiv.graph.model import Model
 from equiv.runtime.providers import Runtime
 from equiv.tolerance import Feeds
@@ -87,6 +88,18 @@ class Family(ABC):
         """Each single rule, with a description. A spec may name these too, and NO_RULE. Raises RulesUnknown."""
         return {}
 
+    def has(self, name: str) -> bool:
+        """Whether a spec may use this name. Listing rules can take seconds, so the passes come first."""
+        if name in self.passes():
+            return True
+        rules = self.rules()
+        return name in rules or (name == NO_RULE and bool(rules))
+
+    def unknown(self, name: str) -> EquivError:
+        """The error for a name that it does not have."""
+        known = (f"{self.name}:{known}" for known in self.passes() | self.rules())
+        return unknown_name("pass", f"{self.name}:{name}", known)
+
     def each(self) -> list[str]:
         """The rules that are meant to preserve a model."""
         return list(self.rules())
@@ -125,6 +138,10 @@ class Family(ABC):
     def in_order(self, stages: Sequence[Stage]) -> list[str]:
         """The members of these stages that are not switched off."""
         return [name for stage in stages for name in self.members(stage.name) if name not in stage.off]
+
+    def stops(self, model: Model, stage: Stage) -> list[str]:
+        """The passes that do only the beginning of what the stage does to this model, the shortest first."""
+        return []
 
     def switches(self, model: Model, stage: Stage, runtime: Runtime) -> list[str]:
         """The parts of the stage that can be switched off."""

@@ -7,12 +7,13 @@ from typing import Any, TypeAlias
 from equiv.errors import EquivError, brief, unknown_name
 from equiv.isolation.steps import step
 from equiv.optimizers.convert import Convert
-from equiv.optimizers.family import DEFAULT, NO_RULE, Family, Pipeline, RulesUnknown, Stage
+from equiv.optimizers.family import DEFAULT, Family, Pipeline, RulesUnknown, Stage
 from equiv.optimizers.onnxir import OnnxIr
 from equiv.optimizers.onnxoptimizer import OnnxOptimizer
 from equiv.optimizers.onnxscript import OnnxScript
 from equiv.optimizers.onnxsim import OnnxSim
 from equiv.optimizers.onnxslim import OnnxSlim
+from equiv.optimizers.opset import Opset
 from equiv.optimizers.ort import OnnxRuntime
 from equiv.optimizers.ort_transformers import OrtTransformers
 from equiv.optimizers.own import Own
@@ -31,6 +32,7 @@ FAMILIES: dict[str, Family] = {
         OnnxSim(),
         OnnxScript(),
         OnnxIr(),
+        Opset(),
         Convert(),
         User(),
     )
@@ -85,14 +87,9 @@ def is_available(stage: Stage) -> bool:
     """Whether an installed family has this pass or rule. It never imports a user's code."""
     family = FAMILIES.get(stage.family)
     try:
-        return family is not None and family.installed() and _has(family, stage.name)
+        return family is not None and family.installed() and family.has(stage.name)
     except RulesUnknown:
         return False
-
-
-def _has(family: Family, name: str) -> bool:
-    """Listing rules can take seconds, so the passes come first."""
-    return name in family.passes() or name in (rules := family.rules()) or (name == NO_RULE and bool(rules))
 
 
 def _is_bundle(stage: Stage) -> bool:
@@ -172,8 +169,9 @@ def _stage(text: str) -> Stage:
     if _group(text):
         raise EquivError(f"{text!r} stands for many items, so it cannot be part of a pipeline; use FAMILY:default")
     if prefix in FAMILIES and prefix != "user":
-        if not _has(family := _installed(prefix), name):
-            raise unknown_name("pass", text, (f"{prefix}:{known}" for known in family.passes() | family.rules()))
+        family = _installed(prefix)
+        if not family.has(name):
+            raise family.unknown(name)
         return Stage(prefix, name)
     if prefix:
         try:
@@ -186,6 +184,8 @@ def _stage(text: str) -> Stage:
         return Stage("user", text)
     if text.endswith(".py"):
         raise EquivError(f"name the function too, as in {text}:my_pass")
+    if text == Opset.name:
+        raise EquivError("name the opset too, as in opset:21, or write opset:each")
     if text == "each":
         raise EquivError("name the family too, as in ort:each")
     for family in (FAMILIES[family] for family in _BARE_NAME_ORDER):
