@@ -151,7 +151,7 @@ class Step:
     def _holds(self, definition: Value) -> bool:
         """An integer kernel truncates where a definition divides, or takes a root."""
         if definition.dtype in INTEGERS:
-            return stays_whole(definition.term, (value.term for value in self.operands if value))
+            return stays_whole(definition.term, [value.term for value in self.operands if value])
         return definition.dtype in REALS
 
     def defined(self, definition: Value, result: int = 0) -> Value:

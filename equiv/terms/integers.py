@@ -1,14 +1,16 @@
 """Which definitions hold for integers."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from equiv.terms.table import Rows, Term, TermKind
 from equiv.terms.value import ADD, CLAMP, MULTIPLY, SUM
 
 
-def stays_whole(definition: Term, operands: Iterable[Term]) -> bool:
+def stays_whole(definition: Term, operands: Sequence[Term]) -> bool:
     """Whether it only adds, multiplies, clamps and moves the operands and whole numbers, so that nothing rounds."""
-    given = {_base(term) for term in operands}
+    # A clamp of a clamp is defined on what the first one read.
+    beneath = [part for term in operands if term.definition for part in term.definition.operands]
+    given = {_base(term) for term in (*operands, *beneath)}
     pending = [definition]
     while pending:
         term = _base(pending.pop())
