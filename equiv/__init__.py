@@ -12,9 +12,9 @@ from equiv.verdict import Report, Result
 
 if TYPE_CHECKING:
     from equiv import strategies, testing
-    from equiv.api import check, check_export, compare
+    from equiv.api import check, check_export, compare, prove
 
-__all__ = ["EquivError", "Report", "Result", "check", "check_export", "compare", "strategies", "testing"]
+__all__ = ["EquivError", "Report", "Result", "check", "check_export", "compare", "prove", "strategies", "testing"]
 
 # ONNX Runtime reads this when it is imported; left alone, it reports usage over the network.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -22,7 +22,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that `equiv --help` and the pytest plugin do not wait for ONNX."""
-    if name in ("check", "check_export", "compare"):
+    if name in ("check", "check_export", "compare", "prove"):
         return getattr(importlib.import_module("equiv.api"), name)
     if name in ("strategies", "testing"):
         return importlib.import_module(f"equiv.{name}")

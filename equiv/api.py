@@ -1,4 +1,4 @@
-"""`equiv.check`, `equiv.check_export` and `equiv.compare`."""
+"""`equiv.check`, `equiv.check_export`, `equiv.compare` and `equiv.prove`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from equiv.config import find_config
 from equiv.engine import check as checking
 from equiv.engine import compare as comparing
+from equiv.engine import prove as proving
 from equiv.engine.events import collect
 from equiv.engine.export import collect_export
 from equiv.engine.keywords import for_python, keywords_in_errors
@@ -42,6 +43,19 @@ def check_export(module: Any, args: Any = (), kwargs: Mapping[str, Any] | None =
     """
     with keywords_in_errors():
         report = collect_export(module, args, kwargs, options, find_config).report
+    return for_python(report, stacklevel=2)
+
+
+def prove(rule: Any, **options: Any) -> Report:
+    """Proves or refutes a rewrite rule in each form of its pattern.
+
+    `rule` is an onnxscript rule, a rule set, a spec as on the command line, or a list of those.
+    """
+    with keywords_in_errors():
+        config = find_config(options)
+        settings = config.settings()
+        with Pool(settings.jobs) as pool:
+            report = collect(proving.prove(pool, config, rule), settings).report
     return for_python(report, stacklevel=2)
 
 

@@ -118,6 +118,21 @@ def planned(settings: Settings, work: float, *, ports: int, samples: int, has_st
     return effort if ports else replace(effort, inputs=1)
 
 
+def for_a_form(effort: Effort) -> Effort:
+    """A rule's other forms try the other sizes and ways of broadcasting, and only its smallest fault is shown."""
+    return replace(
+        effort,
+        audit_inputs=8,  # sizes of 0 to 3, twice
+        inputs_by_proof=dict.fromkeys(effort.inputs_by_proof, _FEWEST_INPUTS),
+        noise=replace(effort.noise, first_inputs=0, first_gaps=0),
+        figure_inputs=0,
+        noisiest_inputs=0,
+        shrink_work=0,
+        drift_shrink_work=0,
+        locating_work=0,
+    )
+
+
 def _pick(work: float, light: T, usual: T, costly: T) -> T:
     if work < _LIGHT_WORK:
         return light

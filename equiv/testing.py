@@ -19,6 +19,7 @@ from equiv.engine.compare import compare
 from equiv.engine.events import collect
 from equiv.engine.export import collect_export
 from equiv.engine.keywords import for_python, keywords_in_errors, names_in, reworded
+from equiv.engine.prove import prove
 from equiv.engine.request import one_source, pipelines_of, sources_of
 from equiv.errors import EquivError
 from equiv.graph.corpus import CorpusModel, corpus
@@ -39,6 +40,7 @@ __all__ = [
     "assert_pass_does_not_fire",
     "assert_pass_preserves",
     "assert_pass_preserves_corpus",
+    "assert_rule_holds",
     "corpus",
 ]
 
@@ -90,6 +92,21 @@ def assert_pass_preserves_corpus(
     __tracebackhide__ = True
     sources = sources_of(list(corpus() if models is None else models))
     return _assert_preserves(the_pass, sources, options, f"the pass fired on none of the {len(sources)} models")
+
+
+def assert_rule_holds(rule: Any, **options: Any) -> Report:
+    """Fails if a rewrite rule is wrong in any form of its pattern, or if some form could not be decided.
+
+    It takes whatever `equiv.prove` does. With `require_proof=True`, a form that was only tested fails it too.
+    """
+    __tracebackhide__ = True
+    with keywords_in_errors():
+        config = _config(options)
+        report, _, diagnosis = collect(prove(warm_pool(), config, rule), config.settings())
+    report = for_python(report, stacklevel=2)
+    if not report.ok:
+        raise AssertionError(_failure(report, diagnosis))
+    return report
 
 
 def assert_pass_does_not_fire(the_pass: PassSpec, model: ModelSource, **options: Any) -> None:

@@ -216,6 +216,7 @@ class Result:
     forms: Mapping[str, int] | None = None  # of a rule, by state
     condition: str | None = None  # what tells a rule's wrong forms from its right ones
     cause: str | None = None  # shared by the findings that are one mistake
+    oddity: str | None = None  # what the reproducer has, and few models do
     test: str | None = None  # the id of the test that made the pair
     # The JSON report leaves these out.
     items: tuple[Item, ...] = field(default=(), repr=False)

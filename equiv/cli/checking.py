@@ -10,6 +10,8 @@ from equiv.cli.clashes import Reads
 from equiv.cli.flags import SHARED, options, passes_option
 from equiv.cli.run import run
 
+_ABOUT_A_MODEL = ("dims", "ranges", "inputs", "tokenizer", "samples_only", "outputs", "lossy", "budget", "keep_data")
+
 
 @click.command()
 @click.argument("models", nargs=-1, required=True, metavar="MODEL...")
@@ -73,6 +75,18 @@ def fuzz(models: tuple[str, ...], passes: str, no_corpus: bool, **flags: Any) ->
 
 
 @click.command()
+@click.argument("rules", nargs=-1, required=True, metavar="SPEC...")
+@options(*(name for name in SHARED if name not in _ABOUT_A_MODEL))
+def prove(rules: tuple[str, ...], **flags: Any) -> None:
+    """Prove rewrite rules in each form of their patterns, with no model.
+
+    SPEC names rules as --passes does: rules.py:NAME, rules.py for all in that file, or onnxscript:each.
+    """
+    spec = ",".join(rules)
+    sys.exit(run("prove", spec, flags=flags, reads=Reads(passes=spec)).report.exit_code)
+
+
+@click.command()
 @click.argument("folder", type=click.Path(path_type=Path), metavar="DIR")
 @passes_option(help="Apply this pass. A pass of your own is imported only when named here.")
 @options(*SHARED)
@@ -82,4 +96,4 @@ def replay(folder: Path, passes: str | None, **flags: Any) -> None:
     sys.exit(run("replay", folder, passes, flags=flags, reads=reads, workers=1).report.exit_code)
 
 
-COMMANDS = (check, compare, optimize, fuzz, replay)
+COMMANDS = (check, compare, optimize, fuzz, prove, replay)

@@ -6,20 +6,21 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import wait
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 from onnx import ModelProto
 
 from equiv.engine.events import Event, Progress, SoFar
 from equiv.engine.faults import Faults
-from equiv.engine.fuzzer import Fuzzer, Target
+from equiv.engine.fuzzer import Fuzzer, Target, is_one_rule
 from equiv.engine.request import providers_of
 from equiv.engine.scout import Scout
+from equiv.engine.siblings import lead_the_siblings
 from equiv.fuzz.explore import Explorer
 from equiv.isolation.pool import Pool
 from equiv.isolation.worker import Worker
 from equiv.optimizers.family import Pipeline
-from equiv.optimizers.spec import FAMILIES
 from equiv.settings import Settings
 from equiv.text import counted
 from equiv.verdict import Result, Verdict
@@ -43,6 +44,7 @@ def campaign(
             Fuzzer(target, settings.seed * 2**20 + index, seeds, settings, folder, faults)
             for index, target in enumerate(targets * -(-pool.size // len(targets)))
         ]
+        faults.on_new = partial(lead_the_siblings, list(zip(targets, fuzzers, strict=False)))
         waiting: list[Fuzzer | Scout] = [*_scouts(targets, fuzzers, seeds, settings.seed), *fuzzers]
         lock, start = threading.Lock(), time.monotonic()
         turn = min(_LONGEST_TURN, budget * pool.size / len(fuzzers) / 8)
@@ -61,7 +63,7 @@ def campaign(
         futures = [pool.submit(take_turns) for _ in range(pool.size)]
         while wait(futures, timeout=0.5).not_done:
             fired = sum(bool(target.fired) for target in targets)
-            text = f"fuzzing: {fired} of {len(targets)} fired, {counted(len(faults.results), 'fault')}"
+            text = f"fuzzing: {fired} of {len(targets)} fired, {counted(len(faults), 'fault')}"
             yield Progress(text, min(budget, time.monotonic() - start), budget)
         for future in futures:
             future.result()
@@ -79,14 +81,9 @@ def _scouts(
 ) -> Iterator[Scout]:
     groups: dict[tuple[str, str], list[tuple[Target, Fuzzer]]] = defaultdict(list)
     for target, fuzzer in zip(targets, fuzzers, strict=False):
-        stage, *others = target.pipeline.stages
-        family = FAMILIES[stage.family]
-        if (
-            not others
-            and stage.family not in ("user", "convert")
-            and stage.name not in (*family.bundles, family.round_trip)
-        ):
-            groups[stage.family, target.provider.name].append((target, fuzzer))
+        family = target.pipeline.stages[0].family
+        if is_one_rule(target.pipeline) and family not in ("user", "convert", "opset"):
+            groups[family, target.provider.name].append((target, fuzzer))
     for group in (group for group in groups.values() if len(group) >= _FEWEST_SCOUTED):
         for target, _ in group:
             target.is_scouted = True

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from equiv.graph.hashes import structure
 from equiv.graph.model import Model
-from equiv.isolation.worker import Worker
+from equiv.isolation.worker import Caller, Worker
 from equiv.ledger import Ledger
 from equiv.optimizers.apply import Applied, apply
 from equiv.optimizers.family import Pipeline, Stage
@@ -62,6 +62,23 @@ class Candidate:
         if not self.applied.matched or self.fingerprint is None or self.fingerprint.digest == baseline.digest:
             return False
         return round_trip_of(self.pipeline) == ROUND_TRIP or self.fingerprint.structure != baseline.structure
+
+
+def fired_on(
+    caller: Caller, pipeline: Pipeline, model: Model, runtime: Runtime, timeout: float
+) -> tuple[Candidate | None, Candidate | None]:
+    """What the pipeline made if it fired or crashed, and otherwise onnxoptimizer's round trip if that crashed."""
+
+    def made_by(some: Pipeline) -> Candidate:
+        return Candidate(some, apply(caller, some, model, runtime, timeout))
+
+    candidate, trip = made_by(pipeline), round_trip_of(pipeline)
+    if not (candidate.applied.crash or candidate.fired(Fingerprint(model), None)):
+        return None, None
+    baseline = made_by(trip) if trip and trip.stages != pipeline.stages else None
+    if baseline and baseline.fingerprint is None:
+        return None, baseline if trip == ROUND_TRIP else None
+    return candidate if candidate.applied.crash or candidate.fired(Fingerprint(model), baseline) else None, None
 
 
 def round_trip_of(pipeline: Pipeline) -> Pipeline | None:

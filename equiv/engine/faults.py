@@ -3,6 +3,7 @@
 import re
 import threading
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from onnx import ModelProto
 from equiv.diagnose.diagnosis import Diagnosis
 from equiv.diagnose.reproducer import remove_reproducer
 from equiv.engine.candidates import ROUND_TRIP
+from equiv.engine.causes import Symptoms, calls_a_function, with_causes
 from equiv.graph.walk import all_nodes
 from equiv.ops.call import op
 from equiv.optimizers.family import NO_RULE, Pipeline
@@ -25,19 +27,28 @@ class Fault:
     operators: Counter[str]  # of its reproducer
     is_exotic: bool  # it takes a function that is named like a standard operator
     family: str | None  # if it lies in what a family does around its rules, and so shows under each of them
+    symptoms: Symptoms | None
+    model: ModelProto  # its reproducer
 
 
 class Faults:
     def __init__(self) -> None:
         self._faults: list[Fault] = []
         self._lock = threading.Lock()
+        self.on_new: Callable[[Fault], None] = lambda _: None
 
     def of(self, pipeline: Pipeline, provider: str) -> list[Fault]:
         return [f for f in self._faults if (f.result.pass_, f.result.provider) == (pipeline.label, provider)]
 
     @property
     def results(self) -> list[Result]:
-        return [fault.result for fault in self._faults]
+        return with_causes([(fault.result, fault.symptoms) for fault in self._faults])
+
+    def with_its_cause(self, fault: Fault) -> Result:
+        return next(result for known, result in zip(self._faults, self.results, strict=False) if known is fault)
+
+    def __len__(self) -> int:
+        return len(self._faults)
 
     def explains(self, pipeline: Pipeline, result: Result, model: ModelProto) -> bool:
         """Whether a known fault has the same complaint or, where there is none, the graph holds its pattern."""
@@ -59,21 +70,19 @@ class Faults:
             result = replace(result, **{name: getattr(shown, name) for name in _ABOUT_THE_GRAPH})
         family, _, rule = (result.culprit or "").partition(":")
         is_shared = rule == NO_RULE or result.culprit == ROUND_TRIP.label
-        if is_exotic := calls_a_function(model):
-            result = replace(result, notes=(*result.notes, "it takes an operator of another domain"))
         result = replace(result, pass_=result.culprit) if is_shared else result
-        fault = Fault(result, _operators(model), is_exotic, family if is_shared else None)
+        symptoms = Symptoms.of(diagnosis.case) if diagnosis else None
+        fault = Fault(
+            result, _operators(model), calls_a_function(model), family if is_shared else None, symptoms, model
+        )
         with self._lock:
             same = next((known for known in self._faults if _identity(known.result) == _identity(result)), None)
             self._faults += [] if same else [fault]
-        if same and result.reproducer and all(result.reproducer != known.reproducer for known in self.results):
+        if same and result.reproducer and all(result.reproducer != known.result.reproducer for known in self._faults):
             remove_reproducer(Path(result.reproducer))
+        if not same:
+            self.on_new(fault)
         return same or fault
-
-
-def calls_a_function(model: ModelProto) -> bool:
-    functions = {(function.domain, function.name) for function in model.functions}
-    return any((node.domain, node.op_type) in functions for node in all_nodes(model.graph.node))
 
 
 def _operators(model: ModelProto) -> Counter[str]:

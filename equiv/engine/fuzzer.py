@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,17 +10,18 @@ from typing import Any, TypeVar
 from onnx import ModelProto
 
 from equiv.decide import decide
-from equiv.engine.candidates import ROUND_TRIP, Candidate, Fingerprint, round_trip_of
-from equiv.engine.faults import Faults, calls_a_function
+from equiv.engine.candidates import Candidate, fired_on
+from equiv.engine.causes import calls_a_function
+from equiv.engine.faults import Faults
 from equiv.engine.subject import prepared
 from equiv.errors import EquivError
 from equiv.fuzz.explore import Explorer
+from equiv.fuzz.forms.walk import Offer, Walk
 from equiv.fuzz.guide import Hints, Spot, hints_of, spans_of, traced
-from equiv.fuzz.patterns import pattern_seeds
+from equiv.fuzz.patterns import pattern_seeds, patterns_of
 from equiv.graph.model import Model
 from equiv.isolation.worker import Caller, Worker, WorkerFailed
 from equiv.ledger import Ledger
-from equiv.optimizers.apply import apply
 from equiv.optimizers.family import Pipeline
 from equiv.optimizers.spec import FAMILIES
 from equiv.runtime.providers import Provider, Runtime
@@ -35,7 +36,9 @@ NAME = "fuzz"
 _EXAMPLES = (28, 10, 10, 10)
 # Shares of the time, in that of a pass which fires: for a rule that a scout looks after, and for one found guilty.
 _DORMANT, _GUILTY = 0.1, 0.15
+_FORMS_VARIED = 40  # of those on which a rule fires, so many go on to be mutated
 _FEWEST_GRAPHS = 10  # fewer say nothing of whether a pass can fire, or go wrong
+_FORMS_LEFT = "the time ended before each form of its pattern was tried; raise --time, or run `equiv prove`"
 _OUR_OWN = "equiv had proved this pair equal, so the bug is equiv's own or a kernel's; please report the reproducer"
 
 
@@ -54,6 +57,8 @@ class Target:
     unreached: set[tuple[str, int]] | None = None
     off: set[str] = field(default_factory=set)  # the guilty rules of a whole tool
     first: list[ModelProto] = field(default_factory=list)  # graphs on which it fired
+    patterns: list[ModelProto] | None = None  # of a single rule; None until a fuzzer has read them
+    forms_left: str | None = None  # why not all of its forms were tried
 
     def results(self, faults: Faults, settings: Settings) -> list[Result]:
         doubt = None
@@ -63,9 +68,12 @@ class Target:
             doubt = "the pass never fired; give it a model on which it does, as in `equiv fuzz MODEL --passes ...`"
         elif not self.compared:
             doubt = "no graph on which the pass fired could be compared"
+        else:
+            doubt = self.forms_left
         ledger = Ledger.lacking(doubt) if doubt else Ledger()
         known = sorted(faults.of(self.pipeline, self.provider.name), key=lambda fault: fault.is_exotic)
-        found = [fault.result for fault in known] or [self.warning or decide(ledger, settings).result]
+        cleared = self.warning if self.warning and not doubt else decide(ledger, settings).result
+        found = [faults.with_its_cause(fault) for fault in known] or [cleared]
         notes = list(self.pipeline.notes)
         if not settings.keep_going:
             exotic = (fault.result.reproducer for fault in known[1:] if fault.is_exotic)
@@ -101,8 +109,12 @@ class Fuzzer:
         self._settings = replace(settings, time=None, require_proof=False)
         self._explorer: Explorer | None = None
         self._leads: list[ModelProto] = []
+        self._walk: Walk | None = None
+        self._forms: Iterator[Offer] = iter(())
+        self._forms_adopted = 0
         self._files: frozenset[str] = frozenset()
         self._has_fired = False
+        self._is_firing = False  # on the latest graph
         self.seconds = 0.0
 
     @property
@@ -115,7 +127,8 @@ class Fuzzer:
         known = self._faults.of(self.pipeline, self._runtime.provider.name)
         if any(not fault.is_exotic or fault.family for fault in known):
             return (1 if self._target.off else _GUILTY) * self._settings.keep_going
-        return 1 if self.has_a_lead or not self._target.is_scouted else _DORMANT
+        is_unread = self._target.patterns is None
+        return 1 if self.has_a_lead or self._walk or is_unread or not self._target.is_scouted else _DORMANT
 
     def lead(self, model: ModelProto) -> None:
         """A graph to try next."""
@@ -125,14 +138,36 @@ class Fuzzer:
         start = time.monotonic()
         explorer = self._explorer = self._explorer or self._guided(worker)
         while self.share and time.monotonic() < start + seconds:
+            if not self._leads and self._try_a_form(worker, explorer):
+                continue
             leads = [self._leads.pop()] if self._leads else [] if self._has_fired else self._target.first
             proto = explorer.adopt(leads[0]) if leads else explorer.propose()
             self._has_fired |= leads is self._target.first and bool(leads)
-            tracer = _Tracer(worker, self._files)
-            explorer.record(proto, self._try(worker, tracer if self._files else worker, proto), tracer.reached)
-            if self._target.unreached:
-                self._target.unreached.difference_update(spot[:2] for spot in tracer.reached)
+            explorer.record(proto, *self._traced_try(worker, proto))
         self.seconds += time.monotonic() - start
+
+    def _try_a_form(self, worker: Worker, explorer: Explorer) -> bool:
+        """False once there are none left."""
+        if self._walk is None:
+            return False
+        offer = next(self._forms, None)
+        if offer is None:
+            self._walk, self._target.forms_left = None, self._walk.beyond_reach
+            return False
+        self._is_firing = False
+        is_worth_varying, reached = self._traced_try(worker, offer.model)
+        self._walk.fired = self._is_firing
+        if is_worth_varying and self._forms_adopted < _FORMS_VARIED:
+            self._forms_adopted += 1
+            explorer.record(explorer.adopt(offer.model), True, reached)
+        return True
+
+    def _traced_try(self, worker: Worker, proto: ModelProto) -> tuple[bool, frozenset[Spot]]:
+        tracer = _Tracer(worker, self._files)
+        is_worth_varying = self._try(worker, tracer if self._files else worker, proto)
+        if self._target.unreached:
+            self._target.unreached.difference_update(spot[:2] for spot in tracer.reached)
+        return is_worth_varying, tracer.reached
 
     def fires(self, worker: Worker, pipeline: Pipeline, proto: ModelProto) -> bool:
         """Or crashes."""
@@ -143,11 +178,22 @@ class Fuzzer:
         hints, own, stages = Hints(), list[ModelProto](), self.pipeline.stages
         with contextlib.suppress(WorkerFailed, EquivError):
             hints = worker.call(hints_of, stages, timeout=self._settings.timeout)
-            own = worker.call(pattern_seeds, stages, self._seed, timeout=self._settings.timeout)
+            if is_one_rule(self.pipeline):
+                self._start_on_the_forms(worker.call(patterns_of, stages, timeout=self._settings.timeout), hints)
+            else:
+                own = worker.call(pattern_seeds, stages, self._seed, timeout=self._settings.timeout)
         self._files = frozenset(file for file, _ in hints.lines)
         if self._target.unreached is None:
             self._target.unreached = set(hints.lines)
         return Explorer(self._seed, self._seeds, hints, first=own if self._target.is_scouted else [*own, *self._seeds])
+
+    def _start_on_the_forms(self, patterns: list[ModelProto], hints: Hints) -> None:
+        """Unless another fuzzer of this rule has."""
+        if self._target.patterns is None:
+            self._target.patterns, self._target.forms_left = patterns, _FORMS_LEFT if patterns else None
+            self._walk = Walk(patterns, hints.numbers, examples=())
+            self._walk.wants_every_shape = False
+            self._forms = iter(self._walk)
 
     def _try(self, worker: Worker, caller: Caller, proto: ModelProto) -> bool:
         """Whether the graph is worth varying: the pass fired, and not into a fault that is known."""
@@ -164,23 +210,13 @@ class Fuzzer:
         if not candidate:
             return False
         target.fired += 1
+        self._is_firing = True
         if not candidate.applied.crash and not self._has_fired:
             self._has_fired, target.first = True, target.first or [proto]
         return self._examine(worker, model, candidate) and not candidate.applied.crash
 
     def _applied(self, caller: Caller, pipeline: Pipeline, model: Model) -> tuple[Candidate | None, Candidate | None]:
-        """What the pipeline made if it fired or crashed, and otherwise onnxoptimizer's round trip if that crashed."""
-
-        def made_by(some: Pipeline) -> Candidate:
-            return Candidate(some, apply(caller, some, model, self._runtime, self._settings.timeout))
-
-        candidate, trip = made_by(pipeline), round_trip_of(pipeline)
-        if not (candidate.applied.crash or candidate.fired(Fingerprint(model), None)):
-            return None, None
-        baseline = made_by(trip) if trip and trip.stages != pipeline.stages else None
-        if baseline and baseline.fingerprint is None:
-            return None, baseline if trip == ROUND_TRIP else None
-        return candidate if candidate.applied.crash or candidate.fired(Fingerprint(model), baseline) else None, None
+        return fired_on(caller, pipeline, model, self._runtime, self._settings.timeout)
 
     def _examine(self, worker: Worker, model: Model, candidate: Candidate) -> bool:
         """False if it fails in a way that is known."""
@@ -220,6 +256,12 @@ class Fuzzer:
         if not (others or fault.is_exotic or fault.family) and stage.name in FAMILIES[stage.family].bundles:
             target.off.update(name for name in _rules(result)[-1:] if name != stage.name)
         return False
+
+
+def is_one_rule(pipeline: Pipeline) -> bool:
+    """Or a user's pass, whatever that holds."""
+    stage, *others = pipeline.stages
+    return not others and stage.name not in (*FAMILIES[stage.family].bundles, FAMILIES[stage.family].round_trip)
 
 
 def _rules(result: Result) -> list[str]:

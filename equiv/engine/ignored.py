@@ -18,6 +18,17 @@ _UNUSED_BY = {
     "compare": ("cross_provider", "scheduler", "keep_going"),
     "optimize": ("rename", "cross_provider", "scheduler", "keep_going"),
     "fuzz": ("rename", "cross_provider", "inputs", "tokenizer", "outputs", "require_proof"),
+    "prove": (
+        "rename",
+        "cross_provider",
+        "inputs",
+        "tokenizer",
+        "outputs",
+        "dims",
+        "ranges",
+        "scheduler",
+        "keep_going",
+    ),
     "replay": ("out", "diagnose_time"),
 }
 

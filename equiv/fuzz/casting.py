@@ -34,16 +34,18 @@ def fits(pattern: ModelProto, opset: int) -> bool:
 
 
 class Casting:
-    def __init__(self, pattern: ModelProto, opset: int, dice: Dice) -> None:
+    def __init__(self, pattern: ModelProto, opset: int, dice: Dice, rank: int | None = None) -> None:
+        """`rank` is that of the pattern's first operand, if its operator takes it."""
         # Most rules want the textbook form, and the rest of the seeds probe their conditions.
         self.sketch = Sketch(opset, is_conventional=dice.chance(0.7), has_value_info=dice.chance(0.8))
         self.facts: Facts = {}
         self.effort = 0
-        self._pattern, self._dice = pattern, dice
+        self._pattern, self._dice, self._rank = pattern, dice, rank
         self._literals = {tensor.name: numpy_helper.to_array(tensor) for tensor in pattern.graph.initializer}
         self._has_equal_shapes = dice.chance(0.3)  # of the two operands of a node, as around a residual connection
         self._free_values: list[str] = []
-        self._names: dict[str, str] = {}
+        self.names: dict[str, str] = {}  # in the sketch, by those in the pattern
+        self.literals: list[str] = []  # the sketch's constants for those of the pattern
         self._attributes: dict[str, AttributeProto] = {}
 
     def complete(self) -> bool:
@@ -64,7 +66,7 @@ class Casting:
 
     def _add(self, wanted: NodeProto) -> bool:
         self.effort += 1
-        generator, names = GENERATORS[op(wanted)], dict(self._names)
+        generator, names = GENERATORS[op(wanted)], dict(self.names)
         facts = dict(self.facts)
         subject = self._subject(wanted, generator, names)
         facts.setdefault(subject, self._fact(subject))
@@ -81,11 +83,12 @@ class Casting:
             return False
         self.sketch.nodes.append(node)
         literal_slots = [slot for slot, name in enumerate(wanted.input) if name in self._literals]
+        self.literals += [node.input[slot] for slot in literal_slots]
         fixed = (*generator.structural, *literal_slots)
         self._free_values += [name for slot, name in enumerate(node.input) if slot not in fixed]
         if node.domain:
             self.sketch.other_opsets[node.domain] = 1
-        self.facts, self._names = facts, names | dict(zip(wanted.output, node.output, strict=False))
+        self.facts, self.names = facts, names | dict(zip(wanted.output, node.output, strict=False))
         made = {entry.name: entry for entry in node.attribute}
         self._attributes |= {entry.ref_attr_name: made[entry.name] for entry in wanted.attribute if entry.ref_attr_name}
         return True
@@ -104,7 +107,10 @@ class Casting:
         types = shared if shared and dice.chance(0.9) else generator.types
         dtype = tensors.FLOAT if tensors.FLOAT in types and dice.chance(0.7) else dice.pick(types)
         ranks = generator.usual_ranks or [rank for rank in (2, 3, 4, 2, 3, 4, 1) if rank in generator.ranks]
-        shape = tensors.small_shape(dice, dice.pick(ranks or generator.ranks))
+        rank = dice.pick(ranks or generator.ranks)
+        if self._rank is not None and self._rank in generator.ranks and not names:
+            rank = self._rank
+        shape = tensors.small_shape(dice, rank)
         if partners:
             slot, partner = partners[0]
             if slot in generator.structural:

@@ -34,7 +34,7 @@ class Hints:
 
 def hints_of(stages: Sequence[Stage]) -> Hints:
     """This imports the user's passes, so it belongs in a worker."""
-    operators = {name for stage in stages if stage.family != "user" for name in _named_in(stage.name)}
+    operators = {name for stage in stages if stage.family != "user" for name in operators_named_in(stage.name)}
     found = [part for stage in stages if stage.family == "user" for part in _parts(resolve(stage.name, stage.code))]
     codes = [part for part in found if isinstance(part, CodeType)]
     # In a pattern, an operator is an attribute: op.Relu.
@@ -44,7 +44,7 @@ def hints_of(stages: Sequence[Stage]) -> Hints:
     return Hints(frozenset(operators | words.intersection(OPERATORS)), frozenset(numbers), frozenset(lines))
 
 
-def _named_in(rule: str) -> Iterator[str]:
+def operators_named_in(rule: str) -> Iterator[str]:
     """The operators in a name such as FuseReluClip or fuse_pad_into_conv."""
     words = [word.lower() for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", rule)]
     runs = {"".join(words[at : at + count]) for at in range(len(words)) for count in (1, 2, 3)}

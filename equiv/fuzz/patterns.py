@@ -21,17 +21,23 @@ _LEAST_SEEDS = 3  # for each pattern, where a stage has many
 _OPSETS = (18, 18, 21, 13, 17, 23, 11)  # the usual one first; parameters turned into inputs at 13 and 18
 
 
+def patterns_of(stages: Sequence[Stage]) -> list[ModelProto]:
+    """It may import and call a user's pass, so it belongs in a worker."""
+    found = []
+    for stage in stages:
+        with suppress(Exception, SystemExit):  # whatever is wrong with the pass shows when it is applied
+            found += FAMILIES[stage.family].patterns(stage)
+    return found
+
+
 def pattern_seeds(stages: Sequence[Stage], seed: int) -> list[ModelProto]:
-    """For the stages that have patterns. It may import and call a user's pass, so it belongs in a worker."""
+    """A few for each pattern, for a whole tool or a chain. A single rule gets all of its forms."""
     seeds = []
     for stage in stages:
-        # Seeds are only a help. Whatever is wrong with the pass shows when it is applied.
-        with suppress(Exception, SystemExit):
-            patterns = FAMILIES[stage.family].patterns(stage)
-            dice = Dice(random.Random(seed))
-            for pattern in patterns:
-                count = max(_SEEDS // len(patterns), _LEAST_SEEDS)
-                seeds += seeds_from_pattern(pattern, dice, count, effort=_EFFORT * count // _SEEDS)
+        patterns, dice = patterns_of([stage]), Dice(random.Random(seed))
+        for pattern in patterns:
+            count = max(_SEEDS // len(patterns), _LEAST_SEEDS)
+            seeds += seeds_from_pattern(pattern, dice, count, effort=_EFFORT * count // _SEEDS)
     return seeds
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from onnx import ModelProto
+from onnx import ModelProto, defs
 
 from equiv.graph.model import Model
 from equiv.graph.walk import opset
@@ -15,6 +15,7 @@ from equiv.optimizers.ir_passes import run_ir_pass, run_ir_rules
 from equiv.optimizers.onnxscript_catalogue import FOR_ONNX, FOR_ORT, folders, rewrite_rules
 from equiv.optimizers.onnxscript_driver import optimize_with
 from equiv.optimizers.onnxscript_patterns import operators, outlines
+from equiv.optimizers.outline import outline_of_one
 
 # Some fusions meet in operators that no runtime knows. These make them, and the last lowers one that is left over.
 _PRIVATE_DOMAIN = "ai.onnxruntime._fusion"
@@ -57,6 +58,8 @@ class OnnxScript(Bundle):
         return _plan(tuple(rules)).source()
 
     def patterns(self, stage: Stage) -> list[ModelProto]:
+        if stage.name in folders() and defs.has(op_type := folders()[stage.name]):
+            return [outline_of_one(op_type)]
         names = [name for name in self.rules_of(stage) if name in rewrite_rules()]
         return [
             found for name in names for form in _forms(name).values() for found in outlines(form, _first_opset(name))

@@ -48,6 +48,13 @@ class Outline:
             node.attribute.add(name=name, ref_attr_name=variable)
 
 
+def outline_of_one(op_type: str) -> ModelProto:
+    """Any node of this operator."""
+    outline = Outline()
+    outline.add_node(op_type, ["x"], [outline.fresh_name()], takes_more=True)
+    return outline.proto
+
+
 def takes_more(node: NodeProto) -> bool:
     return node.doc_string == _TAKES_MORE
 

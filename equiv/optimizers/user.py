@@ -61,20 +61,29 @@ def name_of_callable(function: Callable[..., Any]) -> str:
 def resolve(reference: str, code: bytes | None = None) -> Callable[..., Any]:
     """What `file.py:name` or `package.module:name` stands for. This runs the user's module."""
     source, _, name = reference.rpartition(":")
+    module = module_of(source, code)
     try:
-        module = _file(source, code) if source.endswith(".py") else _package(source)
-    except EquivError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise EquivError(f"cannot import {source}: {type(error).__name__}: {brief(error)}") from None
-    try:
-        found: Any = reduce(getattr, name.split("."), module)
-    except AttributeError:
+        found: Any = reduce(_member, name.split("."), module)
+    except (AttributeError, IndexError):
         public = (key for key, value in vars(module).items() if _is_pass(value) and not key.startswith("_"))
         raise unknown_name(f"function in {source}", name, public) from None
     if not _is_pass(found):
         raise EquivError(f"{reference} is neither a function, an onnx-ir pass nor an onnxscript rule")
     return found  # type: ignore[no-any-return]
+
+
+def module_of(source: str, code: bytes | None = None) -> ModuleType:
+    try:
+        return _file(source, code) if source.endswith(".py") else _package(source)
+    except EquivError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise EquivError(f"cannot import {source}: {type(error).__name__}: {brief(error)}") from None
+
+
+def _member(holder: Any, name: str) -> Any:
+    """A number picks one rule of a set."""
+    return rules_in(holder)[int(name)] if name.isdecimal() else getattr(holder, name)
 
 
 def _package(name: str) -> ModuleType:

@@ -1,7 +1,7 @@
 """Groups results by cause, and words them, for every format."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from equiv.report.changes import counts_text, heading, proof_lines
@@ -18,7 +18,7 @@ _INPUTS: dict[Origin | None, str] = {
     Origin.HOSTILE: "hostile input",
     Origin.FREE: "free input",
 }
-_MAX_INPUTS_SHOWN, _MAX_GROUPS_SHOWN = 6, 3
+_MAX_INPUTS_SHOWN, _MAX_GROUPS_SHOWN, _MAX_PASSES_SHOWN = 6, 3, 3
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,17 @@ class Topic:
     @property
     def subject(self) -> str:
         passes = list(dict.fromkeys(result.pass_ for result in self.results if result.pass_))
-        shown = ", ".join(passes[:3]) + (f" and {len(passes) - 3} more" if len(passes) > 3 else "")
+        shown = ", ".join(passes[:_MAX_PASSES_SHOWN])
+        if len(passes) > _MAX_PASSES_SHOWN:
+            shown += f" and {len(passes) - _MAX_PASSES_SHOWN} more"
         providers = ", ".join(dict.fromkeys(result.provider for result in self.results))
         return "  ".join(filter(None, [models_of(self.first), shown, f"[{providers}]"]))
+
+    @property
+    def rules(self) -> str | None:
+        """All that share its cause, if the subject does not name them all."""
+        names = list(dict.fromkeys(result.pass_ for result in self.results if result.pass_ and result.cause))
+        return f"one cause in {len(names)} rules: {', '.join(names)}" if len(names) > _MAX_PASSES_SHOWN else None
 
     @property
     def cause(self) -> str:
@@ -52,16 +60,31 @@ def models_of(result: Result) -> str:
 def findings(report: Report) -> list[Topic]:
     """Everything that needs a reader's attention, the worst first."""
     notable = (result for result in report.results if result.verdict not in (*CLEARED, Verdict.UNCHANGED))
-    groups = grouped_by(notable, lambda r: (r.model, r.label, r.culprit or (r.message, r.mismatch), r.fault, r.known))
-    ordered = sorted(groups.values(), key=lambda group: (group[0].known, -group[0].verdict.severity))
-    return [Topic(sorted(group, key=lambda result: result.pass_ != result.culprit)) for group in ordered]
+    groups = grouped_by(notable, _topic_of).values()
+    topics = [Topic(sorted(group, key=lambda result: result.pass_ != result.culprit)) for group in groups]
+    return sorted(topics, key=lambda topic: _urgency(topic.first))
+
+
+def _topic_of(result: Result) -> object:
+    if result.cause:
+        return result.cause, result.known
+    return result.model, result.label, result.culprit or (result.message, result.mismatch), result.fault, result.known
+
+
+def _urgency(result: Result) -> tuple[bool, bool, bool, int]:
+    """A fault on an ordinary model comes before one that takes an odd model."""
+    return result.known, not result.fails(), bool(result.oddity), -result.verdict.severity
 
 
 def details(result: Result, seed: int) -> Iterator[str]:
     if result.private:
         yield PRIVATE
+    if result.condition:
+        yield result.condition
     if result.message:
         yield result.message
+    if result.oddity:
+        yield f"it takes {result.oddity}"
     if mismatch := result.mismatch:
         where = f"{mismatch.output}{list(mismatch.index)}"
         share = f"{mismatch.count:,} of {counted(mismatch.size, 'element')}"
@@ -80,12 +103,15 @@ def details(result: Result, seed: int) -> Iterator[str]:
     yield from loss_lines(result)
     yield from filter(None, [_sizes(result), _limits(result)])
     yield from proof_lines(result.proof, result.assumptions)
-    if result.graphs is not None:
+    if result.forms is not None:
+        yield _forms_text(result.forms)
+    elif result.graphs is not None:
         yield f"{counted(result.graphs, 'graph')} tried; the pass fired on {result.fired:,}"
     pointers = {
         "stage": result.stage,
         "source": result.source,
         "culprit": result.culprit,
+        "cause": result.cause,
         "fault": result.fault,
         "graphs part at": result.first_tensor,
         "reproducer": result.reproducer,
@@ -97,7 +123,9 @@ def details(result: Result, seed: int) -> Iterator[str]:
 def cleared_lines(result: Result) -> list[str]:
     """How much an `equivalent` or an `approximate` is worth."""
     figures = [(f"{counts_text(result.changes)}; " if result.changes else "") + counted(result.examples, "input")]
-    if result.graphs is not None:
+    if result.forms is not None:
+        figures = [_forms_text(result.forms)]
+    elif result.graphs is not None:
         figures.append(f"fired on {result.fired:,} of {counted(result.graphs, 'graph')}")
     if result.provider not in ("cpu", "reference") and result.nodes is not None:
         figures.append(f"{result.nodes_on_provider} of {counted(result.nodes, 'node')} there")
@@ -115,6 +143,11 @@ def cleared_lines(result: Result) -> list[str]:
         *result.notes,
     ]
     return list(filter(None, lines))
+
+
+def _forms_text(forms: Mapping[str, int]) -> str:
+    states = ", ".join(f"{count:,} {state}" for state, count in forms.items() if count)
+    return counted(sum(forms.values()), "form") + (f": {states}" if states else "")
 
 
 def _sizes(result: Result) -> str:
@@ -193,6 +226,8 @@ def _conclusion(report: Report) -> str:
 def summary(report: Report) -> str:
     parts = [f"{count} {verdict}" for verdict, count in verdict_counts(report.results)]
     parts = [f"{part} (did not fire, so no evidence)" if part.endswith("unchanged") else part for part in parts]
+    if causes := {result.cause for result in report.results if result.cause}:
+        parts.append(counted(len(causes), "cause"))
     known = sum(result.known for result in report.results)
     if known:
         parts.append(f"{known} in the baseline")

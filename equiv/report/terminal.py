@@ -36,6 +36,8 @@ def print_report(report: Report) -> None:
             else details(first, report.seed)
         ):
             say(f"    {line}")
+        if finding.rules:
+            say(f"    {finding.rules}")
         say()
     cleared = [result for result in report.results if result.verdict in CLEARED]
     for result in cleared[:_MAX_CLEARED_SHOWN]:

@@ -12,7 +12,7 @@ from equiv.observation import Observation, Symptom
 from equiv.oracle.discrepancies import on_input
 from equiv.prove.constants import FOLDING
 from equiv.search.conversion.conversion import check_conversion, recheck_conversion, with_hint
-from equiv.search.search import hunt, recheck, search
+from equiv.search.search import hunt, proof_or_search, recheck, search
 from equiv.search.task import Death, Task, Witness
 
 # Each death costs a restart, and all the work before it.
@@ -25,6 +25,10 @@ def guarded_search(caller: Caller, task: Task) -> Ledger:
 
 def guarded_hunt(caller: Caller, task: Task) -> Ledger:
     return _guarded(caller, replace(task, is_hunt=True), check_conversion if task.settings.lossy else hunt)
+
+
+def guarded_proof_or_search(caller: Caller, task: Task) -> Ledger:
+    return _guarded(caller, task, proof_or_search)
 
 
 def guarded_recheck(

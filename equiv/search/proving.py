@@ -7,6 +7,9 @@ from dataclasses import replace
 from equiv.decide import judge_change
 from equiv.diff.changes import Change, Diff
 from equiv.diff.describe import described, entry_of, with_drawings
+from equiv.graph.cut import transparent
+from equiv.graph.index import Graph
+from equiv.graph.model import Model
 from equiv.isolation.steps import announce
 from equiv.ledger import Entry
 from equiv.ops import record_of
@@ -45,6 +48,11 @@ def audited_proof(diff: Diff, ground: Ground) -> Proof:
     # A prover that has erred on this pair is not believed about the rest of it.
     kept = {c: found if not found.claim else ChangeProof(None, reason) for c, found in proof.changes.items()}
     return Proof(kept, obstacle=reason, steps=proof.steps, refuted_by=feeds)
+
+
+def unaudited_claim(original: Model, optimized: Model, settings: Settings) -> Claim | None:
+    """For a pair that is audited through its special cases."""
+    return prove(Diff(Graph(transparent(original)), Graph(transparent(optimized))), settings).claim
 
 
 def listed(diff: Diff, proof: Proof, entries: Mapping[Change, Entry], settings: Settings) -> tuple[Entry, ...]:

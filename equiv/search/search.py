@@ -40,7 +40,22 @@ def search(task: Task) -> Ledger:
         pair = Pair(task)
     except Refused as refused:
         return refused.ledger
-    sampler = Sampler(pair)
+    return _searched(pair)
+
+
+def proof_or_search(task: Task) -> Ledger:
+    """A pair that is proved gets no runs but those of the audit. For one of the many forms of a rule."""
+    try:
+        pair = Pair(task)
+    except Refused as refused:
+        return refused.ledger
+    if not pair.proof.claim:
+        return _searched(pair)
+    return _with_changes(Ledger(observations=tuple(pair.observations)), pair, Accounting(pair, Sampler(pair)))
+
+
+def _searched(pair: Pair) -> Ledger:
+    task, sampler = pair.task, Sampler(pair)
     accounting = Accounting(pair, sampler)
     sampler.begin()
     (insides := Insides(pair)).look_on_plain_inputs()

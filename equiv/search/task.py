@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from equiv.effort import Effort, planned
+from equiv.effort import Effort, for_a_form, planned
 from equiv.graph.model import Model
 from equiv.inputs.domain import Domain
 from equiv.runtime.providers import Runtime
@@ -52,6 +52,7 @@ class Task:
     function: Runner | None = None
     other_function: Runner | None = None
     is_hunt: bool = False
+    is_a_form: bool = False  # of a rule, which has hundreds
     # Other passes are being checked against the same original.
     has_siblings: bool = False
     # Attempts on the whole graphs that killed an earlier worker.
@@ -64,4 +65,5 @@ class Task:
 
     @cached_property
     def effort(self) -> Effort:
-        return effort_for(self.settings, self.domain, is_hunt=self.is_hunt)
+        effort = effort_for(self.settings, self.domain, is_hunt=self.is_hunt)
+        return for_a_form(effort) if self.is_a_form else effort

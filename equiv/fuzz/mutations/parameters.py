@@ -212,5 +212,10 @@ def other_opset(edit: Edit) -> None:
     """The meaning may change with the opset, as Softmax's does at 13."""
     sketch = edit.sketch
     require(not sketch.functions and not sketch.trusted)
-    old, sketch.opset = sketch.opset, edit.dice.pick([opset for opset in OPSETS if opset != sketch.opset])
+    set_opset(edit, edit.dice.pick([opset for opset in OPSETS if opset != sketch.opset]))
+
+
+def set_opset(edit: Edit, opset: int) -> None:
+    sketch = edit.sketch
+    old, sketch.opset = sketch.opset, opset
     sketch.nodes = [_respelled(edit, node, old) for node in sketch.nodes]

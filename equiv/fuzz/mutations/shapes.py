@@ -17,7 +17,7 @@ def _dims(edit: Edit, name: str) -> Dims:
     return edit.sketch.inputs[name].dims if name in edit.sketch.inputs else edit.facts[name].shape
 
 
-def _reshape_leaf(edit: Edit, name: str, dims: Dims) -> None:
+def reshape_leaf(edit: Edit, name: str, dims: Dims) -> None:
     """A constant keeps its values, repeated or cut short, so that a special one stays special."""
     if name in edit.sketch.inputs:
         edit.sketch.inputs[name] = Input(edit.facts[name].dtype, dims)
@@ -39,8 +39,8 @@ def _replace_dim(edit: Edit, names: list[str], name: str, axis: int, new: int | 
         if tied and other != name and (dims[axis] != 1 or _dims(edit, other) == dims):
             aligned = axis + len(others) - len(dims)
             others[aligned if aligned in tied else tied[0]] = new
-            _reshape_leaf(edit, other, tuple(others))
-    _reshape_leaf(edit, name, (*dims[:axis], new, *dims[axis + 1 :]))
+            reshape_leaf(edit, other, tuple(others))
+    reshape_leaf(edit, name, (*dims[:axis], new, *dims[axis + 1 :]))
 
 
 @mutation(9)
@@ -52,7 +52,7 @@ def broadcast(edit: Edit) -> None:
     result = edit.facts[node.output[0]].shape if node.output[0] else ()
     dims = _dims(edit, name)
     shapes = (*(tensors.broadcastable(edit.dice, result) for _ in range(2)), (1, *dims), dims[1:], dims[:-1])
-    _reshape_leaf(edit, name, edit.dice.pick(shapes))
+    reshape_leaf(edit, name, edit.dice.pick(shapes))
 
 
 @mutation(5)
@@ -66,14 +66,14 @@ def other_broadcast_axis(edit: Edit) -> None:
             length = edit.facts[name].size
             fitting = [ones for ones, size in enumerate(reversed(result)) if size in (1, length)]
             options += [(name, (length, *[1] * ones)) for ones in fitting]
-    _reshape_leaf(edit, *edit.pick((name, dims) for name, dims in options if dims != _dims(edit, name)))
+    reshape_leaf(edit, *edit.pick((name, dims) for name, dims in options if dims != _dims(edit, name)))
 
 
 @mutation(3, repairs=True)
 def low_rank(edit: Edit) -> None:
     """An input becomes a scalar or a vector."""
     name = edit.pick(edit.data(*edit.sketch.inputs))
-    _reshape_leaf(edit, name, edit.dice.pick(((), _dims(edit, name)[-1:] or (1,))))
+    reshape_leaf(edit, name, edit.dice.pick(((), _dims(edit, name)[-1:] or (1,))))
 
 
 @mutation(5, repairs=True)
@@ -81,7 +81,7 @@ def other_rank(edit: Edit) -> None:
     name = edit.pick(edit.data(*edit.sketch.inputs))
     dims, size = _dims(edit, name), edit.dice.pick((2, 1, 3))
     options = [(size, *dims), (*dims, size), dims[1:], dims[:-1]]
-    _reshape_leaf(edit, name, edit.dice.pick(options if len(dims) < 5 else options[2:]))
+    reshape_leaf(edit, name, edit.dice.pick(options if len(dims) < 5 else options[2:]))
 
 
 @mutation(7, repairs=True)
@@ -110,17 +110,22 @@ def dynamic_dimension(edit: Edit) -> None:
     require(is_free(sketch, symbol, edit.facts))
 
 
-@mutation(6, repairs=True)
-def other_type(edit: Edit) -> None:
-    """Every tensor of one type takes another."""
-    sketch, leaves = edit.sketch, edit.data(*edit.sketch.leaves)
-    old = edit.facts[edit.pick(leaves)].dtype
-    new = edit.dice.pick([dtype for dtype in (*ANY, *WIDE, *INTS) if dtype != old])
-    for name in (name for name in leaves if edit.facts[name].dtype == old):
+def retype_leaves(edit: Edit, old: int, new: int) -> None:
+    sketch = edit.sketch
+    for name in (name for name in edit.data(*sketch.leaves) if edit.facts[name].dtype == old):
         if name in sketch.inputs:
             sketch.inputs[name] = sketch.inputs[name]._replace(dtype=new)
         else:
             sketch.set_constant(name, tensors.converted(edit.facts[name].data, new))
+
+
+@mutation(6, repairs=True)
+def other_type(edit: Edit) -> None:
+    """Every tensor of one type takes another."""
+    sketch = edit.sketch
+    old = edit.facts[edit.pick(edit.data(*sketch.leaves))].dtype
+    new = edit.dice.pick([dtype for dtype in (*ANY, *WIDE, *INTS) if dtype != old])
+    retype_leaves(edit, old, new)
     for index, node in enumerate(sketch.nodes):
         if op(node) == "Cast" and attribute_values(node).get("to") == old and edit.dice.chance(0.7):
             sketch.nodes[index] = with_parameter(edit, node, "to", new)

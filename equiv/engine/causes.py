@@ -1,0 +1,121 @@
+"""Tells which findings are one mistake, across the rules of a tool."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from onnx import ModelProto, NodeProto
+
+from equiv.diagnose.trials import Case
+from equiv.fuzz.analysis import operator_of
+from equiv.graph.signature import inputs
+from equiv.graph.walk import all_nodes, all_tensors
+from equiv.ops import record_of
+from equiv.ops.call import op
+from equiv.ops.demands import broadcasts
+from equiv.text import crash_site
+from equiv.verdict import Kind, Result, Verdict
+
+_FUNCTION = "a function that is named like a standard operator"
+_DEFAULT = "a weight that is also an input"
+_NO_KERNEL = "a type for which the new operator has no kernel"
+_EMPTY = "an empty tensor"
+# A tool forgets these everywhere at once, whatever the rule.
+_SHARED_BY_A_TOOL = (_FUNCTION, _DEFAULT)
+_ABOUT_SHAPES = re.compile("[Ss]hape|[Dd]imension|[Rr]ank|broadcast")
+
+
+@dataclass(frozen=True)
+class Symptoms:
+    """What a reproducer shows, without the names and numbers of one graph."""
+
+    oddity: str | None
+    effect: str
+    operators: str
+
+    @classmethod
+    def of(cls, case: Case) -> "Symptoms":
+        result, proto = case.outcome.result, case.original.proto
+        kinds = sorted(kind_of(node) for node in all_nodes(proto.graph.node) if op(node) != "Constant")
+        return cls(_oddity(proto, result), _effect(result), ", ".join(kinds) or "no operator")
+
+
+def with_causes(findings: Sequence[tuple[Result, Symptoms | None]]) -> list[Result]:
+    """Two findings of one tool share a cause if they have one oddity and effect, and one rule or like operators."""
+    groups: list[tuple[set[object], list[int]]] = []
+    for at, (result, symptoms) in enumerate(findings):
+        if symptoms is None:
+            continue
+        marks, members = _marks(result, symptoms), [at]
+        for other in [group for group in groups if not group[0].isdisjoint(marks)]:
+            groups.remove(other)
+            marks, members = marks | other[0], members + other[1]
+        groups.append((marks, members))
+    results = [replace(result, oddity=symptoms.oddity) if symptoms else result for result, symptoms in findings]
+    for _, members in groups:
+        keys = (_key(result, symptoms) for result, symptoms in map(findings.__getitem__, members) if symptoms)
+        key = min(keys, key=lambda text: (len(text), text))
+        for at in members:
+            results[at] = replace(results[at], cause=key)
+    return results
+
+
+def kind_of(node: NodeProto) -> str:
+    """The same for operators that a tool tends to treat with one piece of code."""
+    generator = operator_of(node)
+    if record_of(node).demand is broadcasts or op(node) == "PRelu":
+        return "elementwise"
+    return "Conv" if op(node).startswith("Conv") or (generator and generator.name == "QLinearConv") else op(node)
+
+
+def calls_a_function(model: ModelProto) -> bool:
+    functions = {(function.domain, function.name) for function in model.functions}
+    return any((node.domain, node.op_type) in functions for node in all_nodes(model.graph.node))
+
+
+def _marks(result: Result, symptoms: Symptoms) -> set[object]:
+    marks: set[object] = {(result.provider, _key(result, symptoms))}
+    if symptoms.oddity not in _SHARED_BY_A_TOOL:
+        marks.add((result.provider, result.culprit, symptoms.oddity, symptoms.effect))
+    return marks
+
+
+def _key(result: Result, symptoms: Symptoms) -> str:
+    name = (result.culprit or result.pass_ or "").rpartition("+")[2]
+    tool = name.rpartition(":")[0] or name
+    if symptoms.oddity in _SHARED_BY_A_TOOL:
+        return f"{tool}: misled by {symptoms.oddity}"
+    if result.verdict is Verdict.CRASHED and " in " in symptoms.effect:  # one place in the code
+        return f"{tool}: {symptoms.effect}"
+    return f"{tool}: {symptoms.effect} for {symptoms.operators}" + (
+        f", with {symptoms.oddity}" if symptoms.oddity else ""
+    )
+
+
+def _oddity(model: ModelProto, result: Result) -> str | None:
+    shapes = [*(result.input_shapes or {}).values(), *(tuple(tensor.dims) for tensor in all_tensors(model))]
+    if calls_a_function(model):
+        return _FUNCTION
+    if any(port.has_default for port in inputs(model)):
+        return _DEFAULT
+    if "Could not find an implementation" in result.message:
+        return _NO_KERNEL
+    return _EMPTY if any(0 in shape for shape in shapes) else None
+
+
+def _effect(result: Result) -> str:
+    """A wrong shape also shows as a model that does not load, or that fails at a later node."""
+    if result.verdict is Verdict.CRASHED:
+        return crash_site(result.message)
+    if result.kind is Kind.SHAPE or (
+        result.kind in (Kind.INVALID, Kind.RUNTIME_ERROR) and _ABOUT_SHAPES.search(_without_preamble(result.message))
+    ):
+        return "wrong shapes"
+    if result.kind in (Kind.INVALID, Kind.RUNTIME_ERROR, Kind.INTERFACE, Kind.DTYPE):
+        return "a broken model"
+    return "wrong values"
+
+
+def _without_preamble(message: str) -> str:
+    """ONNX files every error of types under this heading too."""
+    return message.replace("ShapeInferenceError", "")

@@ -1,0 +1,116 @@
+"""Applies one rule to each form of its pattern, and checks each pair that this makes."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from onnx import ModelProto
+
+from equiv.decide import decide_rule
+from equiv.diagnose.diagnosis import Diagnosis
+from equiv.engine.candidates import fired_on
+from equiv.engine.form_check import NAME, CheckedForm, FormCheck
+from equiv.errors import EquivError
+from equiv.fuzz.forms.condition import Judged, condition
+from equiv.fuzz.forms.extent import extent_of, narrowings_of
+from equiv.fuzz.forms.traits import is_generic
+from equiv.fuzz.forms.walk import Walk
+from equiv.fuzz.guide import hints_of
+from equiv.fuzz.patterns import patterns_of
+from equiv.graph.model import Model
+from equiv.isolation.worker import InProcess, Worker, WorkerFailed
+from equiv.ops.tensors import FLOAT
+from equiv.optimizers.family import Pipeline
+from equiv.runtime.providers import Provider, Runtime
+from equiv.settings import Settings
+from equiv.verdict import Kind, Origin, Result, Verdict
+
+# Once a rule is refuted, further forms only sharpen its condition, which seldom moves after so many.
+_FORMS_ONCE_REFUTED = 200
+_NO_PATTERN = "it has no pattern that equiv can read; `equiv fuzz` can test it"
+
+
+class RuleOutcome(NamedTuple):
+    result: Result
+    diagnosis: Diagnosis | None = None
+
+
+class RuleCheck:
+    def __init__(
+        self, rule: Pipeline, provider: Provider, settings: Settings, folder: Path, examples: Sequence[ModelProto]
+    ) -> None:
+        self._rule, self._runtime = rule, Runtime(provider, settings.custom_ops)
+        self._settings, self._folder, self._examples = settings, folder, examples
+        self._tried = 0
+        self._forms = FormCheck(rule, self._runtime, settings)
+
+    def run(self, worker: Worker, seconds: float | None = None) -> RuleOutcome:
+        checked: list[CheckedForm] = []
+        walk = self._walk(worker)
+        lack = self._go_through(walk, worker, checked, seconds) if walk else _NO_PATTERN
+        wrong = sorted((entry for entry in checked if self._is_wrong(entry)), key=_complexity)
+        right = [entry for entry in checked if not self._is_wrong(entry)]
+        result = decide_rule([entry.result for entry in (*wrong, *right)], lack, self._settings)
+        forms = [entry.form for entry in checked]
+        notes, limits = (*extent_of(forms), *self._rule.notes), tuple(narrowings_of(forms))
+        if walk and not walk.wants_every_shape and not wrong:
+            limits += ("since a form was not proved, only the ways of shapes that have a new trait were tried",)
+        unproved = next((entry.ledger.unproved for entry in right if not entry.result.proof), None)
+        notes += (f"for one of the forms, {unproved}",) if unproved and not wrong else ()
+        result = replace(result, notes=notes, limits=limits, graphs=self._tried, fired=len(checked))
+        result = replace(result, model=NAME, pass_=self._rule.label, provider=self._runtime.provider.name)
+        return self._refuted(worker, result, wrong, right) if wrong else RuleOutcome(result)
+
+    def _walk(self, worker: Worker) -> Walk | None:
+        caller, stages = InProcess() if self._rule.in_process else worker, self._rule.stages
+        try:
+            patterns = caller.call(patterns_of, stages, timeout=self._settings.timeout)
+            hints = caller.call(hints_of, stages, timeout=self._settings.timeout)
+        except WorkerFailed as failure:
+            raise EquivError(f"{self._rule.label}: reading its pattern, the worker {failure}") from None
+        return Walk(patterns, hints.numbers, self._examples) if patterns else None
+
+    def _go_through(self, walk: Walk, worker: Worker, checked: list[CheckedForm], seconds: float | None) -> str | None:
+        """Returns why some forms were left out, if any were."""
+        start, left = time.monotonic(), _FORMS_ONCE_REFUTED
+        is_refuted = False
+        for offer in walk:
+            if seconds and time.monotonic() > start + seconds:
+                return "the time ended before all of its forms were tried; raise --time"
+            model = Model(offer.model, self._folder)
+            candidate, _ = fired_on(worker, self._rule, model, self._runtime, self._settings.timeout)
+            self._tried += 1
+            walk.fired = candidate is not None
+            entry = candidate and self._forms.check(worker, offer, model, candidate)
+            if not entry:
+                continue
+            checked.append(entry)
+            walk.wants_every_shape &= bool(entry.result.proof)
+            is_refuted |= self._is_wrong(entry)
+            left -= is_refuted
+            if not left:
+                break
+        return walk.beyond_reach
+
+    def _is_wrong(self, entry: CheckedForm) -> bool:
+        return entry.result.fails(self._settings.strict)
+
+    def _refuted(
+        self, worker: Worker, whole: Result, wrong: Sequence[CheckedForm], right: Sequence[CheckedForm]
+    ) -> RuleOutcome:
+        result, diagnosis = self._forms.diagnosed(worker, wrong[0])
+        settled = [entry for entry in right if entry.result.verdict is not Verdict.INCONCLUSIVE]
+        judged = ([Judged(entry.traits, is_generic(entry.form)) for entry in some] for some in (wrong, settled))
+        counts = {name: getattr(whole, name) for name in ("forms", "graphs", "fired", "examples", "limits")}
+        notes = tuple(dict.fromkeys((*result.notes, *whole.notes)))
+        return RuleOutcome(replace(result, condition=condition(*judged), notes=notes, **counts), diagnosis)
+
+
+def _complexity(entry: CheckedForm) -> tuple[object, ...]:
+    """A wrong result on an ordinary input comes before a model that does not load, and then size decides."""
+    result, form = entry.result, entry.form
+    is_silent = result.kind in (Kind.VALUES, Kind.SHAPE, Kind.DTYPE)
+    elements = sum(form.facts[name].size + form.facts[name].rank for name in form.sketch.leaves)
+    return result.origin is Origin.HOSTILE, not is_silent, len(form.sketch.nodes), form.dtype != FLOAT, elements

@@ -1,0 +1,1 @@
+"""The forms that a rule's pattern can take, and what tells some of them from the others."""

@@ -1,0 +1,119 @@
+"""The forms that differ from a given one in a single respect."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import combinations, permutations
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto
+
+from equiv.fuzz.forms.form import Parameter, RuleForm, Sizes
+from equiv.fuzz.forms.traits import SPECIAL_VALUES
+from equiv.fuzz.mutations.parameters import OPSETS, set_opset, with_parameter
+from equiv.fuzz.mutations.registry import Edit
+from equiv.fuzz.mutations.shapes import retype_leaves
+from equiv.fuzz.nodes import with_slot
+from equiv.fuzz.sketch import Input
+from equiv.ops import tensors
+from equiv.ops.call import op, signature
+from equiv.ops.dice import Dice
+
+_MOST_HINTED = 8  # numbers from the rule's code that each operand takes
+_FLOAT_ATTRIBUTES = (0.0, 1.0, 0.5, 2.0, -1.0)
+_WORDS = {
+    "auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"),
+    "approximate": ("none", "tanh"),
+    "direction": ("LEFT", "RIGHT"),
+    "reduction": ("none", "add", "mul", "max", "min"),
+    "mode": ("constant", "reflect", "edge", "DCR", "CRD"),
+}
+_FLAGS = (
+    "allowzero ceil_mode count_include_pad exclusive fmod keepdims largest noop_with_empty_axes reverse "
+    "select_last_index transA transB transBatchA transBatchB upper"
+)
+
+Change = Callable[[Edit], None]
+
+
+def variations(form: RuleForm, dice: Dice) -> Iterator[RuleForm]:
+    yield from (replace(form, sizes=sizes) for sizes in Sizes if sizes is not form.sizes)
+    for change in (*_of_types(form), *_of_operands(form, dice), *_of_parameters(form), *_of_opsets(form)):
+        if changed := form.changed(change, dice):
+            yield changed
+
+
+def _of_types(form: RuleForm) -> Iterator[Change]:
+    return (partial(retype_leaves, old=form.dtype, new=dtype) for dtype in tensors.ANY)
+
+
+def _of_opsets(form: RuleForm) -> Iterator[Change]:
+    return (partial(set_opset, opset=opset) for opset in OPSETS if not form.sketch.trusted)
+
+
+def _of_operands(form: RuleForm, dice: Dice) -> Iterator[Change]:
+    for name in form.operands:
+        dtype, shape = form.facts[name][:2]
+        yield partial(_as_an_input, name=name)
+        numbers = dict.fromkeys([*SPECIAL_VALUES, 0.5, *dice.hinted_numbers[:_MOST_HINTED]])
+        arrays = [tensors.ordinary(dice, dtype, shape), tensors.positive(dice, dtype, shape)]
+        for array in (*arrays, *(np.full(shape, number) for number in numbers)):
+            yield partial(_as_a_constant, name=name, values=array)
+        # Rules that read a constant mostly ask for a single number.
+        for number in (*numbers, -1.5) if shape else (-1.5,):
+            yield partial(_as_a_constant, name=name, values=np.array(number))
+
+
+def _as_an_input(edit: Edit, name: str) -> None:
+    edit.sketch.constants.pop(name, None)
+    edit.sketch.inputs[name] = Input(*edit.facts[name][:2])
+
+
+def _as_a_constant(edit: Edit, name: str, values: Any) -> None:
+    edit.sketch.inputs.pop(name, None)
+    edit.sketch.set_constant(name, tensors.converted(values, edit.facts[name].dtype))
+
+
+def _of_parameters(form: RuleForm) -> Iterator[Change]:
+    for entry in form.parameters:
+        # A pattern may ask for one value in several nodes.
+        twins = [other for other in form.parameters if (other.name, other.value) == (entry.name, entry.value)]
+        for value in (None, *_values(entry, form)):
+            yield partial(_set, entries=[entry], value=value)
+            if len(twins) > 1 and twins[0] == entry:
+                yield partial(_set, entries=twins, value=value)
+
+
+def _values(entry: Parameter, form: RuleForm) -> Sequence[Any]:
+    """All that it can take, where those can be listed. The operators' generators propose the rest."""
+    node = form.sketch.nodes[entry.at]
+    rank = max(form.facts[node.input[0]].rank, form.facts[node.output[0]].rank)
+    formal = signature(op(node), form.sketch.opset)
+    if entry.name == "perm":
+        return [list(perm) for perm in permutations(range(rank)) if perm]
+    if entry.name in ("axis", "start", "end"):
+        return range(-rank, rank + 1)
+    if entry.name == "axes":
+        subsets = [list(axes) for count in range(1, rank + 1) for axes in combinations(range(rank), count)]
+        return [*subsets, *([axis - rank for axis in reversed(axes)] for axes in subsets)]
+    if entry.name == "to":
+        return tensors.ANY
+    if entry.name in _FLAGS.split():
+        return 0, 1
+    if formal and formal.attributes.get(entry.name) == AttributeProto.FLOAT:
+        return [number for number in _FLOAT_ATTRIBUTES if number > 0 or entry.name != "epsilon"]
+    return _WORDS.get(entry.name, ())
+
+
+def _set(edit: Edit, entries: Sequence[Parameter], value: Any) -> None:
+    for entry in entries:
+        node = edit.sketch.nodes[entry.at]
+        formal = edit.formal(node)
+        if entry.name in formal.attributes:
+            edit.sketch.nodes[entry.at] = with_parameter(edit, node, entry.name, value)
+            continue
+        slot = formal.inputs.index(entry.name)
+        if value is not None or slot in formal.optional_inputs:
+            name = "" if value is None else edit.sketch.add_constant(np.array(value, np.int64))
+            edit.sketch.nodes[entry.at] = with_slot(node, "input", slot, name)
