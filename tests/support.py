@@ -1,8 +1,10 @@
 """What many tests share."""
 
 import json
+import re
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -71,10 +73,27 @@ def operators(path):
     return [node.op_type for node in onnx.load(path).graph.node]
 
 
-def run_script(folder):
+def run_script(folder, cwd=None):
     """Runs a reproducer's own script, with equiv made unimportable."""
     code = "import runpy, sys; sys.modules['equiv'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
-    return subprocess.run([sys.executable, "-c", code, Path(folder, "reproduce.py")], capture_output=True, text=True)
+    command = [sys.executable, "-c", code, Path(folder, "reproduce.py")]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd)
+
+
+def pasted_script(folder):
+    """The script in a reproducer's report."""
+    return re.search(r"^(`{3,})python\n(.*?)^\1$", Path(folder, "report.md").read_text(), re.DOTALL | re.MULTILINE)[2]
+
+
+def run_alone(code):
+    """Runs a script in an empty folder, as one who has only the report would."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "reproduce.py").write_text(code)
+        return run_script(folder, cwd=folder)
+
+
+def program(snippet):
+    return "\n".join(["import sys", "import onnx", *snippet.imports, snippet.body])
 
 
 def eventually(condition):

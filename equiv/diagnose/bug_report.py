@@ -1,40 +1,40 @@
-"""The Markdown report and the standalone script of a reproducer."""
+"""The Markdown report of a reproducer, to be pasted into a tool's tracker."""
 
-import re
-from collections.abc import Mapping, Sequence
-from itertools import groupby
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
-import jinja2
 import numpy as np
 import onnx
 
-from equiv.diagnose.stored_inputs import NUMPY_TYPES
+from equiv.diagnose.inline_model import AS_TEXT, compact
+from equiv.diagnose.rendering import render
+from equiv.diagnose.showing import Showing
 from equiv.diagnose.trials import Case
-from equiv.graph.model import Model, is_external
+from equiv.graph.model import Model, externalized, is_external
 from equiv.graph.walk import all_tensors, opset
-from equiv.optimizers.family import Stage
+from equiv.optimizers.family import NO_RULE
 from equiv.optimizers.spec import FAMILIES
-from equiv.oracle.gaps import MARGIN, leaves
-from equiv.runtime.providers import Runtime
-from equiv.source.program import Program, as_code
+from equiv.oracle.gaps import leaves
+from equiv.source.program import Program
 from equiv.text import printable
 from equiv.tolerance import Array, Feeds, excerpt, is_float
+from equiv.verdict import Kind
 
 _MAX_LITERAL = 16  # elements
 _MAX_LINES, _MAX_LINE = 80, 600  # so that a report fits an issue tracker
-
-
-class PassCode(NamedTuple):
-    """Adjacent stages of one family, and the family's Python for them if it has any."""
-
-    stages: tuple[Stage, ...]
-    code: str | None
-
-
-def pass_code(stages: Sequence[Stage]) -> list[PassCode]:
-    groups = (tuple(adjacent) for _, adjacent in groupby(stages, lambda stage: stage.family))
-    return [PassCode(group, FAMILIES[group[0].family].script(group)) for group in groups]
+_MAX_PRINTED_LINES = 24
+# What the pass does, for a title, and what the model that it makes does.
+_WORDING = {
+    Kind.VALUES: ("changes a result", "gives other values"),
+    Kind.SHAPE: ("changes the shape of a result", "gives a result of another shape"),
+    Kind.DTYPE: ("changes the type of a result", "gives a result of another type"),
+    Kind.INTERFACE: ("changes the inputs or outputs", "has other inputs or outputs"),
+    Kind.INVALID: ("makes a valid model invalid", "is invalid"),
+    Kind.RUNTIME_ERROR: ("makes a model fail at run time", "fails at run time"),
+    Kind.EDGE: ("changes a result on an unusual input", "behaves otherwise on an unusual input"),
+    Kind.SMALL: ("changes a result slightly", "gives slightly other values"),
+    Kind.LESS_STABLE: ("makes a result less accurate", "loses more to rounding"),
+}
 
 
 def graph_text(model: Model) -> str:
@@ -46,12 +46,15 @@ def graph_text(model: Model) -> str:
     for node in proto.graph.node:
         node.ClearField("name")
     try:
-        lines = printable(onnx.printer.to_text(proto), keep_lines=True).splitlines()
+        return _clipped(onnx.printer.to_text(proto), _MAX_LINES)
     except (UnicodeDecodeError, RuntimeError):
         return "(ONNX cannot print this graph)"
-    half = _MAX_LINE // 2
-    shown = [line if len(line) <= _MAX_LINE else f"{line[:half]} ... {line[-half:]}" for line in lines[:_MAX_LINES]]
-    return "\n".join(shown + ([f"... {len(lines) - _MAX_LINES} more lines"] if len(lines) > _MAX_LINES else []))
+
+
+def _clipped(text: str, most_lines: int) -> str:
+    lines, half = printable(text, keep_lines=True).splitlines(), _MAX_LINE // 2
+    shown = [line if len(line) <= _MAX_LINE else f"{line[:half]} ... {line[-half:]}" for line in lines[:most_lines]]
+    return "\n".join(shown + ([f"... {len(lines) - most_lines} more lines"] if len(lines) > most_lines else []))
 
 
 def input_text(case: Case) -> str:
@@ -60,42 +63,56 @@ def input_text(case: Case) -> str:
     return printable("\n".join(lines), keep_lines=True) or "(none needed)"
 
 
-def script(manifest: Mapping[str, Any], passes: Sequence[PassCode], runtime: Runtime) -> str:
-    """Every value from a model enters the code through `ascii`, so it stays a literal."""
-    measurement = manifest["measurement"] or {}
-    crashed = manifest["verdict"] == "crashed"
-    # A stored result needs no more than the runtime, so the user's code and equiv's run only to show a crash.
-    local = [entry for entry in passes if entry.stages[0].family in ("user", "equiv")]
-    if (local and not crashed) or any(entry.code is None and entry not in local for entry in passes):
-        passes = []
-    has_exotic = any(
-        isinstance(entry, dict) and entry.get("dtype", "bool") not in NUMPY_TYPES
-        for entry in (manifest["inputs"] or {}).values()
-    )
-    allowed = min(MARGIN * (measurement.get("noise") or 0), (measurement.get("gap") or float("inf")) / 2)
-    return _render(
-        "reproduce.py.jinja",
-        manifest,
-        passes=passes,
-        crashed=crashed,
-        runs_on=runtime.provider,
-        libraries=[str(path.absolute()) for path in runtime.custom_ops],
-        allowed=allowed,
-        plain_types=NUMPY_TYPES,
-        has_exotic=has_exotic,
-    )
+def markdown(manifest: Mapping[str, Any], case: Case, showing: Showing) -> str:
+    kind = case.outcome.result.kind
+    deed, outcome = _WORDING.get(kind, _WORDING[Kind.VALUES]) if kind else ("crashes", "")
+    if not case.pipeline and not manifest["culprit"]:
+        deed = outcome
+    values = {
+        "showing": showing,
+        "deed": deed,
+        "outcome": outcome,
+        "session_outcome": "fails to load the model below"
+        if kind in (None, Kind.INVALID)
+        else f"{outcome} for the model below",
+        "is_cross_provider": manifest["options"]["cross_provider"],
+        "rules": _rules(manifest),
+        "printed": _clipped(showing.seen.printed, _MAX_PRINTED_LINES) if showing.seen else "",
+        "graphs": {title: compact(graph_text(model)) for title, model in _graphs(case, showing).items()},
+        "has_data_files": any(model.weight_bytes for model in (case.original, case.optimized) if model),
+        "versions": _versions(manifest),
+    }
+    return _render("report.md.jinja", manifest, **values)
 
 
-def markdown(manifest: Mapping[str, Any], case: Case, code: str) -> str:
-    models = {"Original": case.original, "Optimized": case.optimized}
-    graphs = {title: graph_text(model) for title, model in models.items() if model}
-    excerpts = case.outcome.finding.excerpts
+def _rules(manifest: Mapping[str, Any]) -> list[str]:
+    """The single rules in the culprit."""
+    families = [FAMILIES[stage["family"]] for stage in manifest["stages"]]
+    no_rules = {NO_RULE, *(name for family in families for name in (family.round_trip, *family.bundles))}
+    names = (name.rpartition(":")[2] for name in (manifest["culprit"] or "").split("+"))
+    return [name for name in names if name not in no_rules]
+
+
+def _graphs(case: Case, showing: Showing) -> dict[str, Model]:
+    """Those that cannot be read in the script."""
+    script, graphs = showing.script, {}
+    if not script or not script.model.startswith(AS_TEXT):
+        graphs["The original model"] = case.original
+    if not script or not case.optimized or not script.applying or script.applying.startswith(AS_TEXT):
+        return graphs
+    made = showing.seen and not script.snippet.session and showing.seen.result
+    if made:
+        graphs["The model that comes out"] = externalized(made, case.original.folder)
+    else:
+        graphs["The optimized model, as equiv saved it"] = case.optimized
+    return graphs
+
+
+def _versions(manifest: Mapping[str, Any]) -> dict[str, str]:
     tools = {FAMILIES[stage["family"]].module.replace("_", "-") for stage in manifest["stages"]}
     tools |= {"onnx-ir"} if "onnxscript" in tools else set()
     wanted = ("python", "equiv", "onnx", "numpy", *tools)
-    versions = {name: text for name, text in manifest["versions"].items() if name in wanted or "onnxruntime" in name}
-    values = {"graphs": graphs, "input_text": input_text(case), "excerpts": excerpts, "versions": versions}
-    return _render("report.md.jinja", manifest, code=code, **values)
+    return {name: text for name, text in manifest["versions"].items() if name in wanted or "onnxruntime" in name}
 
 
 def source_report(
@@ -140,28 +157,5 @@ def _snippet(manifest: Mapping[str, Any], program: Program, feeds: Feeds, versio
     return _render("snippet.py.jinja", manifest, program=program, args=args, constants=constants, opset=version)
 
 
-def _backticks(text: str, least: int) -> str:
-    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
-
-
-def _fenced(text: str, language: str = "") -> str:
-    fence = _backticks(text, 3)
-    return f"{fence}{language}\n{printable(text, keep_lines=True).rstrip()}\n{fence}"
-
-
-def _quoted(value: object) -> str:
-    text = printable(str(value))
-    return f"`{text}`" if "`" not in text else f"{_backticks(text, 1)} {text} {_backticks(text, 1)}"
-
-
-def templates(package: str, **options: Any) -> jinja2.Environment:
-    layout: dict[str, Any] = {"trim_blocks": True, "lstrip_blocks": True, "keep_trailing_newline": True}
-    return jinja2.Environment(
-        loader=jinja2.PackageLoader(package), undefined=jinja2.StrictUndefined, **layout, **options
-    )
-
-
 def _render(template: str, manifest: Mapping[str, Any], **values: Any) -> str:
-    environment = templates("equiv.diagnose")
-    environment.filters |= {"literal": ascii, "fenced": _fenced, "quoted": _quoted, "code": as_code}
-    return environment.get_template(template).render({**manifest, **values})
+    return render(template, {**manifest, **values})

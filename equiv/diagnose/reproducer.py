@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from equiv.diagnose.bug_report import PassCode, markdown, pass_code, script, source_report
+from equiv.diagnose.bug_report import markdown, source_report
 from equiv.diagnose.diagnosis import Diagnosis
 from equiv.diagnose.fault import fault_of
+from equiv.diagnose.script import Check, check_for, exact_snippet, is_applied, script_beside_files
+from equiv.diagnose.showing import showing
 from equiv.diagnose.source_reproducer import SourceCase, read_program, write_program
 from equiv.diagnose.stored_inputs import restore_inputs, write_inputs
 from equiv.errors import EquivError, brief
@@ -23,6 +25,7 @@ from equiv.graph.save import save
 from equiv.inputs.samples import DAMAGE, read_npz
 from equiv.isolation.worker import Caller, WorkerFailed
 from equiv.optimizers.family import Stage
+from equiv.optimizers.snippet import Snippet
 from equiv.scratch import draft_in, locked
 from equiv.search.task import Task
 from equiv.source.program import Program
@@ -144,10 +147,12 @@ def _fill(caller: Caller, folder: Path, model_name: str, task: Task, diagnosis: 
         "seed": settings.seed,
         "versions": versions(),
     }
-    code = script(manifest, _pass_code(caller, stages, settings.timeout), task.runtime)
+    check = check_for(case, task)
+    code = script_beside_files(check, layout, _exact_pass(caller, stages, check, settings.timeout)).text()
+    shown = showing(caller, task, case, diagnosis.culprit, check, layout, folder)
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     (folder / "reproduce.py").write_text(code, encoding="utf-8")
-    (folder / "report.md").write_text(markdown(manifest, case, code), encoding="utf-8")
+    (folder / "report.md").write_text(markdown(manifest, case, shown), encoding="utf-8")
 
 
 def _fill_for_a_source(folder: Path, whole: Result, task: Task, case: SourceCase) -> None:
@@ -176,14 +181,13 @@ def _fill_for_a_source(folder: Path, whole: Result, task: Task, case: SourceCase
     (folder / "report.md").write_text(text, encoding="utf-8")
 
 
-def _pass_code(caller: Caller, stages: Sequence[Stage], timeout: float) -> list[PassCode]:
-    """Writing it may import the tool, which belongs in a worker."""
-    if not stages or any(stage.function for stage in stages):
-        return []
+def _exact_pass(caller: Caller, stages: Sequence[Stage], check: Check, timeout: float) -> Snippet | None:
+    if not is_applied(stages, check):
+        return None
     try:
-        return caller.call(pass_code, stages, timeout=timeout)
-    except WorkerFailed:
-        return []
+        return caller.call(exact_snippet, stages, check.runtime, timeout=timeout)
+    except (WorkerFailed, EquivError):
+        return None
 
 
 def read_reproducer(folder: Path, scratch: Path, max_bytes: float) -> Reproducer:

@@ -56,7 +56,7 @@ def apply_here(stages: Sequence[Stage], original: Model, runtime: Runtime, enabl
     except BadResult as error:
         return Applied(crash=f"the pass {error}")
     except (Exception, SystemExit) as error:
-        return Applied(crash=f"the pass raised {_described(error)}")
+        return Applied(crash=f"the pass raised {described(error)}")
     return Applied(model, matched=model is not original)
 
 
@@ -74,7 +74,7 @@ def _after_enablers(stage: Stage, model: Model, runtime: Runtime) -> Model:
     return model if result is prepared else result
 
 
-def _described(error: BaseException) -> str:
+def described(error: BaseException) -> str:
     while error.__cause__:  # onnx-ir wraps what a pass raises
         error = error.__cause__
     frame = traceback.extract_tb(error.__traceback__)[-1]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from equiv.graph.hashes import structure
 from equiv.graph.model import Model
 from equiv.optimizers.family import DEFAULT, NO_RULE, Family, RulesUnknown, Stage
+from equiv.optimizers.snippet import Snippet, in_a_row
 from equiv.runtime.providers import Runtime
 
 _REMEMBERED_MODELS = 256  # all rules meet a model before the next few arrive
@@ -29,7 +30,7 @@ class Bundle(Family):
         """Calls the tool with only these rules on or, given None, as it ships."""
 
     @abstractmethod
-    def source(self, rules: Sequence[str] | None) -> str:
+    def source(self, rules: Sequence[str] | None) -> Snippet:
         """`run`, as Python that needs only the tool."""
 
     def run_if_matched(self, model: Model, rules: Sequence[str]) -> Model:
@@ -39,12 +40,12 @@ class Bundle(Family):
 
     def apply(self, model: Model, stages: Sequence[Stage], runtime: Runtime) -> Model:
         for rules, must_match in self._calls(stages):
-            with _silence():
+            with silence():
                 model = self.run_if_matched(model, rules) if rules and must_match else self.run(model, rules)
         return model
 
-    def script(self, stages: Sequence[Stage]) -> str:
-        return "\n".join(self.source(call.rules) for call in self._calls(stages))
+    def script(self, stages: Sequence[Stage], runtime: Runtime) -> Snippet:
+        return in_a_row(self.source(call.rules) for call in self._calls(stages))
 
     def switches(self, model: Model, stage: Stage, runtime: Runtime) -> list[str]:
         try:
@@ -90,7 +91,7 @@ def private_api(tool: str) -> Iterator[None]:
 
 
 @contextmanager
-def _silence() -> Iterator[None]:
+def silence() -> Iterator[None]:
     """The tools log and warn about what they skip, on thousands of graphs."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
@@ -99,7 +100,3 @@ def _silence() -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
-
-
-def call_source(function: str, first: str, options: dict[str, object]) -> str:
-    return f"{function}({', '.join([first, *(f'{key}={value!r}' for key, value in options.items())])})"

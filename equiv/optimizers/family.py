@@ -2,7 +2,7 @@
 
 import importlib.util
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -10,6 +10,7 @@ from onnx import ModelProto
 
 from equiv.errors import EquivError, unknown_name
 from equiv.graph.model import Model
+from equiv.optimizers.snippet import Snippet
 from equiv.runtime.providers import Runtime
 from equiv.tolerance import Feeds
 
@@ -76,6 +77,8 @@ class Family(ABC):
     bundles: ClassVar[tuple[str, ...]] = (DEFAULT,)  # the passes that run many rules, less those in `Stage.off`
     follows_provider: ClassVar[bool] = False  # its result depends on the execution provider
     satisfies_checker: ClassVar[bool] = True  # if not, a result is valid when the runtime loads it
+    has_entry_point: ClassVar[bool] = False  # DEFAULT is one call that the tool ships, and most users make
+    has_public_switches: ClassVar[bool] = False  # its default entry point takes the rules to leave out
 
     def installed(self) -> bool:
         return importlib.util.find_spec(self.module) is not None
@@ -112,9 +115,18 @@ class Family(ABC):
         """The round trip against which these stages are measured."""
         return self.round_trip
 
-    def script(self, stages: Sequence[Stage]) -> str | None:
-        """Python that does what `apply` does to the ModelProto `optimized`, and needs only the tool."""
+    def script(self, stages: Sequence[Stage], runtime: Runtime) -> Snippet | None:
+        """Does exactly what `apply` does, and needs only the tool."""
         return None
+
+    def public_scripts(self, model: Model, stages: Sequence[Stage], runtime: Runtime) -> Iterator[Snippet]:
+        """Ways to run the stages through the tool's public API, the best first.
+
+        They may do a little more or less than `apply`, so try one before you rely on it. A DEFAULT stage with no rule
+        off comes out as the tool's usual entry point.
+        """
+        if exact := self.script(stages, runtime):
+            yield exact
 
     def patterns(self, stage: Stage) -> list[ModelProto]:
         """What the stage's rules look for, in the form that `outline` describes. Raises RulesUnknown."""

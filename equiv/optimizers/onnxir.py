@@ -8,6 +8,7 @@ from equiv.graph.model import Model
 from equiv.optimizers.bundle import Bundle, private_api
 from equiv.optimizers.family import DEFAULT
 from equiv.optimizers.ir_passes import run_ir_pass, run_ir_rules
+from equiv.optimizers.snippet import Snippet
 
 # It ships no pipeline. This one removes what is needless, and then restores what ONNX demands of a graph.
 _CLEAN_UP = (
@@ -56,10 +57,14 @@ class OnnxIr(Bundle):
     def run_if_matched(self, model: Model, rules: Sequence[str]) -> Model:
         return run_ir_rules(lambda graph: _modify(graph, rules), model)
 
-    def source(self, rules: Sequence[str] | None) -> str:
-        calls = "".join(f"common.{name}()(graph)\n" for name in (self.defaults() if rules is None else rules))
-        imports = "import onnx_ir\nfrom onnx_ir.passes import common\n"
-        return f"{imports}\ngraph = onnx_ir.from_proto(optimized)\n{calls}optimized = onnx_ir.to_proto(graph)\n"
+    def source(self, rules: Sequence[str] | None) -> Snippet:
+        names = self.defaults() if rules is None else rules
+        calls = (f"common.{name}()(graph)" for name in names)
+        return Snippet(
+            "\n".join(["graph = onnx_ir.from_proto(model)", *calls, "model = onnx_ir.to_proto(graph)"]),
+            ("import onnx_ir", "from onnx_ir.passes import common"),
+            f"onnx_ir.passes.common.{names[0]}" if len(names) == 1 else "onnx_ir",
+        )
 
 
 def _modify(graph: Any, rules: Sequence[str]) -> bool:

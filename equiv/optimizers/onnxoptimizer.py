@@ -6,6 +6,7 @@ import onnx
 
 from equiv.graph.model import Model, externalized
 from equiv.optimizers.family import DEFAULT, NO_RULE, Family, Stage
+from equiv.optimizers.snippet import Snippet, call_source
 from equiv.runtime.providers import Runtime
 
 _NOP = "nop"
@@ -17,6 +18,7 @@ _CHANGE_THE_MEANING = frozenset(
 class OnnxOptimizer(Family):
     name = module = "onnxoptimizer"
     round_trip = _NOP
+    has_entry_point = True
 
     def passes(self) -> dict[str, str]:
         import onnxoptimizer
@@ -43,8 +45,11 @@ class OnnxOptimizer(Family):
             return list(onnxoptimizer.get_fuse_and_elimination_passes())
         return [_NOP if name == NO_RULE else name]
 
-    def script(self, stages: Sequence[Stage]) -> str:
-        return f"import onnxoptimizer\noptimized = onnxoptimizer.optimize(optimized, {self.in_order(stages)!a})"
+    def script(self, stages: Sequence[Stage], runtime: Runtime) -> Snippet:
+        names = self.in_order(stages)
+        options: dict[str, object] = {} if names == self.members(DEFAULT) else {"passes": names}
+        body = call_source("model = onnxoptimizer.optimize", "model", options)
+        return Snippet(body, ("import onnxoptimizer",), "onnxoptimizer.optimize")
 
     def apply(self, model: Model, stages: Sequence[Stage], runtime: Runtime) -> Model:
         result = self.optimize(model.whole().SerializeToString(), stages)

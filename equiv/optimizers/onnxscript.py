@@ -1,7 +1,7 @@
 """onnxscript: its optimizer, and each rewrite rule and folder that it ships."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -15,7 +15,10 @@ from equiv.optimizers.ir_passes import run_ir_pass, run_ir_rules
 from equiv.optimizers.onnxscript_catalogue import FOR_ONNX, FOR_ORT, folders, rewrite_rules
 from equiv.optimizers.onnxscript_driver import optimize_with
 from equiv.optimizers.onnxscript_patterns import operators, outlines
+from equiv.optimizers.onnxscript_snippets import OPTIMIZE, public_snippets
 from equiv.optimizers.outline import outline_of_one
+from equiv.optimizers.snippet import Snippet
+from equiv.runtime.providers import Runtime
 
 # Some fusions meet in operators that no runtime knows. These make them, and the last lowers one that is left over.
 _PRIVATE_DOMAIN = "ai.onnxruntime._fusion"
@@ -29,6 +32,7 @@ _FIRST_OPSETS = {f"{FOR_ONNX}LayerNorm": 17, FOR_ONNX: 23}
 class OnnxScript(Bundle):
     name = module = "onnxscript"
     bloats = True
+    has_entry_point = True
 
     def passes(self) -> dict[str, str]:
         return {DEFAULT: "onnxscript.optimizer.optimize(model)"}
@@ -52,10 +56,16 @@ class OnnxScript(Bundle):
         usable = tuple(name for name in rules if _first_opset(name) <= max(opset(model.proto), 1))
         return run_ir_rules(_plan(usable).run, model) if usable else model
 
-    def source(self, rules: Sequence[str] | None) -> str:
-        if rules is None:
-            return "import onnxscript.optimizer\n\noptimized = onnxscript.optimizer.optimize(optimized)\n"
-        return _plan(tuple(rules)).source()
+    def source(self, rules: Sequence[str] | None) -> Snippet:
+        return OPTIMIZE if rules is None else _plan(tuple(rules)).source()
+
+    def public_scripts(self, model: Model, stages: Sequence[Stage], runtime: Runtime) -> Iterator[Snippet]:
+        if all(stage.name == DEFAULT and not stage.off for stage in stages):
+            yield self.script(stages, runtime)
+            return
+        names = [name for stage in stages for name in self.rules_of(stage)]
+        ordinary = [name for name in names if not name.startswith(FOR_ORT)]
+        yield from public_snippets([*ordinary, *_fusions_for(names)], bool(model.proto.functions))
 
     def patterns(self, stage: Stage) -> list[ModelProto]:
         if stage.name in folders() and defs.has(op_type := folders()[stage.name]):
@@ -76,29 +86,39 @@ class _Plan(NamedTuple):
     def run(self, graph: Any) -> bool:
         return optimize_with(graph, list(self.rules.values()), self.folders, list(self.fusions.values()))
 
-    def source(self) -> str:
+    def source(self) -> Snippet:
         rules = "".join(f"    {expression},\n" for expression in self.rules)
         fusions = "".join(f"    ({expression}, {counts}),\n" for expression, (_, counts) in self.fusions.items())
-        return (
-            f"from importlib import import_module\n\nimport onnx_ir\n\n\n{inspect.getsource(optimize_with)}\n\n"
-            f"rules = [\n{rules}]\nfusions = [\n{fusions}]\ngraph = onnx_ir.from_proto(optimized)\n"
-            f"optimize_with(graph, rules, {self.folders}, fusions)\noptimized = onnx_ir.to_proto(graph)\n"
+        body = (
+            f"\n\n{inspect.getsource(optimize_with)}\n\n"
+            f"rules = [\n{rules}]\nfusions = [\n{fusions}]\ngraph = onnx_ir.from_proto(model)\n"
+            f"optimize_with(graph, rules, {self.folders}, fusions)\nmodel = onnx_ir.to_proto(graph)"
         )
+        return Snippet(body, ("from importlib import import_module", "import onnx_ir"))
 
 
 @cache
 def _plan(names: tuple[str, ...]) -> _Plan:
     ordinary = [name for name in rewrite_rules() if name in names and not name.startswith(FOR_ORT)]
+    return _Plan(
+        {expression: form for name in ordinary for expression, form in _forms(name).items()},
+        [what for name, what in folders().items() if name in names],
+        {
+            expression: (form, name in names)
+            for name in _fusions_for(names)
+            for expression, form in _forms(name).items()
+        },
+    )
+
+
+def _fusions_for(names: Sequence[str]) -> list[str]:
+    """The fusions for ONNX Runtime among them, with those that must run before and after."""
     asked = [name for name in names if name.startswith(FOR_ORT)]
     needed = [maker for name in asked for maker in _makers_for(name)]
     fusions = [*needed, *(name for name in asked if name != _LOWERING)]
     if _MAKERS["SDPA"] in fusions:
         fusions.append(_LOWERING)
-    return _Plan(
-        {expression: form for name in ordinary for expression, form in _forms(name).items()},
-        [what for name, what in folders().items() if name in names],
-        {expression: (form, name in asked) for name in fusions for expression, form in _forms(name).items()},
-    )
+    return fusions
 
 
 def _forms(name: str) -> dict[str, Any]:

@@ -7,22 +7,31 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from equiv.optimizers.bundle import private_api
 
 FOR_ORT, FOR_ONNX = "ort.", "fusion."
 _REWRITER = "onnxscript.rewriter"
 _COMMON = f"{_REWRITER}.rules.common"
+_IMPORT_COMMON = f"from {_REWRITER}.rules import common"
 _PACKAGES = {_COMMON: "", f"{_REWRITER}.rules.fusion": FOR_ONNX, f"{_REWRITER}.ort_fusions": FOR_ORT}
 _FACTORIES = ("fuse_hardswish_rules", "fused_matmul_rule_sets")
 # Their evaluators take notes for the others, and never change a node.
 _NEVER_REWRITTEN = ("Add", "SequenceConstruct", "Squeeze")
 
 
+class RuleSource(NamedTuple):
+    """How a user of onnxscript gets a rule, by name."""
+
+    import_line: str
+    expression: str  # a list of its forms, or of its whole set where it has no name
+
+
 @dataclass
 class Rule:
     is_default: bool
+    source: RuleSource | None
     # Each order of its commutative operands, under an expression that finds it.
     forms: dict[str, Any] = field(default_factory=dict)
 
@@ -48,9 +57,32 @@ def rewrite_rules() -> dict[str, Rule]:
                     nameless[stem] += 1
                     label = f"{stem}_{nameless[stem]}"
                 names[origin] = prefix + re.sub(r"\W", "_", label)
-            entry = found.setdefault(names[origin], Rule(is_default=module == _REWRITER))
+                source = _source(module, holder, rule, exported.get(origin))
+                found[names[origin]] = Rule(module == _REWRITER, source)
+            entry = found[names[origin]]
             entry.forms[f"import_module({module!r}).{expression}"] = rule
+        for name in exported.values():
+            if name in found and len(found[name].forms) > 1:
+                found[name].source = RuleSource(_IMPORT_COMMON, f"common.{name}.commute()")
         return found
+
+
+def _source(module: str, holder: str, rule: Any, exported_as: str | None) -> RuleSource | None:
+    if exported_as:
+        return RuleSource(_IMPORT_COMMON, f"[common.{exported_as}]")
+    if module == _REWRITER:  # a default rule that is not exported
+        return None
+    variable = holder.removesuffix("()")
+    if variable in getattr(importlib.import_module(_COMMON), "__all__", ()):
+        import_line, holder = _IMPORT_COMMON, f"common.{holder}"
+    else:
+        package, _, last = module.rpartition(".")
+        import_line, holder = f"from {package} import {last}", f"{last}.{holder}"
+    if vars(importlib.import_module(module))[variable] is rule:
+        return RuleSource(import_line, f"[{holder}]")
+    if not rule.name:
+        return RuleSource(import_line, f"list({holder}.rules)")
+    return RuleSource(import_line, f"[rule for rule in {holder}.rules if rule.name == {rule.name!a}]")
 
 
 @cache

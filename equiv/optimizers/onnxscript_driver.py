@@ -1,4 +1,4 @@
-"""Runs onnxscript's optimizer with chosen rules. Bug reports quote this function, so it needs nothing around it."""
+"""Runs onnxscript's optimizer with chosen rules. Reproducers quote this function, so it needs nothing around it."""
 
 from typing import Any
 

@@ -1,15 +1,18 @@
 """onnxsim: its default and opt-in optimizers, and its constant folding."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import onnx
 
 from equiv.graph.model import Model, externalized
-from equiv.optimizers.bundle import Bundle, call_source, private_api
-from equiv.optimizers.family import DEFAULT
+from equiv.optimizers.bundle import Bundle, private_api
+from equiv.optimizers.family import DEFAULT, Stage
+from equiv.optimizers.snippet import Snippet, call_source
+from equiv.runtime.providers import Runtime
 
 _TRIVIAL = '<ir_version: 8, opset_import: ["" : 17]> g (float[1] x) => (float[1] y) { y = Neg(x) }'
 _FOLDING = "constant_folding"
@@ -37,6 +40,7 @@ _PLUGIN_LOWERINGS = ("rewrite_bev_pool", "rewrite_deform_conv", "rewrite_msdefor
 class OnnxSim(Bundle):
     name = module = "onnxsim"
     bloats = True
+    has_entry_point = has_public_switches = True
 
     def passes(self) -> dict[str, str]:
         return {DEFAULT: "onnxsim.simplify(model)"}
@@ -64,8 +68,16 @@ class OnnxSim(Bundle):
         result, _ = onnxsim.simplify(model.whole(), **_options(rules), **shortcuts)
         return externalized(result, model.folder)
 
-    def source(self, rules: Sequence[str] | None) -> str:
-        return f"import onnxsim\n\noptimized, _ = {call_source('onnxsim.simplify', 'optimized', _options(rules))}\n"
+    def source(self, rules: Sequence[str] | None) -> Snippet:
+        options = {key: value for key, value in _options(rules).items() if value}
+        body = call_source("model, _ = onnxsim.simplify", "model", options)
+        return Snippet(body, ("import onnxsim",), "onnxsim.simplify")
+
+    def public_scripts(self, model: Model, stages: Sequence[Stage], runtime: Runtime) -> Iterator[Snippet]:
+        names = [stage.name for stage in stages]
+        if set(names) <= set(_optimizers()[1]):  # its users add an opt-in optimizer to the default ones
+            yield replace(self.source([*self.defaults(), *names]), with_defaults=True)
+        yield self.script(stages, runtime)
 
 
 def _describe_opt_in(name: str) -> str:

@@ -6,9 +6,10 @@ from typing import Any
 from onnx import ModelProto
 
 from equiv.graph.model import Model, externalized
-from equiv.optimizers.bundle import Bundle, call_source, private_api
+from equiv.optimizers.bundle import Bundle, private_api
 from equiv.optimizers.family import DEFAULT, Stage
 from equiv.optimizers.outline import Outline
+from equiv.optimizers.snippet import Snippet, call_source
 
 _STEP_OF_THE_PATTERNS = "graph_fusion"
 
@@ -16,6 +17,7 @@ _STEP_OF_THE_PATTERNS = "graph_fusion"
 class OnnxSlim(Bundle):
     name = module = "onnxslim"
     bloats = True
+    has_entry_point = has_public_switches = True
 
     def passes(self) -> dict[str, str]:
         return {DEFAULT: "onnxslim.slim(model)"}
@@ -36,8 +38,9 @@ class OnnxSlim(Bundle):
             if rules is not None:
                 _settings().reset()  # they are global
 
-    def source(self, rules: Sequence[str] | None) -> str:
-        return f"import onnxslim\n\noptimized = {call_source('onnxslim.slim', 'optimized', _options(rules))}\n"
+    def source(self, rules: Sequence[str] | None) -> Snippet:
+        options = {key: names for key, names in _options(rules).items() if names}
+        return Snippet(call_source("model = onnxslim.slim", "model", options), ("import onnxslim",), "onnxslim.slim")
 
     def patterns(self, stage: Stage) -> list[ModelProto]:
         with private_api(self.name):

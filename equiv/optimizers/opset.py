@@ -12,10 +12,12 @@ from equiv.graph.model import Model, externalized
 from equiv.graph.validity import checker_complaint
 from equiv.graph.walk import all_graphs, opset
 from equiv.optimizers.family import NO_RULE, CannotApply, Family, Stage
+from equiv.optimizers.snippet import Snippet, in_a_row
 from equiv.runtime.providers import REFERENCE, Runtime
 
 _OLDEST_FOR_THE_RUNTIME = 7  # ONNX Runtime promises no kernel for an older one
 _FIRST_IR_WITH_DEFAULTS = 4  # from which a weight that is listed as an input can be overridden
+_CALL = "onnx.version_converter.convert_version"
 _TRIAL = "trial (float[1] x) => (float[1] y) { y = Neg(x) }"
 # The converter refuses by assertions in its own sources. One that fails in ONNX's graph library is an accident.
 _OWN_ASSERTION = re.compile(r"version_converter[/\\].*?Assertion `.*?` failed: (.*)", re.DOTALL)
@@ -67,10 +69,22 @@ class Opset(Family):
         step = 1 if target > current else -1
         return [str(version) for version in range(current + step, target, step)]
 
-    def script(self, stages: Sequence[Stage]) -> str:
-        own = 'max(entry.version for entry in optimized.opset_import if entry.domain in ("", "ai.onnx"))'
-        targets = (own if stage.name == NO_RULE else stage.name for stage in stages)
-        return "\n".join(f"optimized = onnx.version_converter.convert_version(optimized, {n})" for n in targets)
+    def script(self, stages: Sequence[Stage], runtime: Runtime) -> Snippet:
+        return in_a_row(map(_snippet, stages))
+
+
+def _snippet(stage: Stage) -> Snippet:
+    own = 'max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))'
+    lines = [f"version = {own}"] if stage.name == NO_RULE else []
+    lines += [
+        "try:",
+        f"    model = {_CALL}(model, {'version' if lines else stage.name})",
+        "except RuntimeError as error:  # to refuse the conversion would be a fix too",
+        '    if "version_converter" in str(error):',
+        "        sys.exit(0)",
+        "    raise",
+    ]
+    return Snippet("\n".join(lines), call=_CALL)
 
 
 def _converted(model: Model, name: str) -> Model:

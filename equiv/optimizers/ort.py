@@ -1,7 +1,6 @@
 """ONNX Runtime's own optimizer."""
 
-import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -13,6 +12,7 @@ from equiv.graph.load import fetch_external_data
 from equiv.graph.model import WEIGHT_BYTES, Model, externalized
 from equiv.optimizers.family import DEFAULT, NO_RULE, CannotApply, Family, Stage
 from equiv.optimizers.ort_rules import ENABLERS, LOSSY, known_rules
+from equiv.optimizers.snippet import SessionSetup, Snippet, in_a_row, wrapped
 from equiv.runtime.providers import Runtime
 from equiv.scratch import folder_for_a_tool
 
@@ -23,16 +23,7 @@ _LEVELS = {
     "extended": "ORT_ENABLE_EXTENDED",
     DEFAULT: "ORT_ENABLE_ALL",
 }
-_SCRIPT_WIDTH = 110
-_SCRIPT = """\
-with tempfile.TemporaryDirectory() as scratch:
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.{level}
-    options.optimized_model_filepath = scratch + "/optimized.onnx"
-{entries}\
-    off = {off}
-    ort.InferenceSession(optimized.SerializeToString(), options, providers=providers, disabled_optimizers=off)
-    optimized = onnx.load(options.optimized_model_filepath)"""
+_CALL = "onnxruntime.InferenceSession"
 
 
 @dataclass(frozen=True)
@@ -59,6 +50,7 @@ class OnnxRuntime(Family):
     bundles = ("basic", "extended", DEFAULT)
     follows_provider = True
     satisfies_checker = False
+    has_entry_point = has_public_switches = True
 
     def __init__(self) -> None:
         self._last_without_rules: tuple[object, str] = (None, "")
@@ -89,17 +81,17 @@ class OnnxRuntime(Family):
     def switches(self, model: Model, stage: Stage, runtime: Runtime) -> list[str]:
         return [name for name, entry in known_rules().items() if not entry] if stage.name in self.bundles else []
 
-    def script(self, stages: Sequence[Stage]) -> str:
-        """It reads the script's own `ort` and `providers`."""
-        lines = ["import tempfile"]
-        for call in _calls(stages):
-            entries = "".join(f"    options.add_session_config_entry({entry!a}, '1')\n" for entry in call.entries)
-            off = textwrap.fill(
-                ascii(sorted(call.off)), _SCRIPT_WIDTH, break_long_words=False, subsequent_indent=" " * 8
-            )
-            lines += [f"# Only {' and '.join(call.rules)} is left on."] if call.rules else []
-            lines.append(_SCRIPT.format(level=call.level, entries=entries, off=off))
-        return "\n".join(lines)
+    def script(self, stages: Sequence[Stage], runtime: Runtime) -> Snippet:
+        return in_a_row(_saving(call, runtime) for call in _calls(stages))
+
+    def public_scripts(self, model: Model, stages: Sequence[Stage], runtime: Runtime) -> Iterator[Snippet]:
+        """Most users never save the optimized graph, so a session that only runs it comes first."""
+        call, *later = _calls(stages)
+        if call.entries and not later:  # its users turn such a rule on beside the default ones
+            yield Snippet("", call=_CALL, session=SessionSetup(call.level, call.entries), with_defaults=True)
+        if not later:
+            yield Snippet("", call=_CALL, session=SessionSetup(call.level, call.entries, tuple(sorted(call.off))))
+        yield self.script(stages, runtime)
 
     def _matched(self, model: Model, result: Model, runtime: Runtime) -> bool:
         """The runtime inlines functions and inserts casts whatever is off, so a change alone does not tell."""
@@ -120,6 +112,27 @@ def _calls(stages: Sequence[Stage]) -> list[_Call]:
         else:
             calls.append(_Call.alone([stage.name for stage in adjacent]))
     return calls
+
+
+def _saving(call: _Call, runtime: Runtime) -> Snippet:
+    lines = [f"# Only {' and '.join(call.rules)} is left on."] if call.rules else []
+    lines += [
+        "options = ort.SessionOptions()",
+        f"options.graph_optimization_level = ort.GraphOptimizationLevel.{call.level}",
+    ]
+    lines += [f'options.add_session_config_entry({entry!a}, "1")' for entry in call.entries]
+    if runtime.custom_ops:
+        lines += ["for library in libraries:", "    options.register_custom_ops_library(library)"]
+    if call.off:
+        lines.append(wrapped(f"off = {sorted(call.off)!a}"))
+    keywords = f"providers={runtime.provider.chain!a}" + (", disabled_optimizers=off" if call.off else "")
+    lines += [
+        "with tempfile.TemporaryDirectory() as scratch:",
+        '    options.optimized_model_filepath = scratch + "/optimized.onnx"',
+        f"    ort.InferenceSession(model.SerializeToString(), options, {keywords})",
+        "    model = onnx.load(options.optimized_model_filepath)",
+    ]
+    return Snippet("\n".join(lines), ("import tempfile", "import onnxruntime as ort"), _CALL)
 
 
 def _optimize(model: Model, call: _Call, runtime: Runtime) -> Model:

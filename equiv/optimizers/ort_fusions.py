@@ -8,7 +8,12 @@ import inspect
 from collections.abc import Collection, Sequence
 from typing import Any
 
-IMPORTS = "import importlib, inspect\nfrom collections.abc import Collection, Sequence\nfrom typing import Any\n"
+IMPORTS = (
+    "import importlib",
+    "import inspect",
+    "from collections.abc import Collection, Sequence",
+    "from typing import Any",
+)
 
 
 def tool(module: str) -> Any:

@@ -14,6 +14,8 @@ from equiv.graph.model import Model, externalized
 from equiv.graph.walk import all_nodes
 from equiv.optimizers import ort_fusions
 from equiv.optimizers.family import DEFAULT, NO_RULE, CannotApply, Family, RulesUnknown, Stage
+from equiv.optimizers.ort_fusion_snippets import OPTIMIZE_MODEL, fusion_snippets
+from equiv.optimizers.snippet import Snippet
 from equiv.runtime.providers import CPU, Provider, Runtime
 
 _WORTH_COLLECTING_BYTES = 10e6  # a collection takes longer than a fusion on a small graph
@@ -45,6 +47,7 @@ class OrtTransformers(Family):
     name = "ort-transformers"
     module = "onnxruntime"
     in_all = False
+    has_entry_point = True
     follows_provider = True
     satisfies_checker = False
 
@@ -83,17 +86,25 @@ class OrtTransformers(Family):
             model = externalized(proto, model.folder)
         return model
 
-    def script(self, stages: Sequence[Stage]) -> str:
+    def script(self, stages: Sequence[Stage], runtime: Runtime) -> Snippet:
         functions: list[Callable[..., Any]] = [ort_fusions.tool, ort_fusions.finish]
         calls = []
         for whole, names in _calls(stages):
             if whole:
                 functions += [ort_fusions.optimize]
-                calls.append(f"optimized = optimize(optimized, {names!a})")
+                calls.append(f"model = optimize(model, {names!a})")
             else:
                 functions += [ort_fusions.fusion_classes, ort_fusions.head_count, ort_fusions.fuse]
-                calls.append(f"fuse(optimized, {names!a})")
-        return "\n".join([ort_fusions.IMPORTS, *map(inspect.getsource, dict.fromkeys(functions)), *calls])
+                calls.append(f"fuse(model, {names!a})")
+        sources = map(inspect.getsource, dict.fromkeys(functions))
+        return Snippet("\n\n".join(["", *sources, "\n".join(calls)]), ort_fusions.IMPORTS)
+
+    def public_scripts(self, model: Model, stages: Sequence[Stage], runtime: Runtime) -> Iterator[Snippet]:
+        (whole, names), *later = _calls(stages)
+        if whole and not names and not later:
+            yield OPTIMIZE_MODEL
+        elif not whole and not later:
+            yield from fusion_snippets(model, names)
 
 
 def _calls(stages: Sequence[Stage]) -> Iterator[tuple[bool, list[str]]]:

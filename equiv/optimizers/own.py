@@ -8,6 +8,7 @@ from types import ModuleType
 from equiv.graph.model import Model
 from equiv.optimizers.family import DEFAULT, NO_RULE, Family, Stage
 from equiv.optimizers.ir_passes import run_ir_pass
+from equiv.optimizers.snippet import Snippet
 from equiv.runtime.providers import Runtime
 
 _PACKAGE = "equiv.passes"
@@ -34,12 +35,13 @@ class Own(Family):
             model = run_ir_pass(the_pass(), model)
         return run_ir_pass(lambda _: None, model) if any(stage.name == NO_RULE for stage in stages) else model
 
-    def script(self, stages: Sequence[Stage]) -> str:
-        lines = ["import onnx_ir as ir", "graph = ir.from_proto(optimized)"]
-        for the_pass in self._classes(stages):
-            name = the_pass.__name__
-            lines += [f"from {the_pass.__module__} import {name}", f"graph = {name}()(graph).model"]
-        return "\n".join([*lines, "optimized = ir.to_proto(graph)"])
+    def script(self, stages: Sequence[Stage], runtime: Runtime) -> Snippet:
+        classes = list(self._classes(stages))
+        calls = (f"graph = {the_pass.__name__}()(graph).model" for the_pass in classes)
+        return Snippet(
+            "\n".join(["graph = onnx_ir.from_proto(model)", *calls, "model = onnx_ir.to_proto(graph)"]),
+            ("import onnx_ir", *(f"from {the_pass.__module__} import {the_pass.__name__}" for the_pass in classes)),
+        )
 
     def _classes(self, stages: Sequence[Stage]) -> Iterator[type]:
         import onnx_ir as ir

@@ -19,6 +19,7 @@ from equiv.graph.walk import all_tensors
 from equiv.optimizers.family import Family, Stage
 from equiv.optimizers.ir_passes import run_ir_pass
 from equiv.optimizers.onnxscript_patterns import outlines
+from equiv.optimizers.snippet import Snippet, in_a_row
 from equiv.optimizers.user_rules import rules_in, run_rules, run_watched
 from equiv.runtime.providers import Runtime
 
@@ -43,9 +44,39 @@ class User(Family):
             model = run_rules(rules, model) if rules else run_watched(partial(_run, the_pass), model)[0]
         return model
 
+    def script(self, stages: Sequence[Stage], runtime: Runtime) -> Snippet:
+        return in_a_row(map(_snippet, stages))
+
     def patterns(self, stage: Stage) -> list[ModelProto]:
         the_pass = stage.function or resolve(stage.name, stage.code)
         return [outline for rule in rules_in(the_pass) or _rules_applied_by(the_pass) for outline in outlines(rule)]
+
+
+def _snippet(stage: Stage) -> Snippet:
+    source, _, name = stage.name.rpartition(":")
+    the_pass = resolve(stage.name, stage.code)
+    if source.endswith(".py"):
+        imports, folder, members = ["import runpy"], str(Path(source).parent), f"runpy.run_path({source!a})"
+    else:
+        imports, folder, members = ["import importlib"], ".", f"vars(importlib.import_module({source!a}))"
+    first, *attributes = name.split(".")
+    found = f"{members}[{first!a}]"
+    for attribute in attributes:
+        found = f"getattr({found}, {attribute!a})"
+    lines = [f"sys.path.append({folder!a})  # run this from where equiv ran", f"the_pass = {found}"]
+    ir = sys.modules.get("onnx_ir")
+    is_a_class = isinstance(the_pass, type)
+    if rules_in(the_pass):
+        imports.append("import onnxscript.rewriter")
+        rules = "[the_pass]" if hasattr(the_pass, "try_rewrite") else "the_pass"
+        lines.append(f"model = onnxscript.rewriter.rewrite(model, {rules})")
+    elif ir and issubclass(the_pass if isinstance(the_pass, type) else type(the_pass), ir.passes.PassBase):
+        imports.append("import onnx_ir")
+        instance = "the_pass()" if is_a_class else "the_pass"
+        lines.append(f"model = onnx_ir.to_proto({instance}(onnx_ir.from_proto(model)).model)")
+    else:
+        lines.append("model = the_pass(model) or model")
+    return Snippet("\n".join(lines), tuple(imports))
 
 
 def _is_pass(candidate: object) -> bool:

@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import Markup
 from onnx import ModelProto
 
-from equiv.diagnose.bug_report import templates
+from equiv.diagnose.rendering import templates
 from equiv.files import write_text
 from equiv.oracle.gaps import MARGIN
 from equiv.report import losses

@@ -37,6 +37,7 @@ def test_a_real_bug_is_pinned_on_its_pass_and_shown_without_equiv(entry):
         guilty_pass(entry).endswith(":default") and result.culprit.startswith(family)
     )
     assert run_script(result.reproducer).returncode != 0
+    assert "while the fault is there, and prints" in Path(result.reproducer, "report.md").read_text()
 
 
 def test_a_bug_that_takes_two_passes():

@@ -4,7 +4,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import DROP_RELU, NO_RELU, RELU, drop_relu, model, normal, operators, run, run_script
+from support import (
+    DROP_RELU,
+    NO_RELU,
+    RELU,
+    drop_relu,
+    model,
+    normal,
+    operators,
+    pasted_script,
+    run,
+    run_alone,
+    run_script,
+)
 
 import equiv
 from equiv.graph.model import Model
@@ -96,3 +108,6 @@ def test_a_hostile_name_stays_text(name):
         False,
     )
     assert "\x1b" not in (folder / "report.md").read_text()
+    assert run_alone(pasted_script(folder).replace("sys.exit(not agree)", "print(os.listdir())")).stdout.endswith(
+        "DIFFERENT\n['reproduce.py']\n"
+    )

@@ -1,10 +1,9 @@
 import json
 from pathlib import Path
 
-import onnx
 import onnxruntime
 import pytest
-from support import model, operators, run, run_script
+from support import model, operators, program, run, run_script
 
 import equiv
 from equiv.diagnose.trials import crash_site
@@ -136,9 +135,9 @@ def test_a_fusion_for_a_gpu_is_no_finding_on_the_cpu():
 )
 def test_a_script_does_what_its_family_does(spec):
     stages = parse(spec)[0].stages
-    names = {"onnx": onnx, "ort": onnxruntime, "optimized": model(BIAS_GELU), "providers": ["CPUExecutionProvider"]}
-    exec(FAMILIES[stages[0].family].script(stages), names)
-    assert [node.op_type for node in names["optimized"].graph.node] == written(BIAS_GELU, spec)
+    names = {"model": model(BIAS_GELU)}
+    exec(program(FAMILIES[stages[0].family].script(stages, Runtime())), names)
+    assert [node.op_type for node in names["model"].graph.node] == written(BIAS_GELU, spec)
 
 
 @has_the_division_bug

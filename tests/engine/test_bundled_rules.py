@@ -7,7 +7,7 @@ import sys
 
 import onnx
 import pytest
-from support import model
+from support import model, program
 
 from equiv.fuzz.patterns import seeds_from_pattern
 from equiv.graph.hashes import structure
@@ -56,9 +56,9 @@ def applied(original, *stages):
 
 
 def scripted(original, *stages):
-    variables = {"onnx": onnx, "optimized": original.whole()}
-    exec(FAMILIES[stages[0].family].script(stages), variables)
-    return variables["optimized"]
+    variables = {"model": original.whole()}
+    exec(program(FAMILIES[stages[0].family].script(stages, Runtime())), variables)
+    return variables["model"]
 
 
 def count(held_model, operator):
@@ -124,7 +124,7 @@ def test_without_the_private_api_only_the_whole_tool_is_offered(held, monkeypatc
     with pytest.raises(RulesUnknown, match="onnxslim"):
         family.rules()
     assert family.switches(original, Stage("onnxslim", DEFAULT), Runtime()) == []
-    assert "slim(optimized)" in family.script([Stage("onnxslim", DEFAULT)])
+    assert "slim(model)" in family.script([Stage("onnxslim", DEFAULT)], Runtime()).body
 
 
 @pytest.mark.slow
@@ -150,8 +150,8 @@ def test_scripts_agree_on_the_seeds_of_the_default_rules(name, least, tmp_path):
 def test_a_script_needs_only_its_tool(held, tmp_path):
     original, stage = held(ATTENTION), Stage("onnxscript", "ort.SDPA")
     onnx.save(original.proto, tmp_path / "m.onnx")
-    script = FAMILIES["onnxscript"].script([stage])
+    script = program(FAMILIES["onnxscript"].script([stage], Runtime()))
     assert "equiv" not in script
-    program = f"import onnx\noptimized = onnx.load('m.onnx')\n{script}\nonnx.save(optimized, 'm.onnx')"
-    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True, timeout=120)
+    code = f"import onnx\nmodel = onnx.load('m.onnx')\n{script}\nonnx.save(model, 'm.onnx')"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, timeout=120)
     assert structure(onnx.load(tmp_path / "m.onnx")) == structure(applied(original, stage).proto)

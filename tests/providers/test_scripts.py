@@ -9,7 +9,7 @@ import pytest
 from support import NO_RELU, RELU, run_script
 
 import equiv
-from equiv.diagnose.bug_report import script
+from equiv.diagnose.script import Check, script_beside_files
 from equiv.runtime.providers import Provider, Runtime, listed
 
 
@@ -19,7 +19,8 @@ def run_on():
     folder = Path(equiv.compare(RELU, NO_RELU, providers="cpu", diagnose_time=0).results[0].reproducer)
 
     def run(provider, ending=""):
-        code = script(json.loads((folder / "manifest.json").read_text()), [], Runtime(provider))
+        check = Check("values", Runtime(provider), allowed=0, output_types=frozenset({"float"}))
+        code = script_beside_files(check, json.loads((folder / "manifest.json").read_text())["inputs"], None).text()
         (folder / "reproduce.py").write_text(f"try:\n{textwrap.indent(code, ' ')}finally:\n {ending or 'pass'}")
         return run_script(folder)
 
@@ -44,7 +45,7 @@ def test_a_plugin_that_is_not_installed_is_not_the_fault(run_on):
 def test_it_sets_the_variables_and_the_session_entries(run_on, monkeypatch):
     monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
     settings = {"environment": known("tensorrt").environment, "session_entries": known("directml").session_entries}
-    entry = "after.get_session_options().get_session_config_entry('ep.dml.disable_graph_fusion')"
+    entry = "load(model).get_session_options().get_session_config_entry('ep.dml.disable_graph_fusion')"
     ending = f"print(os.environ['NVIDIA_TF32_OVERRIDE'], {entry})"
     done = run_on(Provider("stranger", "CPUExecutionProvider", **settings), ending)
     assert (done.returncode, done.stdout.splitlines()[-2:]) == (1, ["DIFFERENT", "0 1"]), done.stderr
