@@ -5,14 +5,14 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 from typing import Any
 
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto
 
 from equiv.diff.changes import Change, Diff
 from equiv.graph.cut import transparent
 from equiv.graph.hashes import Numbering, attribute_digests, digest
 from equiv.graph.model import Model
 from equiv.graph.signature import inputs, outputs
-from equiv.graph.walk import first_result, reads
+from equiv.graph.walk import all_tensors, first_result, reads
 from equiv.ops.call import op
 
 
@@ -25,6 +25,18 @@ def key_of_a_pair(*models: Model) -> str:
         return ports, [numbers.get(value.name) for value in proto.graph.output], sorted(set(numbers.values()))
 
     return digest([of_one(transparent(model).proto) for model in models])
+
+
+def key_of_an_outline(*models: Model) -> str:
+    """As `key_of_a_pair`, but for the values of weights. Shapes, axes and flags still count."""
+    outlines = [model.copy() for model in models]
+    for outline in outlines:
+        for tensor in all_tensors(outline.proto):
+            if tensor.data_type not in (TensorProto.INT64, TensorProto.BOOL):
+                tensor.CopyFrom(
+                    TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, raw_data=b"0")
+                )
+    return key_of_a_pair(*outlines)
 
 
 class ChangeKeys:

@@ -99,16 +99,16 @@ def _is_new(link: Path, root: Path, seen: set[Path]) -> bool:
 def load(source: ModelSource, folder: Path, *, may_be_hollow: bool = False) -> Model:
     """The model, with its weights entered in `folder`. The source is never altered.
 
-    A model without outputs or an opset is taken for a damaged file, unless a pass may have left it so.
+    A model without outputs or an opset is refused, unless a pass may have left it so.
     """
     path = path_of(source)
     try:
         if isinstance(source, ModelProto):
             proto = Model(source, folder).copy().proto
         else:
-            proto = _read(path) if path else parse_text(str(source))
+            proto = read(path) if path else parse_text(str(source))
         if not may_be_hollow:
-            _require_a_graph(proto)
+            _require_a_graph(proto, may_be_cut=path is not None and format_of(path) == "protobuf")
         data_files = _data_files(proto, path) if path else ()
         fetch_external_data(all_tensors(proto), path, folder)
         return replace(externalized(proto, folder), data_files=data_files)
@@ -119,7 +119,7 @@ def load(source: ModelSource, folder: Path, *, may_be_hollow: bool = False) -> M
 
 
 def data_files_of(path: Path) -> tuple[Path, ...]:
-    return _data_files(_read(path), path)
+    return _data_files(read(path), path)
 
 
 def _data_files(proto: ModelProto, path: Path) -> tuple[Path, ...]:
@@ -148,7 +148,7 @@ def parse_text(text: str) -> ModelProto:
         raise EquivError(f"it is not valid ONNX text: {brief(detail)}") from None
 
 
-def _read(path: Path) -> ModelProto:
+def read(path: Path) -> ModelProto:
     if not path.exists() and ".py:" in path.name:
         raise EquivError("only `equiv compare` takes a module, and as its first model")
     if not path.exists():
@@ -176,11 +176,19 @@ def _read(path: Path) -> ModelProto:
         raise EquivError("it is truncated, damaged or not an ONNX model (protobuf cannot parse it)") from None
 
 
-def _require_a_graph(proto: ModelProto) -> None:
+def lack_of_a_graph(proto: ModelProto) -> str | None:
     if not proto.graph.output:
-        raise EquivError("it holds no graph with outputs: it is truncated or not an ONNX model")
+        return "holds no graph with outputs"
     if not proto.opset_import and proto.ir_version >= 3:
-        raise EquivError("it names no opset: it is truncated or was saved incompletely")
+        return "names no opset"
+    return None
+
+
+def _require_a_graph(proto: ModelProto, *, may_be_cut: bool) -> None:
+    """A binary file that is cut between two fields still parses. Text does not, and what is in memory is whole."""
+    if lack := lack_of_a_graph(proto):
+        hint = ": it was built so, is truncated, or is not an ONNX model" if may_be_cut else ""
+        raise EquivError(f"it {lack}{hint}")
     if sum(len(graph.node) for graph in all_graphs(proto.graph)) > MAX_NODES:
         raise EquivError(f"it has more than the limit of {MAX_NODES:,} nodes")
 

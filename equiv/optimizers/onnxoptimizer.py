@@ -10,7 +10,7 @@ from equiv.optimizers.snippet import Snippet, call_source
 from equiv.runtime.providers import Runtime
 
 _NOP = "nop"
-_CHANGE_THE_MEANING = frozenset(
+CHANGE_THE_MEANING = frozenset(
     {"rename_input_output", "rewrite_input_dtype", "split_init", "split_predict", "lift_lexical_references"}
 )
 
@@ -24,19 +24,17 @@ class OnnxOptimizer(Family):
         import onnxoptimizer
 
         apart = "Not meant to preserve the model, so not in `all`."
-        described = {
-            name: apart if name in _CHANGE_THE_MEANING else "" for name in onnxoptimizer.get_available_passes()
-        }
+        described = {name: apart if name in CHANGE_THE_MEANING else "" for name in onnxoptimizer.get_available_passes()}
         return {**described, DEFAULT: "Its fusion and elimination passes, in one call."}
 
     def preserving(self) -> list[str]:
-        return [name for name in self.passes() if name not in _CHANGE_THE_MEANING]
+        return [name for name in self.passes() if name not in CHANGE_THE_MEANING]
 
     def rules(self) -> dict[str, str]:
         return {name: text for name, text in self.passes().items() if name not in (DEFAULT, _NOP)}
 
     def each(self) -> list[str]:
-        return [name for name in self.rules() if name not in _CHANGE_THE_MEANING]
+        return [name for name in self.rules() if name not in CHANGE_THE_MEANING]
 
     def members(self, name: str) -> list[str]:
         import onnxoptimizer

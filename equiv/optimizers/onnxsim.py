@@ -37,6 +37,10 @@ _INTERFACE_CHANGERS = frozenset(
 _PLUGIN_LOWERINGS = ("rewrite_bev_pool", "rewrite_deform_conv", "rewrite_msdeformattn", "rewrite_trt")
 
 
+def is_exact(opt_in: str) -> bool:
+    return opt_in in _EXACT_OPT_INS
+
+
 class OnnxSim(Bundle):
     name = module = "onnxsim"
     bloats = True

@@ -121,7 +121,8 @@ class Baseline:
 
     def _path_of(self, model: str | None) -> str | None:
         """So that the file holds from any working folder."""
-        return Path(os.path.relpath(model, self._folder)).as_posix() if model and Path(model).exists() else model
+        is_a_file = model and os.path.exists(model)  # noqa: PTH110 (Path's raises at a long name, such as a test's id)
+        return Path(os.path.relpath(model, self._folder)).as_posix() if model and is_a_file else model
 
 
 def _leaves_unchecked(result: Result, entry: BaselineEntry) -> bool:

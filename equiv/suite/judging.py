@@ -1,0 +1,96 @@
+"""Judges one recorded pair. This runs in a worker, which has a worker of its own for the runtime."""
+
+from dataclasses import replace
+from functools import cache
+
+from equiv.diff.keys import key_of_an_outline
+from equiv.engine.candidates import Fingerprint
+from equiv.engine.compare import compare_models
+from equiv.engine.events import collect
+from equiv.engine.request import providers_of
+from equiv.engine.subject import Subject, load_problem, prepared
+from equiv.errors import EquivError
+from equiv.graph.load import lack_of_a_graph
+from equiv.graph.model import Model
+from equiv.isolation.pool import warm_pool
+from equiv.isolation.worker import WorkerFailed
+from equiv.report.assertion import failure_message
+from equiv.report.findings import CLEARED
+from equiv.runtime.providers import Provider, Runtime
+from equiv.settings import Settings
+from equiv.suite.journal import Judgement
+from equiv.suite.operators import unrunnable_operators
+from equiv.suite.reasons import Reason
+from equiv.verdict import WHOLE_PAIR, Item, Result, Verdict
+
+_providers: list[Provider] = []  # a worker serves one run, and trying them takes longer than most pairs
+
+
+def provider_names(settings: Settings) -> list[str]:
+    if not _providers:
+        _providers.extend(providers_of(warm_pool(), settings))
+    return [provider.name for provider in _providers]
+
+
+def judge(original: Model, optimized: Model, settings: Settings) -> list[Judgement]:
+    """One for each provider."""
+    provider_names(settings)
+    if lack := lack_of_a_graph(original.proto):
+        return [_unjudged(Reason.NO_GRAPH, f"the original {lack}", provider) for provider in _providers]
+
+    @cache
+    def subject() -> Subject:
+        with warm_pool().worker() as worker:
+            return prepared(worker, original.proto.graph.name or "model", original, settings)
+
+    judgements = []
+    for provider in _providers:
+        try:
+            judgement = _obstacle(original, optimized, provider, settings) or _compared(subject(), optimized, provider)
+        except EquivError as error:
+            judgement = _unjudged(Reason.BROKE, str(error), provider)
+        judgements.append(judgement)
+    return judgements
+
+
+def _unjudged(reason: Reason, message: str, provider: Provider) -> Judgement:
+    return Judgement(Result(verdict=Verdict.SKIPPED, message=message, provider=provider.name), reason)
+
+
+def _obstacle(original: Model, optimized: Model, provider: Provider, settings: Settings) -> Judgement | None:
+    runtime = Runtime(provider, settings.custom_ops)
+    with warm_pool().worker() as worker:
+        if problem := load_problem(worker, original, runtime, settings.timeout):
+            return _unjudged(Reason.NOT_RUNNABLE, problem, provider)
+        try:
+            found = worker.call(unrunnable_operators, original, optimized, runtime, timeout=settings.timeout)
+        except WorkerFailed:  # the comparison will meet that too, and blame the rewrite
+            return None
+    return _unjudged(*found, provider) if found else None
+
+
+def _compared(subject: Subject, optimized: Model, provider: Provider) -> Judgement:
+    settings = subject.settings
+    report, _, diagnosis = collect(compare_models(warm_pool(), subject, optimized, [provider]), settings)
+    (result,) = report.results
+    if result.fails(settings.strict):
+        item = Item(result.verdict, _baseline_key(subject, optimized), result.kind or "")
+        return Judgement(replace(result, items=(item,)), finding=failure_message(report, diagnosis))
+    if result.verdict is Verdict.SKIPPED:
+        return Judgement(result, Reason.NOT_RUNNABLE)
+    if Fingerprint(subject.model).structure == Fingerprint(optimized).structure and result.verdict is not Verdict.DRIFT:
+        message = "only names or annotations changed"
+        return Judgement(Result(verdict=Verdict.UNCHANGED, message=message, provider=provider.name))
+    if result.verdict in (*CLEARED, Verdict.DRIFT):
+        return Judgement(result)
+    return Judgement(result, Reason.OPEN)
+
+
+def _baseline_key(subject: Subject, optimized: Model) -> str:
+    """Many tests draw their weights anew on every run, so the keys of `compare` would never be met again."""
+    with warm_pool().worker() as worker:
+        try:
+            key = worker.call(key_of_an_outline, subject.model, optimized, timeout=subject.settings.timeout)
+        except WorkerFailed:  # it is too broken to read
+            key = optimized.digest()
+    return WHOLE_PAIR + key

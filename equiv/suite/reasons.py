@@ -1,0 +1,17 @@
+"""Why a call gave no pair, or a pair got no verdict."""
+
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    MARKED = "the test is marked equiv_skip"
+    RAISED = "the call raised an exception"
+    NO_MODEL = "the call took no model that equiv can read"
+    NOT_COPIED = "the model could not be copied"
+    MEANT = "the call is meant to change what the model takes or gives"
+    NO_GRAPH = "the original has no outputs or no opset"
+    NOT_RUNNABLE = "the original does not run"
+    PLACEHOLDER = "the rewrite leaves a placeholder operator"
+    NO_KERNEL = "the provider has no kernel for an operator that the rewrite brings in"
+    OPEN = "the check was inconclusive"
+    BROKE = "equiv itself failed"
