@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from equiv.suite.plugin import SuitePlugin
 
 _SUITE: "pytest.StashKey[SuitePlugin]" = pytest.StashKey()
-_NEED_THE_FLAG = ("--equiv-watch", "--equiv-json", "--equiv-baseline", "--equiv-update-baseline")
+_NEED_THE_FLAG = ("--equiv-watch", "--equiv-json", "--equiv-baseline", "--equiv-update-baseline", "--equiv-max-mb")
 _OPTIONS = {
     "providers": "execution providers, separated by commas (default: all)",
     "examples": "inputs for each check (default: 100)",
@@ -33,6 +33,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--equiv-json", metavar="FILE", help="write the results of --equiv as a JSON report")
     group.addoption("--equiv-baseline", metavar="FILE", help="known findings, which fail no test")
     group.addoption("--equiv-update-baseline", action="store_true", help="accept this run's findings into the baseline")
+    group.addoption("--equiv-max-mb", type=float, metavar="MB", help="the largest model to check (default: 100)")
     for name, description in _OPTIONS.items():
         group.addoption(f"--equiv-{name}", help=description)
 

@@ -22,6 +22,7 @@ from equiv.search.limitations import planned_limitations
 from equiv.search.pair import Pair, Refused
 from equiv.search.regions.accounting import Accounting
 from equiv.search.task import Task, Witness
+from equiv.search.whole.declarations import broken_declaration
 from equiv.search.whole.figures import figures
 from equiv.search.whole.given import with_rejections
 from equiv.search.whole.rejections import Rejections
@@ -200,5 +201,7 @@ def _followed_up(ledger: Ledger, pair: Pair, accounting: Accounting) -> Ledger:
         return ledger
     first_tensor = accounting.locate(worst.observation.feeds)
     if pair.is_a_rewrite:
+        if broken := broken_declaration(pair.oracle.original, worst.observation.feeds):
+            ledger = replace(ledger, notes=(*ledger.notes, broken))
         return replace(ledger, first_tensor=first_tensor, entries=accounting.all_entries(_STOPPED))
     return replace(ledger, first_tensor=first_tensor, parts=accounting.parts())

@@ -1,7 +1,7 @@
 """Judges one recorded pair. This runs in a worker, which has a worker of its own for the runtime."""
 
+import math
 from dataclasses import replace
-from functools import cache
 
 from equiv.diff.keys import key_of_an_outline
 from equiv.engine.candidates import Fingerprint
@@ -12,10 +12,10 @@ from equiv.engine.subject import Subject, load_problem, prepared
 from equiv.errors import EquivError
 from equiv.graph.load import lack_of_a_graph
 from equiv.graph.model import Model
+from equiv.graph.signature import inputs
 from equiv.isolation.pool import warm_pool
 from equiv.isolation.worker import WorkerFailed
 from equiv.report.assertion import failure_message
-from equiv.report.findings import CLEARED
 from equiv.runtime.providers import Provider, Runtime
 from equiv.settings import Settings
 from equiv.suite.journal import Judgement
@@ -23,6 +23,7 @@ from equiv.suite.operators import unrunnable_operators
 from equiv.suite.reasons import Reason
 from equiv.verdict import WHOLE_PAIR, Item, Result, Verdict
 
+_LEAST_GROWTH = 8  # of its smallest inputs, so that a batch gets past the sizes that fit by accident
 _providers: list[Provider] = []  # a worker serves one run, and trying them takes longer than most pairs
 
 
@@ -35,22 +36,26 @@ def provider_names(settings: Settings) -> list[str]:
 def judge(original: Model, optimized: Model, settings: Settings) -> list[Judgement]:
     """One for each provider."""
     provider_names(settings)
-    if lack := lack_of_a_graph(original.proto):
-        return [_unjudged(Reason.NO_GRAPH, f"the original {lack}", provider) for provider in _providers]
-
-    @cache
-    def subject() -> Subject:
-        with warm_pool().worker() as worker:
-            return prepared(worker, original.proto.graph.name or "model", original, settings)
-
+    before, after = Fingerprint(original), Fingerprint(optimized)
+    if before.same_program(after):
+        return [_unchanged(provider) for provider in _providers]
+    is_idle = before.structure == after.structure
     judgements = []
     for provider in _providers:
         try:
-            judgement = _obstacle(original, optimized, provider, settings) or _compared(subject(), optimized, provider)
+            judgement = _obstacle(original, optimized, provider, settings)
+            judgement = judgement or _compared(_subject(original, settings, is_idle), optimized, provider)
         except EquivError as error:
             judgement = _unjudged(Reason.BROKE, str(error), provider)
+        if is_idle and judgement.result.verdict not in (Verdict.DIFFERENT, Verdict.DRIFT):
+            judgement = _unchanged(provider)  # inputs that agree say nothing of a pass that did not fire
         judgements.append(judgement)
     return judgements
+
+
+def _unchanged(provider: Provider) -> Judgement:
+    message = "only names or annotations changed"
+    return Judgement(Result(verdict=Verdict.UNCHANGED, message=message, provider=provider.name))
 
 
 def _unjudged(reason: Reason, message: str, provider: Provider) -> Judgement:
@@ -58,6 +63,8 @@ def _unjudged(reason: Reason, message: str, provider: Provider) -> Judgement:
 
 
 def _obstacle(original: Model, optimized: Model, provider: Provider, settings: Settings) -> Judgement | None:
+    if lack := lack_of_a_graph(original.proto):
+        return _unjudged(Reason.NO_GRAPH, f"the original {lack}", provider)
     runtime = Runtime(provider, settings.custom_ops)
     with warm_pool().worker() as worker:
         if problem := load_problem(worker, original, runtime, settings.timeout):
@@ -69,6 +76,23 @@ def _obstacle(original: Model, optimized: Model, provider: Provider, settings: S
     return _unjudged(*found, provider) if found else None
 
 
+def _subject(original: Model, settings: Settings, is_idle: bool) -> Subject:
+    settings = replace(settings, max_input_mb=max(settings.max_input_mb, _room_mb(original)))
+    with warm_pool().worker() as worker:
+        subject = prepared(worker, original.proto.graph.name or "model", original, settings)
+    if is_idle:
+        return replace(subject, settings=replace(settings, examples=subject.effort.inputs_if_idle))
+    return subject
+
+
+def _room_mb(model: Model) -> float:
+    """For a model whose fixed dimensions alone would fill the small allowance of a suite."""
+    least = 0
+    for port in inputs(model.proto):
+        least += port.dtype.itemsize * math.prod(dim for dim in port.shape or () if isinstance(dim, int))
+    return min(_LEAST_GROWTH * least / 1e6, Settings.max_input_mb)
+
+
 def _compared(subject: Subject, optimized: Model, provider: Provider) -> Judgement:
     settings = subject.settings
     report, _, diagnosis = collect(compare_models(warm_pool(), subject, optimized, [provider]), settings)
@@ -78,12 +102,9 @@ def _compared(subject: Subject, optimized: Model, provider: Provider) -> Judgeme
         return Judgement(replace(result, items=(item,)), finding=failure_message(report, diagnosis))
     if result.verdict is Verdict.SKIPPED:
         return Judgement(result, Reason.NOT_RUNNABLE)
-    if Fingerprint(subject.model).structure == Fingerprint(optimized).structure and result.verdict is not Verdict.DRIFT:
-        message = "only names or annotations changed"
-        return Judgement(Result(verdict=Verdict.UNCHANGED, message=message, provider=provider.name))
-    if result.verdict in (*CLEARED, Verdict.DRIFT):
-        return Judgement(result)
-    return Judgement(result, Reason.OPEN)
+    if result.verdict is Verdict.INCONCLUSIVE:
+        return Judgement(result, Reason.NO_INPUT if result.rejected and not result.examples else Reason.OPEN)
+    return Judgement(result)
 
 
 def _baseline_key(subject: Subject, optimized: Model) -> str:

@@ -32,14 +32,16 @@ class SuitePlugin:
             self._baseline = Baseline(request.baseline, may_be_absent=request.updates_the_baseline)
         self._pool = Pool(1)
         self._loose = [Tape(_OUTSIDE_TESTS)]  # of calls that belong to no test
-        self._recorder = Recorder(self._pool.scratch, self._loose[0])
-        self._patches = Patches([*TOOLS, *request.watched], self._recorder.wrap)
+        self._recorder = Recorder(self._pool.scratch, self._loose[0], request.max_mb)
+        others = [watched for watched in request.watched if str(watched) not in map(str, TOOLS)]
+        self._patches = Patches([*TOOLS, *others], self._recorder.wrap)
         self._patches.install()
         self._test = Tape("")
         self._has_a_phase_ended = False
         # The fixtures that outlive a test and are set up now, and the entries of those that have been judged.
         self._shared: dict[pytest.FixtureDef[Any], Tape] = {}
         self._shared_entries: dict[Tape, list[Entry]] = {}
+        self._used_by_marked_tests: set[Tape] = set()
         self._outcome: Outcome | None = None
         self._lost_a_process = False
 
@@ -55,7 +57,7 @@ class SuitePlugin:
         self._checker = Checker(self._pool, self._settings, self._journal)
         settings = self._settings
         if self._is_in_charge and (settings.providers != ("all",) or settings.provider_options or settings.custom_ops):
-            self._checker.require_providers()
+            self._checker.providers()  # one that is named and does not work is a usage error
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -103,7 +105,7 @@ class SuitePlugin:
             return
         self._shared_entries.pop(tape, None)
         if tape.rewrites:  # no test has answered for them
-            tape.is_skipped = self._test.is_skipped
+            tape.is_skipped = tape in self._used_by_marked_tests
             self._loose.append(tape)
 
     def _phase(self) -> Generator[None, None, None]:
@@ -146,7 +148,10 @@ class SuitePlugin:
         # Unlike the item's, the request's names include those of `getfixturevalue`.
         names = getattr(getattr(item, "_request", None), "fixturenames", ())
         for fixture, tape in self._shared.items():
-            if fixture.argname not in names or self._test.is_skipped:
+            if fixture.argname not in names:
+                continue
+            if self._test.is_skipped:
+                self._used_by_marked_tests.add(tape)
                 continue
             if tape not in self._shared_entries:
                 self._shared_entries[tape] = self._checker.entries_of(tape)

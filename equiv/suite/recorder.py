@@ -44,8 +44,8 @@ class Tape:
 
 
 class Recorder:
-    def __init__(self, scratch: Path, tape: Tape) -> None:
-        self.tape = tape
+    def __init__(self, scratch: Path, tape: Tape, max_mb: float) -> None:
+        self.tape, self._max_mb = tape, max_mb
         self.called: set[Watched] = set()
         self._scratch, self._process = scratch, os.getpid()
         self._thread = threading.local()
@@ -87,7 +87,7 @@ class Recorder:
             return None
         tape = self.tape
         try:
-            from equiv.suite.snapshot import model_among
+            from equiv.suite.snapshot import bytes_of, model_among
 
             arguments = _by_name(function, positional, keywords)
             values = [*positional, *keywords.values()]
@@ -99,6 +99,8 @@ class Recorder:
                 return _Call(tape, Rewrite(label, reason=Reason.MARKED))
             if departures := watched.departures(arguments):
                 return _Call(tape, Rewrite(label, reason=Reason.MEANT, detail=", ".join(departures)))
+            if (size := bytes_of(model) / 1e6) > self._max_mb:
+                return _Call(tape, Rewrite(label, reason=Reason.TOO_LARGE, detail=f"it takes {size:,.1f} MB"))
             tape.folder = tape.folder or Path(tempfile.mkdtemp(dir=self._scratch))
             return _CopiedCall(tape, Rewrite(label), model, values, tape.folder)
         except Exception as error:

@@ -10,7 +10,7 @@ from typing import Any
 import onnx
 
 from equiv.errors import EquivError
-from equiv.graph.load import MODEL_SUFFIXES, fetch_external_data, read
+from equiv.graph.load import MODEL_SUFFIXES, data_files_of, fetch_external_data, read
 from equiv.graph.model import Model, externalized, is_external, location
 from equiv.graph.walk import all_tensors
 
@@ -32,6 +32,15 @@ def model_path(value: object) -> Path | None:
     if isinstance(value, str | Path) and str(value).lower().endswith(MODEL_SUFFIXES):
         return Path(value).absolute()
     return None
+
+
+def bytes_of(model: Any) -> int:
+    """Roughly, and without reading the weights."""
+    if isinstance(model, Path):
+        return sum(file.stat().st_size for file in {model, *data_files_of(model)})
+    if isinstance(model, onnx.ModelProto):
+        return model.ByteSize()
+    return sum(tensor.nbytes for tensor in _tensors_of(model) if tensor.dtype.name != "STRING")
 
 
 def snapshot(model: Any, folder: Path) -> Model:
