@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 SAMPLE = Path(__file__).parent / "suite/sample"
 WATCHES = [
-    f"--equiv-watch=passes:{name}"
+    f"--equiv-watch=project:{name}"
     for name in ("drop_relu", "there_and_back", "drop_relu_and_raise", "drop_relu_in_a_file", "Tool.run")
 ]
 
@@ -23,13 +23,13 @@ class Run:
 
 
 def with_the_sample(folder):
-    shutil.copy(SAMPLE / "passes.py", folder)
+    shutil.copy(SAMPLE / "project.py", folder)
     shutil.copy(SAMPLE / "cases.py", folder / "test_cases.py")
     return folder
 
 
 def with_a_module(text, folder=Path(), name="test_own.py"):
-    shutil.copy(SAMPLE / "passes.py", folder)
+    shutil.copy(SAMPLE / "project.py", folder)
     (folder / name).write_text(text)
     return folder.absolute()
 

@@ -8,8 +8,8 @@ from inner_runs import inner_run, with_a_module
     ("flags", "message"),
     [
         ("--equiv-json=report.json", "--equiv-json needs --equiv"),
-        ("--equiv --equiv-watch=passes", "expected module:function"),
-        ("--equiv --equiv-watch=passes.py:drop_relu", "expected module:function"),
+        ("--equiv --equiv-watch=project", "expected module:function"),
+        ("--equiv --equiv-watch=project.py:drop_relu", "expected module:function"),
         ("--equiv --equiv-update-baseline", "needs --equiv-baseline FILE"),
         ("--equiv --equiv-baseline=absent.json", "create it with --equiv-update-baseline"),
         ("--equiv --equiv-baseline=broken.json", "cannot read the baseline"),

@@ -9,11 +9,11 @@ from inner_runs import WATCHES, inner_run, with_a_module, with_the_sample
 
 pytestmark = pytest.mark.slow
 
-FLAGS = ("--equiv", "--equiv-watch=passes:drop_relu")
+FLAGS = ("--equiv", "--equiv-watch=project:drop_relu")
 BASELINE = "--equiv-baseline=baseline.json"
 KNOWN = """
 import pytest
-from passes import *
+from project import *
 
 @pytest.mark.parametrize("name", ["short", "long" * 100])
 def test_random(name):
@@ -71,7 +71,7 @@ def test_a_killed_process_leaves_a_partial_report_and_the_baseline_alone():
 
 @pytest.mark.parametrize("workers", ["-n0", "-n2"])
 def test_a_rewrite_at_import_fails_the_run(workers):
-    text = "from passes import *\ndrop_relu(relu())\n"
+    text = "from project import *\ndrop_relu(relu())\n"
     with_a_module(text, name="conftest.py")
     with_a_module(text + "import pytest\npytestmark = pytest.mark.equiv_skip\ndef test(): pass", name="test_marked.py")
     run = inner_run(with_a_module(text + "def test(): pass"), *FLAGS, workers)
@@ -82,13 +82,13 @@ def test_a_rewrite_at_import_fails_the_run(workers):
 
 def test_a_name_that_was_imported_before_the_patch_is_watched():
     with_a_module("from onnxoptimizer import optimize", name="early.py")
-    test = "import early, passes\ndef test(): early.optimize(passes.padded_pool(), ['fuse_pad_into_pool'])"
+    test = "import early, project\ndef test(): early.optimize(project.padded_pool(), ['fuse_pad_into_pool'])"
     assert list(inner_run(with_a_module(test), "--equiv", "-p", "early").failures) == ["test"]
 
 
 def test_equivs_own_assertions_are_not_judged_twice():
     test = (
-        "import pytest\nfrom passes import *\nfrom equiv.testing import assert_pass_preserves\n"
+        "import pytest\nfrom project import *\nfrom equiv.testing import assert_pass_preserves\n"
         "def test():\n    with pytest.raises(AssertionError):\n        assert_pass_preserves(drop_relu, relu())"
     )
     assert inner_run(with_a_module(test), *FLAGS).exit_code == 0
@@ -96,7 +96,7 @@ def test_equivs_own_assertions_are_not_judged_twice():
 
 def test_a_rewrite_that_kills_the_runtime_fails_only_its_test():
     test = """
-from passes import *
+from project import *
 
 def divide(model):
     model.graph.node[0].op_type = "Div"
@@ -119,7 +119,7 @@ def test_each_tool_is_recorded_once_a_call():
     test = """
 import onnx, onnx_ir, onnxsim, onnxslim
 from onnxscript import optimizer, rewriter
-from passes import *
+from project import *
 
 IDLE = "g (float[N] x) => (float[N] y) { t = Identity(x)  y = Abs(t) }"
 wrong = rewriter.RewriteRule(lambda op, x: op.Relu(x), lambda op, x: op.Identity(x), name="no_relu")
@@ -147,6 +147,6 @@ def test_slim():
 
 
 def test_a_run_that_judged_nothing_says_so():
-    run = inner_run(with_a_module("from passes import *\ndef test(): drop_relu(twice())"), *FLAGS)
+    run = inner_run(with_a_module("from project import *\ndef test(): drop_relu(twice())"), *FLAGS)
     assert run.exit_code == 0
     assert "NOTHING WAS JUDGED" in run.output

@@ -10,7 +10,7 @@ import onnx_ir as ir
 import onnxoptimizer
 import pytest
 from onnx_ir.passes import common
-from passes import (
+from project import (
     Tool,
     drop_relu,
     drop_relu_and_raise,
