@@ -89,7 +89,7 @@ class SuitePlugin:
             return (yield)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any], request: Any) -> Generator[None, Any, Any]:
+    def pytest_fixture_setup(self, fixturedef: "pytest.FixtureDef[Any]", request: Any) -> Generator[None, Any, Any]:
         if fixturedef.scope == "function":
             return (yield)
         # Its name does not depend on which test came first, so a baseline holds for any order.
@@ -99,7 +99,7 @@ class SuitePlugin:
         with self._recorder.onto(tape):
             return (yield)
 
-    def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[Any]) -> None:
+    def pytest_fixture_post_finalizer(self, fixturedef: "pytest.FixtureDef[Any]") -> None:
         tape = self._shared.pop(fixturedef, None)
         if tape is None:
             return
