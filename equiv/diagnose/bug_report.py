@@ -104,7 +104,7 @@ def _graphs(case: Case, showing: Showing) -> dict[str, Model]:
     if made:
         graphs["The model that comes out"] = externalized(made, case.original.folder)
     else:
-        graphs["The optimized model, as equiv saved it"] = case.optimized
+        graphs["What the culprit alone makes of it" if case.pipeline else "The optimized model"] = case.optimized
     return graphs
 
 

@@ -36,7 +36,7 @@ def fusion_snippets(model: Model, names: Sequence[str]) -> Iterator[Snippet]:
         yield Snippet(
             "\n".join(filter(None, lines)),
             (*imports, *(_MASK_IMPORTS if has_mask else ())),
-            " and ".join(f"{name}.apply" for name in names) or "OnnxModel",
+            " + ".join(f"{name}.apply" for name in names) or "OnnxModel",
         )
 
 

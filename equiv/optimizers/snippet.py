@@ -33,7 +33,7 @@ def in_a_row(snippets: Iterable[Snippet]) -> Snippet:
     return Snippet(
         "\n".join(part.body for part in parts),
         tuple(dict.fromkeys(line for part in parts for line in part.imports)),
-        " and ".join(dict.fromkeys(part.call for part in parts if part.call)),
+        " + ".join(dict.fromkeys(part.call for part in parts if part.call)),
         with_defaults=any(part.with_defaults for part in parts),
     )
 

@@ -154,6 +154,13 @@ def test_a_pair_is_shown_with_both_models_inline(original, optimized, label):
 
 
 @slow
+def test_a_providers_fault_is_shown_on_one_model():
+    text = """<ir_version: 8, opset_import: ["" : 11]> g (float[2,1,2] x) => (float[2,1,2] y) { y = Softmax<axis = 0>(x) }"""
+    (result,) = equiv.check(text, providers="reference", cross_provider=True, jobs=1).results
+    assert assert_fails_as_it_says(result).count("parse_model") == 1
+
+
+@slow
 def test_only_what_is_too_large_needs_a_file_and_the_report_says_so():
     text = "g (float[1,96] x) => (float[1,96] y) { h = MatMul(x, w)  y = %s(h) }"
     pair = (model(text % name, w=normal(96, 96)) for name in ("Relu", "Abs"))
