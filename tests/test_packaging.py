@@ -30,6 +30,7 @@ def test_the_public_api_is_the_declared_one():
         "check",
         "check_export",
         "compare",
+        "prove",
         "strategies",
         "testing",
     ]

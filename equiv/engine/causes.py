@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from onnx import ModelProto, NodeProto
 
 from equiv.diagnose.trials import Case
-from equiv.fuzz.analysis import operator_of
 from equiv.graph.signature import inputs
 from equiv.graph.walk import all_nodes, all_tensors
 from equiv.ops import record_of
@@ -16,13 +15,15 @@ from equiv.ops.demands import broadcasts
 from equiv.text import crash_site
 from equiv.verdict import Kind, Result, Verdict
 
-_FUNCTION = "a function that is named like a standard operator"
+_FUNCTION = "a local function that is named like a standard operator"
 _DEFAULT = "a weight that is also an input"
 _NO_KERNEL = "a type for which the new operator has no kernel"
 _EMPTY = "an empty tensor"
 # A tool forgets these everywhere at once, whatever the rule.
 _SHARED_BY_A_TOOL = (_FUNCTION, _DEFAULT)
-_ABOUT_SHAPES = re.compile("[Ss]hape|[Dd]imension|[Rr]ank|broadcast")
+# Rules of all sorts bring these in.
+_GLUE = frozenset({"Constant", "Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Shape", "elementwise"})
+_ABOUT_SHAPES = re.compile(r"\b(shapes?|dimensions?|rank|broadcast)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,17 +32,22 @@ class Symptoms:
 
     oddity: str | None
     effect: str
-    operators: str
+    operators: frozenset[str]  # by their kinds
+    made: frozenset[str] = frozenset()  # the telling operators that the rewrite brings in
 
     @classmethod
     def of(cls, case: Case) -> "Symptoms":
         result, proto = case.outcome.result, case.original.proto
-        kinds = sorted(kind_of(node) for node in all_nodes(proto.graph.node) if op(node) != "Constant")
-        return cls(_oddity(proto, result), _effect(result), ", ".join(kinds) or "no operator")
+        before = _kinds(proto)
+        made = _kinds(case.optimized.proto) - before - _GLUE if case.optimized else frozenset()
+        return cls(_oddity(proto, result), effect_of(result), before - {"Constant"}, made)
 
 
 def with_causes(findings: Sequence[tuple[Result, Symptoms | None]]) -> list[Result]:
-    """Two findings of one tool share a cause if they have one oddity and effect, and one rule or like operators."""
+    """Two findings of one tool share a cause if they have one effect and like operators, or an oddity that misleads it.
+
+    It is a guess from the reproducers, which knows nothing of the tool's code.
+    """
     groups: list[tuple[set[object], list[int]]] = []
     for at, (result, symptoms) in enumerate(findings):
         if symptoms is None:
@@ -62,10 +68,13 @@ def with_causes(findings: Sequence[tuple[Result, Symptoms | None]]) -> list[Resu
 
 def kind_of(node: NodeProto) -> str:
     """The same for operators that a tool tends to treat with one piece of code."""
-    generator = operator_of(node)
     if record_of(node).demand is broadcasts or op(node) == "PRelu":
         return "elementwise"
-    return "Conv" if op(node).startswith("Conv") or (generator and generator.name == "QLinearConv") else op(node)
+    return "Conv" if "Conv" in op(node) else op(node)
+
+
+def _kinds(model: ModelProto) -> frozenset[str]:
+    return frozenset(map(kind_of, all_nodes(model.graph.node)))
 
 
 def calls_a_function(model: ModelProto) -> bool:
@@ -76,7 +85,7 @@ def calls_a_function(model: ModelProto) -> bool:
 def _marks(result: Result, symptoms: Symptoms) -> set[object]:
     marks: set[object] = {(result.provider, _key(result, symptoms))}
     if symptoms.oddity not in _SHARED_BY_A_TOOL:
-        marks.add((result.provider, result.culprit, symptoms.oddity, symptoms.effect))
+        marks |= {(result.provider, result.culprit, symptoms.effect, kind) for kind in symptoms.operators}
     return marks
 
 
@@ -84,12 +93,12 @@ def _key(result: Result, symptoms: Symptoms) -> str:
     name = (result.culprit or result.pass_ or "").rpartition("+")[2]
     tool = name.rpartition(":")[0] or name
     if symptoms.oddity in _SHARED_BY_A_TOOL:
-        return f"{tool}: misled by {symptoms.oddity}"
+        return f"{tool}: goes wrong with {symptoms.oddity}"
     if result.verdict is Verdict.CRASHED and " in " in symptoms.effect:  # one place in the code
         return f"{tool}: {symptoms.effect}"
-    return f"{tool}: {symptoms.effect} for {symptoms.operators}" + (
-        f", with {symptoms.oddity}" if symptoms.oddity else ""
-    )
+    if symptoms.made:
+        return f"{tool}: {symptoms.effect} in making {', '.join(sorted(symptoms.made))}"
+    return f"{tool}: {symptoms.effect} for {', '.join(sorted(symptoms.operators)) or 'no operator'}"
 
 
 def _oddity(model: ModelProto, result: Result) -> str | None:
@@ -103,19 +112,14 @@ def _oddity(model: ModelProto, result: Result) -> str | None:
     return _EMPTY if any(0 in shape for shape in shapes) else None
 
 
-def _effect(result: Result) -> str:
+def effect_of(result: Result) -> str:
     """A wrong shape also shows as a model that does not load, or that fails at a later node."""
     if result.verdict is Verdict.CRASHED:
         return crash_site(result.message)
     if result.kind is Kind.SHAPE or (
-        result.kind in (Kind.INVALID, Kind.RUNTIME_ERROR) and _ABOUT_SHAPES.search(_without_preamble(result.message))
+        result.kind in (Kind.INVALID, Kind.RUNTIME_ERROR) and _ABOUT_SHAPES.search(result.message)
     ):
         return "wrong shapes"
     if result.kind in (Kind.INVALID, Kind.RUNTIME_ERROR, Kind.INTERFACE, Kind.DTYPE):
         return "a broken model"
     return "wrong values"
-
-
-def _without_preamble(message: str) -> str:
-    """ONNX files every error of types under this heading too."""
-    return message.replace("ShapeInferenceError", "")

@@ -18,6 +18,7 @@ from equiv.isolation.worker import Worker, WorkerFailed
 from equiv.ledger import Ledger
 from equiv.optimizers.family import Pipeline
 from equiv.runtime.providers import Runtime
+from equiv.search.coverage import NO_RESULT
 from equiv.search.guarded import guarded_proof_or_search, guarded_search
 from equiv.search.proving import unaudited_claim
 from equiv.settings import Settings
@@ -63,6 +64,8 @@ class FormCheck:
             traits |= {EMPTY} if any(0 in shape for shape in (result.input_shapes or {}).values()) else set()
         elif not result.proof and (claim := self._general_claim(worker, form, model, optimized)):
             result = proved_in_general(claim, result)
+        elif not result.proof and (not form.sketch.inputs or NO_RESULT in result.message):
+            return None  # it could have refuted the rule, but it computes no function to prove anything of
         if result.proof:
             self._audited.add(rewrite)
         return CheckedForm(form, traits, result, (model, optimized), ledger)

@@ -152,7 +152,7 @@ class Fuzzer:
             return False
         offer = next(self._forms, None)
         if offer is None:
-            self._walk, self._target.forms_left = None, self._walk.beyond_reach
+            self._target.forms_left, self._walk = self._walk.beyond_reach, None
             return False
         self._is_firing = False
         is_worth_varying, reached = self._traced_try(worker, offer.model)

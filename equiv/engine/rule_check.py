@@ -1,6 +1,7 @@
 """Applies one rule to each form of its pattern, and checks each pair that this makes."""
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from onnx import ModelProto
 from equiv.decide import decide_rule
 from equiv.diagnose.diagnosis import Diagnosis
 from equiv.engine.candidates import fired_on
+from equiv.engine.causes import effect_of
 from equiv.engine.form_check import NAME, CheckedForm, FormCheck
 from equiv.errors import EquivError
 from equiv.fuzz.forms.condition import Judged, condition
@@ -28,7 +30,7 @@ from equiv.settings import Settings
 from equiv.verdict import Kind, Origin, Result, Verdict
 
 # Once a rule is refuted, further forms only sharpen its condition, which seldom moves after so many.
-_FORMS_ONCE_REFUTED = 200
+_FORMS_ONCE_REFUTED = 120
 _NO_PATTERN = "it has no pattern that equiv can read; `equiv fuzz` can test it"
 
 
@@ -88,6 +90,8 @@ class RuleCheck:
                 continue
             checked.append(entry)
             walk.wants_every_shape &= bool(entry.result.proof)
+            if self._is_wrong(entry) and not is_refuted:
+                walk.look_closer(entry.form)
             is_refuted |= self._is_wrong(entry)
             left -= is_refuted
             if not left:
@@ -102,10 +106,17 @@ class RuleCheck:
     ) -> RuleOutcome:
         result, diagnosis = self._forms.diagnosed(worker, wrong[0])
         settled = [entry for entry in right if entry.result.verdict is not Verdict.INCONCLUSIVE]
-        judged = ([Judged(entry.traits, is_generic(entry.form)) for entry in some] for some in (wrong, settled))
+        by_effect = defaultdict(list)
+        for entry in wrong:
+            by_effect[effect_of(entry.result)].append(_judged(entry))
+        found = condition(by_effect, list(map(_judged, settled)))
         counts = {name: getattr(whole, name) for name in ("forms", "graphs", "fired", "examples", "limits")}
         notes = tuple(dict.fromkeys((*result.notes, *whole.notes)))
-        return RuleOutcome(replace(result, condition=condition(*judged), notes=notes, **counts), diagnosis)
+        return RuleOutcome(replace(result, condition=found, notes=notes, **counts), diagnosis)
+
+
+def _judged(entry: CheckedForm) -> Judged:
+    return Judged(entry.traits, is_generic(entry.form))
 
 
 def _complexity(entry: CheckedForm) -> tuple[object, ...]:
@@ -113,4 +124,5 @@ def _complexity(entry: CheckedForm) -> tuple[object, ...]:
     result, form = entry.result, entry.form
     is_silent = result.kind in (Kind.VALUES, Kind.SHAPE, Kind.DTYPE)
     elements = sum(form.facts[name].size + form.facts[name].rank for name in form.sketch.leaves)
-    return result.origin is Origin.HOSTILE, not is_silent, len(form.sketch.nodes), form.dtype != FLOAT, elements
+    is_odd = result.origin is Origin.HOSTILE or any(not form.facts[name].size for name in form.facts)
+    return is_odd, not is_silent, len(form.sketch.nodes), form.dtype != FLOAT, elements

@@ -22,6 +22,8 @@ from equiv.tolerance import Feeds, epsilon, is_float
 _SHARP, _SHARP_IN_EPS = 1e-2, 64
 _KEPT_INPUTS = 4  # the first plain ones differ in their sizes and signs
 
+NO_RESULT = "was always empty, NaN or Inf"
+
 
 @dataclass
 class OutputCoverage:
@@ -72,7 +74,7 @@ class Coverage:
         has_elements = follows_values and (fact.vague is not None or fact.size > 0)
         for name, entry in self.of(output).items():
             if has_elements and not entry.contents:
-                return "was always empty, NaN or Inf"
+                return NO_RESULT
             if has_elements and must_vary and not entry.varies:
                 return "was the same on every input"
             if self._stays_drowned(name, entry):

@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from equiv.fuzz.forms.traits import Facet, Trait
+from equiv.text import counted
 
 _MOST_CLAUSES, _MOST_CASES = 3, 3  # more would describe the forms that were tried, and not the rule
+_FEWEST_FORMS = 4  # for one of several cases; any few forms have something in common
 _PHRASES = (Facet.TYPE, Facet.ERA, Facet.OPSET)  # each has its opposite among the traits, so none is negated
 
 
@@ -24,7 +26,17 @@ class _Clause(NamedTuple):
         return (self.trait in form.traits) == self.holds
 
 
-def condition(wrong: Sequence[Judged], right: Sequence[Judged]) -> str:
+def condition(wrong: Mapping[str, Sequence[Judged]], right: Sequence[Judged]) -> str:
+    """`wrong` has the forms by what goes wrong in them. Unless one condition fits all, each of those gets its own."""
+    together = [form for forms in wrong.values() for form in forms]
+    generic = [form for form in right if form.is_generic] or right
+    common = _case(together, generic, right, must_hold_for_all=True)
+    if len(wrong) == 1 or not _fitting(common, generic):
+        return _condition(together, right)
+    return "; ".join(f"{_condition(forms, right)} ({effect})" for effect, forms in wrong.items())
+
+
+def _condition(wrong: Sequence[Judged], right: Sequence[Judged]) -> str:
     """A right form that is not generic counts only where the generic ones tell nothing."""
     if not right:
         return "wrong in every form that was tried"
@@ -35,28 +47,34 @@ def condition(wrong: Sequence[Judged], right: Sequence[Judged]) -> str:
     cases, left = list[list[_Clause]](), wrong
     while left and len(cases) < _MOST_CASES:
         case = _case(left, generic, right, must_hold_for_all=False)
-        if not case or _fitting(case, generic):
+        if not case or _fitting(case, generic) or len(_fitting(case, left)) < _FEWEST_FORMS:
             break
         cases.append(case)
         left = [form for form in left if not _fitting(case, [form])]
     if not left:
         return "wrong " + "; and ".join(map(_worded, cases))
     if cases and len(left) <= len(wrong) / 2:
-        return "wrong " + "; and ".join(map(_worded, cases)) + f"; and in {len(left)} other forms"
-    share = f"{len(wrong)} of {len(wrong) + len(_fitting(common, right))} forms"
-    return f"wrong in {share}: never but {_worded(common)}" if common else f"wrong in {share}, with no trait in common"
+        return "wrong " + "; and ".join(map(_worded, cases)) + f"; and in {counted(len(left), 'other form')}"
+    share = f"{len(wrong)} of {len(wrong) + len(_fitting(common, right))} such forms"
+    return (
+        f"wrong {_worded(common)}, though only in {share}"
+        if common
+        else f"wrong in {len(wrong)} forms that have no trait in common"
+    )
 
 
 def _case(
     wrong: Sequence[Judged], generic: Sequence[Judged], right: Sequence[Judged], *, must_hold_for_all: bool
 ) -> list[_Clause]:
     """Adds the clause that gains most, as Quinlan's FOIL does, until no generic right form is left."""
-    case: list[_Clause] = []
+    case, others = list[_Clause](), generic
     while generic and len(case) < _MOST_CLAUSES:
         counts = [Counter(trait for form in forms for trait in form.traits) for forms in (wrong, generic, right)]
         totals = len(wrong), len(generic), len(right)
         ranked = []
         for trait in sorted(counts[0].keys() | counts[1].keys()):
+            if trait.facet is Facet.VALUE and not (must_hold_for_all and trait in counts[0]):
+                continue
             for holds in (True,) if trait.facet in _PHRASES else (True, False):
                 kept = [own[trait] if holds else total - own[trait] for own, total in zip(counts, totals, strict=True)]
                 if kept[0] and (kept[0] == len(wrong) or not must_hold_for_all):
@@ -66,6 +84,9 @@ def _case(
             break
         case.append(min(ranked)[-1])
         wrong, generic, right = (_fitting(case[-1:], forms) for forms in (wrong, generic, right))
+    for clause in list(case):  # a later one may have made it needless
+        rest = [kept for kept in case if kept != clause]
+        case = rest if rest and len(_fitting(rest, others)) == len(generic) else case
     return case
 
 

@@ -25,7 +25,9 @@ def narrowings_of(forms: Sequence[RuleForm]) -> Iterator[str]:
     if forms and all(form.sizes is Sizes.FIXED for form in forms):
         yield "the rule fired only where all sizes are fixed, so each form stands for its own sizes alone"
     if any(name in form.sketch.constants for form in forms for name in form.operands):
-        yield "a form with a constant stands for that value alone"
+        yield "constant operands took special and ordinary values, and not all"
+    if any(form.literals for form in forms):
+        yield "the pattern's numbers were tried as they stand, and not the values near them that it may match too"
 
 
 def _spans(numbers: set[int]) -> str:

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 from onnx import ModelProto, NodeProto
 
 from equiv.fuzz.analysis import Facts, analyse, operator_of
@@ -17,7 +18,6 @@ from equiv.ops.dice import Dice
 from equiv.ops.tensors import BOOL
 
 _ORDINALS = ("first", "second", "third", "fourth")
-_AXES_APART = 2  # of each input; the ways in which names of their own can relate multiply
 
 
 class Sizes(Enum):
@@ -25,9 +25,11 @@ class Sizes(Enum):
 
     NAMED = auto()  # equal ones share a name, unless a constant has that size too
     FIXED = auto()
-    APART = auto()  # the last ones each have a name of their own
-    UNNAMED = auto()  # the last ones have no name
-    MIXED = auto()  # only the first input has names
+    # In the rest, one axis is open and the others are fixed.
+    SHARED = auto()  # all inputs have one name for it
+    APART = auto()  # each has a name of its own
+    UNNAMED = auto()
+    MIXED = auto()  # only the first input has it open
 
 
 class Parameter(NamedTuple):
@@ -47,6 +49,7 @@ class RuleForm:
     variables: Mapping[str, str]  # the pattern's names for the sketch's values
     literals: frozenset[str] = frozenset()  # the constants whose values the pattern gives
     sizes: Sizes = Sizes.NAMED
+    open_axis: int = -1  # counted from the end
 
     def changed(self, change: Callable[[Edit], None], dice: Dice) -> "RuleForm | None":
         """None if the change makes no difference, or the graph would not run."""
@@ -67,7 +70,7 @@ class RuleForm:
                 if not is_leaf or name in self.literals or (generator and slot in generator.structural):
                     continue
                 role = formal.inputs[slot] if formal and len(formal.inputs) > max(slot, 1) else f"operand {slot + 1}"
-                found.setdefault(name, self.variables.get(name) or f"{role} of {self._cited(index)}")
+                found.setdefault(name, self.variables.get(name) or f"{role} of {self.cited(index)}")
         return found
 
     @cached_property
@@ -86,9 +89,14 @@ class RuleForm:
         return self.facts[next(iter(self.operands), self.sketch.outputs[0])].rank
 
     @property
+    def is_finite(self) -> bool:
+        """Whether its constant operands are."""
+        return all(np.isfinite(self.facts[name].data).all() for name in self.operands if name in self.sketch.constants)
+
+    @property
     def has_one_name_for_a_size(self) -> bool:
         """So that dimensions which are equal in the sketch are equal on every input."""
-        return self.sizes in (Sizes.NAMED, Sizes.FIXED)
+        return self.sizes in (Sizes.NAMED, Sizes.FIXED, Sizes.SHARED)
 
     @cached_property
     def model(self) -> ModelProto | None:
@@ -98,19 +106,18 @@ class RuleForm:
             self._name_dimensions(sketch, name)
         model = finish(sketch)
         if model and self.sizes is Sizes.UNNAMED:
-            _erase_names(model, keep={symbol for symbol in sketch.sizes if "_" not in symbol})
+            _erase_names(model)
         return model
 
     def _name_dimensions(self, sketch: Sketch, name: str) -> None:
         shape, dims = self.facts[name].shape, list[int | str]()
         weights = [self.facts[other].shape for other in self.operands if other in self.sketch.constants]
-        fixed = {0, 1}.union(*weights) if self.sizes is Sizes.NAMED else {0, 1}
+        fixed = {0, 1}.union(*weights) if self.has_one_name_for_a_size else {0, 1}
         for axis, size in enumerate(shape):
-            if size in fixed:
+            if size in fixed or (self.sizes is not Sizes.NAMED and axis != len(shape) + self.open_axis):
                 dims.append(size)
                 continue
-            is_apart = self.sizes in (Sizes.APART, Sizes.UNNAMED) and axis >= len(shape) - _AXES_APART
-            symbol = f"{name}_{axis}" if is_apart else f"N{size}"
+            symbol = f"N{size}" if self.has_one_name_for_a_size else f"{name}_{axis}"
             sketch.sizes[symbol] = size
             dims.append(symbol)
         sketch.inputs[name] = sketch.inputs[name]._replace(dims=tuple(dims))
@@ -130,9 +137,9 @@ class RuleForm:
                 values[formal.inputs[slot]] = fact.data.tolist()
                 given.add(formal.inputs[slot])
         for name, value in values.items():
-            yield Parameter(index, name, f"`{name}` of {self._cited(index)}", value, name in given)
+            yield Parameter(index, name, f"`{name}` of {self.cited(index)}", value, name in given)
 
-    def _cited(self, index: int) -> str:
+    def cited(self, index: int) -> str:
         op_type = self.sketch.nodes[index].op_type
         alike = [at for at, node in enumerate(self.sketch.nodes) if node.op_type == op_type]
         place = alike.index(index)
@@ -141,8 +148,8 @@ class RuleForm:
         return f"the {_ORDINALS[place]} {op_type}" if place < len(_ORDINALS) else f"{op_type} number {place + 1}"
 
 
-def _erase_names(model: ModelProto, keep: set[str]) -> None:
+def _erase_names(model: ModelProto) -> None:
     for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
         for dim in value.type.tensor_type.shape.dim:
-            if dim.dim_param and dim.dim_param not in keep:
+            if dim.dim_param:
                 dim.Clear()

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 
-import numpy as np
 from onnx import ModelProto, helper
 
 from equiv.fuzz.forms.form import RuleForm
@@ -13,15 +12,10 @@ _Naming = Callable[[str, int, int], int | str]  # a dimension, from its input's 
 
 def generalizations(form: RuleForm, original: ModelProto, optimized: ModelProto) -> Iterator[tuple[bytes, bytes]]:
     """Serialized, the most general first. Constant operands become inputs, and sizes become symbols."""
-    if original.graph.input != optimized.graph.input or original.graph.output != optimized.graph.output:
+    if _ports(original) != _ports(optimized):
         return
     before, after = ({t.name: tensor_digest(t) for t in model.graph.initializer} for model in (original, optimized))
-    # A proof in exact arithmetic is of finite inputs.
-    lifted = [
-        name
-        for name in form.operands
-        if name in before and after.get(name, before[name]) == before[name] and np.isfinite(form.facts[name].data).all()
-    ]
+    lifted = [name for name in form.operands if name in before and after.get(name, before[name]) == before[name]]
     made = {name for node in optimized.graph.node for name in node.output}
     names = [*(value.name for value in original.graph.input), *(name for name in lifted if name not in made)]
     namings: list[_Naming] = [lambda name, axis, size: f"{name}_{axis}"]
@@ -30,6 +24,10 @@ def generalizations(form: RuleForm, original: ModelProto, optimized: ModelProto)
     for naming in namings:
         old, new = (_opened(model, form, names, naming) for model in (original, optimized))
         yield old.SerializeToString(), new.SerializeToString()
+
+
+def _ports(model: ModelProto) -> list[list[object]]:
+    return [[(value.name, value.type) for value in side] for side in (model.graph.input, model.graph.output)]
 
 
 def _opened(model: ModelProto, form: RuleForm, inputs: list[str], naming: _Naming) -> ModelProto:

@@ -9,10 +9,13 @@ import numpy as np
 
 from equiv.fuzz.forms.form import Parameter, RuleForm, Sizes
 from equiv.fuzz.mutations.parameters import OPSETS
+from equiv.ops import record_of
 from equiv.ops.call import op, signature
+from equiv.ops.demands import broadcasts
 from equiv.ops.fact import Fact
 from equiv.ops.interval import numpy_type
 from equiv.ops.tensors import BOOL, FLOAT, FLOATS, UINT8
+from equiv.text import counted
 
 SPECIAL_VALUES = (0, 1, -1, 2)
 _MOST_RELATED = 4  # operands; the pairs of more would outnumber all other traits
@@ -43,6 +46,7 @@ EMPTY = Trait(Facet.SIZES, "an input is empty")
 _SIZES = {
     Sizes.NAMED: "dimensions are symbolic",
     Sizes.FIXED: "all sizes are fixed",
+    Sizes.SHARED: "one dimension is symbolic",
     Sizes.APART: "symbolic dimensions have different names",
     Sizes.UNNAMED: "dimensions have no name",
     Sizes.MIXED: "a symbolic dimension meets a fixed one",
@@ -55,7 +59,7 @@ def traits_of(form: RuleForm) -> frozenset[Trait]:
         Facet.RELATION: _of_relations(form),
         Facet.PARAMETER: _of_parameters(form),
         Facet.OPERAND: (text for name, label in form.operands.items() for text in _of_data(label, form.facts[name])),
-        Facet.SIZES: _of_sizes(form.sizes),
+        Facet.SIZES: _of_sizes(form),
         Facet.ERA: _of_the_opset(form.sketch.opset, _eras(form)),
         Facet.RANK: _of_ranks(form),
         Facet.OPSET: [f"at opset {form.sketch.opset}", *_of_the_opset(form.sketch.opset, OPSETS[1:])],
@@ -83,11 +87,13 @@ def _of_the_type(dtype: int) -> Iterator[str]:
         yield "for types other than float32"
 
 
-def _of_sizes(sizes: Sizes) -> Iterator[str]:
-    yield _SIZES[sizes]
-    if sizes is not Sizes.FIXED:
+def _of_sizes(form: RuleForm) -> Iterator[str]:
+    yield _SIZES[form.sizes]
+    if form.sizes is not Sizes.FIXED:
         yield _SIZES[Sizes.NAMED]
-    if sizes not in (Sizes.FIXED, Sizes.NAMED):
+    if form.sizes not in (Sizes.FIXED, Sizes.NAMED):
+        yield f"axis {form.open_axis} is the symbolic one"
+    if not form.has_one_name_for_a_size:
         yield "symbolic dimensions may be unequal at run time"
 
 
@@ -124,9 +130,21 @@ def _of_relations(form: RuleForm) -> Iterator[str]:
     for (one, a), (other, b) in permutations(shapes.items(), 2):
         if len(a) > len(b):
             yield f"{one} has a higher rank than {other}"
-        padded = (1,) * (len(b) - len(a)) + a
-        if any(m == 1 < n for m, n in zip(padded[::-1], b[::-1], strict=False)) or (may_differ and _trimmed(a)):
-            yield f"{one} is broadcast against {other}"
+    for index, node in enumerate(form.sketch.nodes):
+        if record_of(node).demand is broadcasts and len(node.input) > 1:
+            yield from _of_broadcasting(form, index)
+
+
+def _of_broadcasting(form: RuleForm, index: int) -> Iterator[str]:
+    node = form.sketch.nodes[index]
+    result = form.facts[node.output[0]]
+    for slot, name in enumerate(node.input):
+        label, own = form.operands.get(name) or f"operand {slot + 1} of {form.cited(index)}", form.facts[name]
+        may_grow = not form.has_one_name_for_a_size and own.size > 1
+        if own.size < result.size or may_grow:
+            yield f"{label} is broadcast"
+        if own.shape != result.shape or may_grow:
+            yield f"{label} lacks the shape of the result of {form.cited(index)}"
 
 
 def _trimmed(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -157,6 +175,8 @@ def _of_data(label: str, fact: Fact) -> Iterator[str]:
 
 
 def _of_values(form: RuleForm) -> Iterator[str]:
+    for name in form.literals.intersection(form.sketch.constants):
+        yield f"a number of the pattern is held in a tensor of rank {form.facts[name].rank}"
     for entry in form.parameters:
         if isinstance(entry.value, int | float) or (_is_a_list(entry.value) and len(entry.value) <= _MOST_SPELLED):
             yield f"{entry.label} is {entry.value}"
@@ -167,6 +187,10 @@ def _of_values(form: RuleForm) -> Iterator[str]:
 
 
 def _of_parameters(form: RuleForm) -> Iterator[str]:
+    for index, node in enumerate(form.sketch.nodes):
+        formal = signature(op(node), form.sketch.opset)
+        if formal and formal.schema.max_input > len(formal.inputs):
+            yield f"{form.cited(index)} has {counted(len(node.input), 'operand')}"
     for entry in form.parameters:
         if entry.is_given:
             yield f"{entry.label} is given"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import combinations, permutations
+from itertools import chain, combinations, permutations, product
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from equiv.fuzz.forms.form import Parameter, RuleForm, Sizes
 from equiv.fuzz.forms.traits import SPECIAL_VALUES
 from equiv.fuzz.mutations.parameters import OPSETS, set_opset, with_parameter
 from equiv.fuzz.mutations.registry import Edit
-from equiv.fuzz.mutations.shapes import retype_leaves
+from equiv.fuzz.mutations.shapes import reshape_leaf, retype_leaves
 from equiv.fuzz.nodes import with_slot
 from equiv.fuzz.sketch import Input
 from equiv.ops import tensors
@@ -38,8 +38,13 @@ Change = Callable[[Edit], None]
 
 
 def variations(form: RuleForm, dice: Dice) -> Iterator[RuleForm]:
-    yield from (replace(form, sizes=sizes) for sizes in Sizes if sizes is not form.sizes)
-    for change in (*_of_types(form), *_of_operands(form, dice), *_of_parameters(form), *_of_opsets(form)):
+    plain = replace(form, sizes=Sizes.NAMED, open_axis=-1)
+    yield from (plain, replace(plain, sizes=Sizes.FIXED))
+    rank = max((form.facts[name].rank for name in form.operands), default=0)
+    for sizes, axis in product((Sizes.SHARED, Sizes.APART, Sizes.UNNAMED, Sizes.MIXED), range(-rank, 0)):
+        yield replace(form, sizes=sizes, open_axis=axis)
+    changes = _of_types(form), _of_operands(form, dice), _of_literals(form), _of_parameters(form), _of_opsets(form)
+    for change in chain(*changes):
         if changed := form.changed(change, dice):
             yield changed
 
@@ -63,6 +68,13 @@ def _of_operands(form: RuleForm, dice: Dice) -> Iterator[Change]:
         # Rules that read a constant mostly ask for a single number.
         for number in (*numbers, -1.5) if shape else (-1.5,):
             yield partial(_as_a_constant, name=name, values=np.array(number))
+
+
+def _of_literals(form: RuleForm) -> Iterator[Change]:
+    """A number in a pattern may also match a tensor that holds it, and that has axes."""
+    for name in sorted(form.literals.intersection(form.sketch.constants)):
+        if not form.facts[name].rank:
+            yield from (partial(reshape_leaf, name=name, dims=(1,) * rank) for rank in (1, form.rank + 1))
 
 
 def _as_an_input(edit: Edit, name: str) -> None:

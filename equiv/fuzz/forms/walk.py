@@ -61,6 +61,11 @@ class Walk:
         self._start_afresh()
         self.fired = False
         self.wants_every_shape = True
+        self._suspects: list[RuleForm] = []
+
+    def look_closer(self, form: RuleForm) -> None:
+        """Its variations come next, which shows what a fault in it depends on."""
+        self._suspects.append(form)
 
     def _start_afresh(self) -> None:
         self._novelty, self._count = Novelty(), 0
@@ -78,6 +83,15 @@ class Walk:
         return f"its pattern is valid in none of the opsets {OPSETS[0]} to {OPSETS[-1]}" if missed else None
 
     def __iter__(self) -> Iterator[Offer]:
+        for offer in self._in_order():
+            yield offer
+            fired = self.fired
+            while self._suspects:
+                for form in variations(self._suspects.pop(), self._dice):
+                    yield from self._offer(form)
+            self.fired = fired
+
+    def _in_order(self) -> Iterator[Offer]:
         for pattern in self._patterns:
             self._start_afresh()
             yield from self._cast(pattern)
@@ -167,6 +181,8 @@ class Walk:
 
     def _offer_as_it_is(self, form: RuleForm, in_any_case: bool) -> Steps:
         """Returns whether the rule fires on it, or on one that is like it."""
+        if not form.is_finite:
+            return True
         traits = traits_of(form)
         is_new = self._novelty.is_new(traits, form.rank)
         if not (is_new or in_any_case):

@@ -1,0 +1,106 @@
+"""`equiv prove`, on rules whose truth is known."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+from onnxscript.rewriter.pattern import RewriteRule, RewriteRuleSet
+from support import DROP_RELU, ROOT, operators, run, run_for_results, run_script
+
+import equiv
+from equiv.testing import assert_rule_holds
+
+FILE = ROOT / "tests/rules/sample_rules.py"
+RULES = runpy.run_path(str(FILE))
+CONDITIONS = {
+    "wrong_sum_add": "wrong unless a and b have one shape, leading 1s aside",
+    "wrong_symbols": "wrong unless a and b have one shape, leading 1s aside",
+    "wrong_div_add": "wrong for integer types",
+    "wrong_relu_mul": "wrong unless c is a constant with no negative element",
+    "wrong_at_rank_four": "wrong for signed types",
+}
+HEADER = "from onnxscript.rewriter.pattern import RewriteRule, RewriteRuleSet\n"
+
+
+def proved(rule, **options):
+    (result,) = equiv.prove(rule, providers="cpu", out=None, **options).results
+    return result
+
+
+@pytest.mark.parametrize(
+    "name", ["right_neg_neg", *(pytest.param(f"right_{n}", marks=pytest.mark.slow) for n in ("sub_neg", "sum_add"))]
+)
+def test_a_right_rule_is_proved_in_every_form(name):
+    (result,) = assert_rule_holds(RULES[name], providers="cpu", require_proof=True).results
+    assert (result.verdict, result.proof, result.condition) == ("equivalent", "real", None)
+    assert result.forms["proved"] == sum(result.forms.values()) > 75
+    assert "ranks 0 to" in result.notes[0] and "int64" in result.notes[0] and "opsets 10 to 23" in result.notes[0]
+
+
+def test_a_wrong_rule_gets_its_condition_and_a_reproducer():
+    done, (result,) = run_for_results("prove", f"{FILE}:wrong_transposes", "--providers", "cpu")
+    assert (done.returncode, result["verdict"], result["proof"]) == (1, "different", None)
+    assert result["condition"] == "wrong unless `perm` of the first Transpose is its own inverse"
+    assert result["condition"] in done.stdout and result["forms"]["different"] and result["forms"]["proved"]
+    assert operators(f"{result['reproducer']}/original.onnx") == ["Transpose", "Transpose"]
+    assert run_script(result["reproducer"]).returncode == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CONDITIONS)
+def test_the_condition_is_the_true_one(name):
+    result = proved(RULES[name])
+    assert (result.verdict, result.condition) == ("different", CONDITIONS[name])
+
+
+def test_the_assertion_shows_the_condition_and_the_graph():
+    rule = RewriteRule(lambda op, x: op.Sqrt(x), lambda op, x: op.Abs(x))
+    with pytest.raises(AssertionError, match=r"(?s)wrong .*smallest original.*Sqrt"):
+        assert_rule_holds(rule, providers="cpu", time=1)
+
+
+def test_what_was_not_covered_is_never_cleared():
+    never = RewriteRule(lambda op, x: op.Not(x), lambda op, x: op.Identity(x), lambda context, x: False)
+    unknown = RewriteRule(lambda op, x: op.Det(x), lambda op, x: op.Identity(x))
+    cases = {
+        "fired on none of its forms": proved(never),
+        "cannot generate Det": proved(unknown),
+        "has no pattern": proved(lambda model: model),
+        "the time ended": proved(RULES["right_sub_neg"], time=0.3),
+    }
+    for reason, result in cases.items():
+        assert (result.verdict, result.proof) == ("inconclusive", None) and reason in result.message
+
+
+def test_a_file_and_a_rule_set_stand_for_their_rules():
+    Path("mine.py").write_text(
+        HEADER + "alone = RewriteRule(lambda op, x: op.Det(x), lambda op, x: x)\n"
+        "both = RewriteRuleSet([alone, RewriteRule(lambda op, x: op.NonZero(x), lambda op, x: x)])\n"
+    )
+    done, results = run_for_results("prove", "mine.py", "--providers", "cpu")
+    assert (done.returncode, [result["pass"] for result in results]) == (3, ["mine.py:alone", "mine.py:both.1"])
+    rules = RewriteRuleSet([RewriteRule(lambda op, x: op.Det(x), lambda op, x: x) for _ in "ab"])
+    assert [result.pass_ for result in equiv.prove(rules, providers="cpu").results] == ["rule.0", "rule.1"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("plain.py", "defines no onnxscript rule"),
+        ("absent.py", "no such file"),
+        ("plain.py:drop_relu+plain.py:drop_relu", "takes each rule alone"),
+    ],
+)
+def test_a_bad_spec_is_a_usage_error(spec, message):
+    Path("plain.py").write_text(DROP_RELU)
+    done = run("prove", spec)
+    assert done.returncode == 2 and message in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.slow
+def test_rules_with_one_mistake_are_one_finding():
+    rules = [f"onnxscript:{name}" for name in ("ExpandFirst_Add", "ExpandSecond_Less", "successive_clip_rule")]
+    done, results = run_for_results("prove", *rules, "--providers", "cpu")
+    first, second, other = (result["cause"] for result in results)
+    assert first == second != other
+    assert done.stdout.count("reproducer:") == 2 and "2 causes" in done.stdout
