@@ -9,6 +9,7 @@ import numpy as np
 
 from equiv.graph.holdings import Weight, descriptions_of, is_a_plain_number, weights_of
 from equiv.graph.model import Model
+from equiv.graph.walk import all_nodes
 from equiv.oracle.gaps import leaves
 from equiv.text import NUMBER
 from equiv.tolerance import Array, Feeds, is_float
@@ -48,6 +49,8 @@ def quoted(
         if said
         else set()
     )
+    # Tools put an operator's name in a node's metadata, and every report names the operators anyway.
+    texts -= {node.op_type for model in models for node in all_nodes(model.proto.graph.node)}
     found = [
         text for own in texts for text in {own, repr(own)[1:-1]} if len(own) >= _SHORTEST_TEXT and text in everything
     ]

@@ -14,6 +14,8 @@ from onnx.reference import ReferenceEvaluator
 from support import model, run, run_for_results, saved
 
 import equiv
+from equiv.engine.withholding import quoted
+from equiv.graph.model import Model
 from equiv.report import html, machine, markdown
 from equiv.report.discretion import discreet
 
@@ -227,3 +229,10 @@ def test_the_changes_that_diff_writes_quote_no_weight():
 def test_a_floor_under_another_is_no_fault(tmp_path):
     case = {"fault": negate_a_weight, "is_a_pass": False, "has_samples": False, "seconds": 0, "seed": 0}
     assert not check_that_nothing_leaks(tmp_path, ["bias", "gemm", "floor", "floor"], **case).fails()
+
+
+def test_an_operators_name_is_not_withheld_for_standing_in_metadata():
+    proto = model("g (float[4] x) => (float[4] y) { y = Softmax(x) }")
+    proto.graph.node[0].metadata_props.add(key="rule", value="Softmax")
+    proto.graph.node[0].metadata_props.add(key="scope", value="secret.layer")
+    assert quoted(["Softmax fails in secret.layer"], [], [Model(proto, Path())]) == ("secret.layer",)
