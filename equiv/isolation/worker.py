@@ -94,7 +94,7 @@ class Worker:
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
         """`function(*arguments)` in the worker, with `timeout` seconds for each of its steps."""
-        request = pickle.dumps((Path.cwd(), function, arguments), pickle.HIGHEST_PROTOCOL)
+        request = pickle.dumps((self._working_folder(), function, arguments), pickle.HIGHEST_PROTOCOL)
         inherited = self._used and self._process is not None
         result: T
         try:
@@ -122,6 +122,12 @@ class Worker:
         self._stopped = True
         self.retire()
         self._log.close()
+
+    def _working_folder(self) -> Path:
+        try:
+            return Path.cwd()
+        except FileNotFoundError:  # a test has removed it
+            return self._scratch
 
     def _environment(self) -> dict[str, str]:
         return {

@@ -100,7 +100,7 @@ class Recorder:
             if departures := watched.departures(arguments):
                 return _Call(tape, Rewrite(label, reason=Reason.MEANT, detail=", ".join(departures)))
             if (size := bytes_of(model) / 1e6) > self._max_mb:
-                return _Call(tape, Rewrite(label, reason=Reason.TOO_LARGE, detail=f"it takes {size:,.1f} MB"))
+                return _Call(tape, Rewrite(label, reason=Reason.TOO_LARGE, detail=f"it takes {size:,.2f} MB"))
             tape.folder = tape.folder or Path(tempfile.mkdtemp(dir=self._scratch))
             return _CopiedCall(tape, Rewrite(label), model, values, tape.folder)
         except Exception as error:

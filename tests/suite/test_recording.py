@@ -61,7 +61,7 @@ def test_only_the_outermost_call_has_a_result(run, test, verdict):
     [
         ("test_raising", "ValueError", "1 call: the call raised an exception"),
         ("test_meant_to_rename", "rename_input_output", "1 call: the call is meant to change"),
-        ("test_placeholder", "my.domain.Relu", "1 pair: the rewrite leaves a placeholder operator"),
+        ("test_placeholder", "my.domain.Relu", "2 pairs: the rewrite leaves a placeholder operator"),
         ("test_no_opset", "names no opset", "1 pair: the original has no outputs or no opset"),
         ("test_not_runnable", "Unheard", "1 pair: the original does not run"),
         ("test_lazy_tensor", "lazy tensor", "1 call: the model could not be copied"),

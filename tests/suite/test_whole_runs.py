@@ -146,6 +146,13 @@ def test_slim():
     ]
 
 
+def test_a_large_model_is_counted_and_not_checked():
+    folder = with_a_module("from project import *\ndef test(): drop_relu(with_fresh_weights())")
+    run = inner_run(folder, *FLAGS, "--equiv-max-mb=0.01")
+    assert run.exit_code == 0
+    assert "not judged, 1 call: the model is larger than --equiv-max-mb" in run.output
+
+
 def test_a_run_that_judged_nothing_says_so():
     run = inner_run(with_a_module("from project import *\ndef test(): drop_relu(twice())"), *FLAGS)
     assert run.exit_code == 0

@@ -66,6 +66,12 @@ def test_wrong_by_an_operator_of_a_later_opset():
     Retype("Gelu")(ir.from_proto(relu()))
 
 
+def test_wrong_in_a_folder_that_is_gone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    drop_relu(relu("gone"))
+    tmp_path.rmdir()
+
+
 def test_wrong_before_a_skip():
     drop_relu(relu())
     pytest.skip("too late")
@@ -162,6 +168,12 @@ def test_meant_to_rename():
 
 def test_placeholder():
     Retype("Relu", "my.domain")(ir.from_proto(relu()))
+
+
+def test_wrong_by_way_of_a_placeholder():
+    model = ir.from_proto(relu("chain"))
+    Retype("Relu", "my.domain")(model)
+    Retype("Abs")(model)
 
 
 def test_no_opset():
