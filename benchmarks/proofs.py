@@ -24,7 +24,7 @@ from equiv.graph.load import load, parse_text
 from equiv.graph.model import Model
 from equiv.optimizers.apply import apply_here
 from equiv.optimizers.family import Stage
-from equiv.prove.prover import prove
+from equiv.prover.prover import prove
 from equiv.runtime.providers import Runtime
 from equiv.settings import Settings
 

@@ -41,7 +41,7 @@ from equiv.optimizers.family import Stage
 from equiv.oracle.gaps import identical, structural_difference
 from equiv.oracle.oracle import Oracle
 from equiv.oracle.side import Side
-from equiv.prove.prover import prove
+from equiv.prover.prover import prove
 from equiv.runtime.providers import REFERENCE, Runtime
 from equiv.runtime.session import RuntimeFailure, Session
 from equiv.search.audit.audit import Ground

@@ -8,9 +8,9 @@ import numpy as np
 
 from equiv.graph.index import Graph
 from equiv.graph.model import Model
-from equiv.prove import interface
-from equiv.prove.evaluate import Evaluation, Shared
-from equiv.prove.fuel import Fuel
+from equiv.prover import interface
+from equiv.prover.evaluate import Evaluation, Shared
+from equiv.prover.fuel import Fuel
 from equiv.settings import Settings
 from equiv.terms import needs
 from equiv.terms.layout import Layout

@@ -17,8 +17,8 @@ from equiv.graph.model import Model
 from equiv.isolation.pool import Pool
 from equiv.isolation.worker import WorkerFailed
 from equiv.oracle.side import Side
-from equiv.prove.constants import FOLDING
-from equiv.prove.prover import Proof, unproved
+from equiv.prover.constants import FOLDING
+from equiv.prover.prover import Proof, unproved
 from equiv.runtime.providers import CPU, Runtime
 from equiv.search.audit.audit import Ground
 from equiv.search.guarded import MAX_DEATHS_IN_REGIONS, death_in_a_region

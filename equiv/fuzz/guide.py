@@ -35,7 +35,8 @@ class Hints:
 def hints_of(stages: Sequence[Stage]) -> Hints:
     """This imports the user's passes, so it belongs in a worker."""
     operators = {name for stage in stages if stage.family != "user" for name in operators_named_in(stage.name)}
-    found = [part for stage in stages if stage.family == "user" for part in _parts(resolve(stage.name, stage.code))]
+    passes = [stage.function or resolve(stage.name, stage.code) for stage in stages if stage.family == "user"]
+    found = [part for the_pass in passes for part in _parts(the_pass)]
     codes = [part for part in found if isinstance(part, CodeType)]
     # In a pattern, an operator is an attribute: op.Relu.
     words = {*(part for part in found if isinstance(part, str)), *(name for code in codes for name in code.co_names)}

@@ -10,7 +10,7 @@ from equiv.isolation.worker import Caller, InProcess, WorkerFailed
 from equiv.ledger import Ledger
 from equiv.observation import Observation, Symptom
 from equiv.oracle.discrepancies import on_input
-from equiv.prove.constants import FOLDING
+from equiv.prover.constants import FOLDING
 from equiv.search.conversion.conversion import check_conversion, recheck_conversion, with_hint
 from equiv.search.search import hunt, proof_or_search, recheck, search
 from equiv.search.task import Death, Task, Witness

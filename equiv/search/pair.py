@@ -28,7 +28,7 @@ from equiv.ops.record import always
 from equiv.oracle.oracle import Oracle
 from equiv.oracle.padding import MaskedPositions
 from equiv.oracle.side import Side
-from equiv.prove.prover import Proof, prove
+from equiv.prover.prover import Proof, prove
 from equiv.runtime.randomness import seeded
 from equiv.runtime.session import RuntimeFailure
 from equiv.search.audit.audit import Ground

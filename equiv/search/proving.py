@@ -13,7 +13,7 @@ from equiv.graph.model import Model
 from equiv.isolation.steps import announce
 from equiv.ledger import Entry
 from equiv.ops import record_of
-from equiv.prove.prover import ChangeProof, Proof, prove, unproved
+from equiv.prover.prover import ChangeProof, Proof, prove, unproved
 from equiv.search.audit.audit import Audit, Ground
 from equiv.search.audit.level import Claims
 from equiv.settings import Settings

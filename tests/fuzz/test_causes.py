@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import pytest
 from support import model, run_for_results
 
 from equiv.engine.causes import Symptoms, with_causes
@@ -60,7 +59,6 @@ def test_a_rule_whose_forms_were_not_all_tried_is_inconclusive():
     assert (done.returncode, result["verdict"]) == (3, "inconclusive") and "raise --time" in result["message"]
 
 
-@pytest.mark.slow
 def test_the_expand_rules_are_all_refuted_and_shown_as_one():
     rules = [f"onnxscript:Expand{side}_{name}" for side in ("First", "Second") for name in ("Add", "Or", "Less")]
     done, results = run_for_results("fuzz", "--passes", ",".join(rules), "--time", 200, "--providers", "cpu")

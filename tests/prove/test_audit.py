@@ -9,7 +9,7 @@ from support import model
 from equiv.ops import RECORDS
 from equiv.ops.cover import ANY_SETTING, ANY_VALUE, covering, optional
 from equiv.ops.step import Step
-from equiv.prove import coefficients, evaluate
+from equiv.prover import coefficients, evaluate
 from equiv.terms import needs, value
 
 

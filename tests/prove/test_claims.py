@@ -9,7 +9,7 @@ import equiv
 from equiv.config import Config
 from equiv.engine.diff import diff
 from equiv.isolation.pool import warm_pool
-from equiv.prove import fuel
+from equiv.prover import fuel
 
 X = "float[N,4] x"
 LOOP = "y = Loop(n, , x) <body = b (int64 i, bool c, float[N,4] v) => (bool d, float[N,4] w) { d = Identity(c)  %s }>"

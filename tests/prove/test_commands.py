@@ -11,7 +11,7 @@ from equiv.decide import decide
 from equiv.engine.subject import prepared
 from equiv.graph.load import load
 from equiv.isolation.worker import InProcess
-from equiv.prove.equality import Equality
+from equiv.prover.equality import Equality
 from equiv.runtime.providers import Runtime
 from equiv.search.search import search
 from equiv.settings import Settings
@@ -64,7 +64,7 @@ def test_a_proof_in_exact_arithmetic_hides_no_overflow():
 
 
 def test_a_run_overrules_a_proof(monkeypatch, tmp_path):
-    monkeypatch.setattr("equiv.prove.prover.equality", lambda *_: Equality(Claim.EXACT))
+    monkeypatch.setattr("equiv.prover.prover.equality", lambda *_: Equality(Claim.EXACT))
     monkeypatch.setenv("EQUIV_NO_AUDIT", "1")
     subject = prepared(InProcess(), "m", load(RELU, tmp_path), Settings(out=None))
     ledger = search(subject.task(load(NO_RELU, tmp_path), Runtime()))
@@ -75,7 +75,7 @@ def test_a_run_overrules_a_proof(monkeypatch, tmp_path):
 
 
 def test_a_proof_that_the_audit_refutes_is_reported_as_a_bug(monkeypatch, tmp_path):
-    monkeypatch.setattr("equiv.prove.prover.equality", lambda *_: Equality(Claim.EXACT))
+    monkeypatch.setattr("equiv.prover.prover.equality", lambda *_: Equality(Claim.EXACT))
     subject = prepared(InProcess(), "m", load(RELU, tmp_path), Settings(out=None))
     ledger = search(subject.task(load(NO_RELU, tmp_path), Runtime()))
     assert (ledger.proof, decide(ledger, subject.settings).result.verdict) == (None, "different")

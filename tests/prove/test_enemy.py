@@ -8,7 +8,7 @@ from forked import Died, forked
 from onnx import load
 from support import ROOT, model
 
-from equiv.prove import coefficients, prover
+from equiv.prover import coefficients, prover
 from equiv.terms import needs
 
 

@@ -17,7 +17,7 @@ CONDITIONS = {
     "wrong_symbols": "wrong unless a and b have one shape, leading 1s aside",
     "wrong_div_add": "wrong for integer types",
     "wrong_relu_mul": "wrong unless c is a constant with no negative element",
-    "wrong_at_rank_four": "wrong for signed types",
+    "wrong_at_rank_four": "wrong for signed types, unless x is a constant with no negative element",
 }
 HEADER = "from onnxscript.rewriter.pattern import RewriteRule, RewriteRuleSet\n"
 
@@ -75,7 +75,7 @@ def test_what_was_not_covered_is_never_cleared():
 def test_a_file_and_a_rule_set_stand_for_their_rules():
     Path("mine.py").write_text(
         HEADER + "alone = RewriteRule(lambda op, x: op.Det(x), lambda op, x: x)\n"
-        "both = RewriteRuleSet([alone, RewriteRule(lambda op, x: op.NonZero(x), lambda op, x: x)])\n"
+        "both = RewriteRuleSet([alone, RewriteRule(lambda op, x: op.Det(x), lambda op, x: x)])\n"
     )
     done, results = run_for_results("prove", "mine.py", "--providers", "cpu")
     assert (done.returncode, [result["pass"] for result in results]) == (3, ["mine.py:alone", "mine.py:both.1"])

@@ -27,6 +27,7 @@ class Facet(IntEnum):
 
     TYPE = auto()
     RELATION = auto()
+    BROADCAST = auto()
     PARAMETER = auto()
     OPERAND = auto()
     SIZES = auto()
@@ -57,6 +58,7 @@ def traits_of(form: RuleForm) -> frozenset[Trait]:
     texts = {
         Facet.TYPE: _of_the_type(form.dtype),
         Facet.RELATION: _of_relations(form),
+        Facet.BROADCAST: (text for at in range(len(form.sketch.nodes)) for text in _of_broadcasting(form, at)),
         Facet.PARAMETER: _of_parameters(form),
         Facet.OPERAND: (text for name, label in form.operands.items() for text in _of_data(label, form.facts[name])),
         Facet.SIZES: _of_sizes(form),
@@ -130,13 +132,12 @@ def _of_relations(form: RuleForm) -> Iterator[str]:
     for (one, a), (other, b) in permutations(shapes.items(), 2):
         if len(a) > len(b):
             yield f"{one} has a higher rank than {other}"
-    for index, node in enumerate(form.sketch.nodes):
-        if record_of(node).demand is broadcasts and len(node.input) > 1:
-            yield from _of_broadcasting(form, index)
 
 
 def _of_broadcasting(form: RuleForm, index: int) -> Iterator[str]:
     node = form.sketch.nodes[index]
+    if record_of(node).demand is not broadcasts or len(node.input) < 2:
+        return
     result = form.facts[node.output[0]]
     for slot, name in enumerate(node.input):
         label, own = form.operands.get(name) or f"operand {slot + 1} of {form.cited(index)}", form.facts[name]

@@ -11,7 +11,7 @@ from equiv.graph.index import Graph
 from equiv.graph.signature import Port
 from equiv.ops.cover import PLAIN
 from equiv.ops.interval import REALS
-from equiv.prove.evaluate import Shared
+from equiv.prover.evaluate import Shared
 from equiv.settings import Settings
 from equiv.terms.needs import Broadcast, Equal, NotNegative
 from equiv.terms.polynomial import Size, Symbol, alone, as_symbol, at_least, interned, product, substituted, terms_of

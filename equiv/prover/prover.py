@@ -13,13 +13,13 @@ from equiv.graph.walk import all_nodes, first_result, producers
 from equiv.ops.call import cite
 from equiv.ops.cover import INDEX_TYPES
 from equiv.ops.interval import HALF_PRECISION, REALS
-from equiv.prove import interface
-from equiv.prove.annotations import INHERITED, Annotations
-from equiv.prove.equality import Equality, equality
-from equiv.prove.evaluate import Evaluation, Place, Shared
-from equiv.prove.fuel import Fuel, GaveUp
-from equiv.prove.indices import before_an_index
-from equiv.prove.reasons import why_equal, why_not
+from equiv.prover import interface
+from equiv.prover.annotations import INHERITED, Annotations
+from equiv.prover.equality import Equality, equality
+from equiv.prover.evaluate import Evaluation, Place, Shared
+from equiv.prover.fuel import Fuel, GaveUp
+from equiv.prover.indices import before_an_index
+from equiv.prover.reasons import why_equal, why_not
 from equiv.settings import Settings
 from equiv.terms.needs import Facts, innermost, is_a_precaution
 from equiv.terms.undecided import Undecided, known

@@ -20,10 +20,10 @@ from equiv.ops.cover import FLAG
 from equiv.ops.fact import UNKNOWN, fact_of
 from equiv.ops.interval import REALS
 from equiv.ops.step import Step
-from equiv.prove.constants import count_of, filled, folded, is_of_fills, stored
-from equiv.prove.fuel import Fuel
-from equiv.prove.inferred import InferredShapes, inferred_shapes
-from equiv.prove.ranges import Ranges
+from equiv.prover.constants import count_of, filled, folded, is_of_fills, stored
+from equiv.prover.fuel import Fuel
+from equiv.prover.inferred import InferredShapes, inferred_shapes
+from equiv.prover.ranges import Ranges
 from equiv.terms.needs import Idle
 from equiv.terms.polynomial import Size
 from equiv.terms.sizes import is_spelled_out

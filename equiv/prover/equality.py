@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from equiv.ops.cover import INTEGERS, NUMERIC
-from equiv.prove.coefficients import is_real, of_term
-from equiv.prove.forms import Atom, Form, Forms, sole_atom
-from equiv.prove.fuel import Fuel
-from equiv.prove.matching import Matching
-from equiv.prove.ranges import Ranges
+from equiv.prover.coefficients import is_real, of_term
+from equiv.prover.forms import Atom, Form, Forms, sole_atom
+from equiv.prover.fuel import Fuel
+from equiv.prover.matching import Matching
+from equiv.prover.ranges import Ranges
 from equiv.terms.layout import Layout
 from equiv.terms.table import Rows, Term, TermKind
 from equiv.terms.undecided import Undecided, known

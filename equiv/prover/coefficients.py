@@ -13,7 +13,7 @@ import numpy as np
 
 from equiv.ops.cover import INTEGERS
 from equiv.ops.interval import REALS, float_limits, numpy_type
-from equiv.prove.fuel import MAX_ELEMENTS, Fuel
+from equiv.prover.fuel import MAX_ELEMENTS, Fuel
 from equiv.terms.layout import Layout, composed, layout, strided, strides_of
 from equiv.terms.polynomial import Size, exact_quotient
 from equiv.terms.table import Term, TermKind

@@ -9,7 +9,7 @@ from equiv.diff.parameters import moved
 from equiv.graph.walk import all_nodes, producers
 from equiv.ops import record_of
 from equiv.ops.call import op
-from equiv.prove.equality import Equality
+from equiv.prover.equality import Equality
 from equiv.terms.value import Value
 from equiv.verdict import Claim
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from equiv.ops.cover import INTEGERS
-from equiv.prove.coefficients import ONE, Arithmetic, Coefficient, WholeArithmetic
-from equiv.prove.fuel import Fuel
+from equiv.prover.coefficients import ONE, Arithmetic, Coefficient, WholeArithmetic
+from equiv.prover.fuel import Fuel
 from equiv.terms.layout import Layout, composed, layout
 from equiv.terms.polynomial import Size, at_least
 from equiv.terms.table import EXP, Rows, Seam, Term, TermKind, cut_at_seams

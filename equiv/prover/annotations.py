@@ -9,8 +9,8 @@ from onnx import ValueInfoProto
 from equiv.graph.index import Graph
 from equiv.graph.signature import tensor_type
 from equiv.graph.walk import all_graphs
-from equiv.prove.evaluate import Evaluation
-from equiv.prove.inferred import InferredShapes, inferred_shapes
+from equiv.prover.evaluate import Evaluation
+from equiv.prover.inferred import InferredShapes, inferred_shapes
 from equiv.terms.needs import Broadcast, Equal, follows
 from equiv.terms.polynomial import Size, alone, as_symbol
 from equiv.terms.sizes import are_one_together, is_spelled_out

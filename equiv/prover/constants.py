@@ -18,7 +18,7 @@ from equiv.ops.cover import INTEGERS, PLAIN
 from equiv.ops.interval import REALS, numpy_type
 from equiv.ops.rounding import SUMS, Rounding, Shake
 from equiv.ops.step import Step
-from equiv.prove.fuel import MAX_ELEMENTS, Fuel
+from equiv.prover.fuel import MAX_ELEMENTS, Fuel
 from equiv.runtime.providers import Runtime
 from equiv.runtime.session import RuntimeFailure, Session
 from equiv.terms.needs import Runs

@@ -6,8 +6,8 @@ from functools import cache
 from typing import TypeVar
 
 from equiv.ops.interval import REALS
-from equiv.prove.coefficients import ONE, Coefficient, same_bits
-from equiv.prove.forms import Atom, Form, Forms, Monomial
+from equiv.prover.coefficients import ONE, Coefficient, same_bits
+from equiv.prover.forms import Atom, Form, Forms, Monomial
 from equiv.terms.layout import layout
 from equiv.terms.table import Rows, TermKind
 from equiv.terms.undecided import Undecided
