@@ -130,6 +130,9 @@ def for_a_form(effort: Effort) -> Effort:
         shrink_work=0,
         drift_shrink_work=0,
         locating_work=0,
+        aimed_draws=24,  # these three as for a model of the usual cost
+        slope_runs=200,
+        straddling_runs=400,
     )
 
 

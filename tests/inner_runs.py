@@ -10,7 +10,15 @@ from xml.etree import ElementTree
 SAMPLE = Path(__file__).parent / "suite/sample"
 WATCHES = [
     f"--equiv-watch=project:{name}"
-    for name in ("drop_relu", "there_and_back", "drop_relu_and_raise", "drop_relu_in_a_file", "Tool.run")
+    for name in (
+        "drop_relu",
+        "there_and_back",
+        "drop_relu_and_raise",
+        "drop_relu_in_a_file",
+        "drop_relu_into",
+        "drop_relu_to_bytes",
+        "Tool.run",
+    )
 ]
 
 

@@ -13,8 +13,9 @@ from equiv.ops.call import op
 from equiv.scratch import NoRoom
 from equiv.search.search import any_input
 from equiv.search.task import Task
-from equiv.verdict import Kind
+from equiv.verdict import Kind, Result
 
+_ABOUT_THE_GRAPH = ("message", "mismatch", "input_shapes", "measurement")
 _MAX_OPERATORS_NAMED = 3  # with more, the graph was not reduced to its culprit
 
 
@@ -26,6 +27,11 @@ class Diagnosis:
     locally: bool  # the case still shows only between inner tensors
     complete: bool
     private: tuple[str, ...] = ()  # what the case holds of the user's
+
+    def retold(self, result: Result) -> Result:
+        """With what the smallest case shows, for a finding on a generated graph that nobody will see."""
+        shown = self.case.outcome.result
+        return replace(result, **{name: getattr(shown, name) for name in _ABOUT_THE_GRAPH})
 
 
 def diagnose(caller: Caller, task: Task, case: Case) -> Diagnosis:

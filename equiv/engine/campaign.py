@@ -35,7 +35,7 @@ def campaign(
     pool: Pool, settings: Settings, pipelines: Sequence[Pipeline], seeds: Sequence[ModelProto]
 ) -> Iterator[Event]:
     budget, faults = settings.time or _DEFAULT_SECONDS, Faults()
-    settings = replace(settings, timeout=_LONGEST_STEP) if settings.timeout == Settings().timeout else settings
+    settings = for_small_graphs(settings)
     targets = [Target(*pair) for pair in product(pipelines, providers_of(pool, settings))]
     yield SoFar(lambda: (r for r in _results(targets, faults, settings) if r.verdict is not Verdict.INCONCLUSIVE))
     with pool.folder() as folder:
@@ -68,6 +68,10 @@ def campaign(
         for future in futures:
             future.result()
     yield from _results(targets, faults, settings)
+
+
+def for_small_graphs(settings: Settings) -> Settings:
+    return replace(settings, timeout=_LONGEST_STEP) if settings.timeout == Settings().timeout else settings
 
 
 def _results(targets: Sequence[Target], faults: Faults, settings: Settings) -> Iterator[Result]:

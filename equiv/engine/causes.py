@@ -19,6 +19,7 @@ _FUNCTION = "a local function that is named like a standard operator"
 _DEFAULT = "a weight that is also an input"
 _NO_KERNEL = "a type for which the new operator has no kernel"
 _EMPTY = "an empty tensor"
+_LOST_INPUT = "a lost input"
 # A tool forgets these everywhere at once, whatever the rule.
 _SHARED_BY_A_TOOL = (_FUNCTION, _DEFAULT)
 # Rules of all sorts bring these in.
@@ -94,7 +95,9 @@ def _key(result: Result, symptoms: Symptoms) -> str:
     tool = name.rpartition(":")[0] or name
     if symptoms.oddity in _SHARED_BY_A_TOOL:
         return f"{tool}: goes wrong with {symptoms.oddity}"
-    if result.verdict is Verdict.CRASHED and " in " in symptoms.effect:  # one place in the code
+    # What native code raises has the same place in Python, wherever it came from.
+    is_one_place = " in " in symptoms.effect and not symptoms.effect.startswith("RuntimeError")
+    if is_one_place or symptoms.effect == _LOST_INPUT:
         return f"{tool}: {symptoms.effect}"
     if symptoms.made:
         return f"{tool}: {symptoms.effect} in making {', '.join(sorted(symptoms.made))}"
@@ -116,6 +119,8 @@ def effect_of(result: Result) -> str:
     """A wrong shape also shows as a model that does not load, or that fails at a later node."""
     if result.verdict is Verdict.CRASHED:
         return crash_site(result.message)
+    if result.kind is Kind.INTERFACE and re.match("input .* is gone", result.message):
+        return _LOST_INPUT
     if result.kind is Kind.SHAPE or (
         result.kind in (Kind.INVALID, Kind.RUNTIME_ERROR) and _ABOUT_SHAPES.search(result.message)
     ):

@@ -18,8 +18,6 @@ from equiv.ops.call import op
 from equiv.optimizers.family import NO_RULE, Pipeline
 from equiv.verdict import Kind, Result, Verdict
 
-_ABOUT_THE_GRAPH = ("message", "mismatch", "input_shapes", "measurement")
-
 
 @dataclass(frozen=True)
 class Fault:
@@ -65,9 +63,8 @@ class Faults:
         )
 
     def add(self, result: Result, diagnosis: Diagnosis | None, model: ModelProto) -> Fault:
-        if diagnosis:  # the generated graph is gone, so describe the reproducer
-            model, shown = diagnosis.case.original.proto, diagnosis.case.outcome.result
-            result = replace(result, **{name: getattr(shown, name) for name in _ABOUT_THE_GRAPH})
+        if diagnosis:
+            model, result = diagnosis.case.original.proto, diagnosis.retold(result)
         family, _, rule = (result.culprit or "").partition(":")
         is_shared = rule == NO_RULE or result.culprit == ROUND_TRIP.label
         result = replace(result, pass_=result.culprit) if is_shared else result

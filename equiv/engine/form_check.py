@@ -41,13 +41,14 @@ class CheckedForm:
 class FormCheck:
     def __init__(self, rule: Pipeline, runtime: Runtime, settings: Settings) -> None:
         self._rule, self._runtime = rule, runtime
-        self._settings = replace(settings, max_input_mb=min(settings.max_input_mb, _INPUT_MB))
+        is_default = settings.max_input_mb == Settings().max_input_mb
+        self._settings = replace(settings, max_input_mb=_INPUT_MB) if is_default else settings
         self._searched: set[object] = set()
         self._claims: dict[_Pair, Claim | None] = {}
         self._audited: set[object] = set()
 
     def check(self, worker: Worker, offer: Offer, model: Model, candidate: Candidate) -> CheckedForm | None:
-        """None if it is no form, as where the runtime has no kernel for the original."""
+        """None if it counts as no form: the original does not run or has no result, or a probe showed no fault."""
         form, optimized = offer.form, candidate.applied.model or model
         if form is None:
             return None
@@ -64,8 +65,8 @@ class FormCheck:
             traits |= {EMPTY} if any(0 in shape for shape in (result.input_shapes or {}).values()) else set()
         elif not result.proof and (claim := self._general_claim(worker, form, model, optimized)):
             result = proved_in_general(claim, result)
-        elif not result.proof and (not form.sketch.inputs or NO_RESULT in result.message):
-            return None  # it could have refuted the rule, but it computes no function to prove anything of
+        elif not result.proof and (form.is_a_probe or NO_RESULT in result.message):
+            return None
         if result.proof:
             self._audited.add(rewrite)
         return CheckedForm(form, traits, result, (model, optimized), ledger)

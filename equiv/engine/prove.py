@@ -8,6 +8,7 @@ from itertools import product
 from typing import Any
 
 from equiv.config import Config
+from equiv.engine.campaign import for_small_graphs
 from equiv.engine.causes import Symptoms, with_causes
 from equiv.engine.events import Event, Progress, SoFar
 from equiv.engine.ignored import ignored
@@ -36,7 +37,7 @@ def prove(pool: Pool, config: Config, rules: PassSpec) -> Iterator[Event]:
     seconds = settings.time and settings.time * min(pool.size, len(targets)) / len(targets)
     # What describes a user's model would fit no form.
     settings = replace(settings, inputs=(), outputs=(), dims={}, ranges={}, cross_provider=False, time=None)
-    settings = replace(settings, models_are_ours=True)
+    settings = for_small_graphs(replace(settings, models_are_ours=True))
     outcomes: list[RuleOutcome] = []
     yield SoFar(lambda: _results(outcomes))
     with pool.folder() as folder:

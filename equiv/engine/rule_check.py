@@ -21,16 +21,19 @@ from equiv.fuzz.forms.traits import is_generic
 from equiv.fuzz.forms.walk import Walk
 from equiv.fuzz.guide import hints_of
 from equiv.fuzz.patterns import patterns_of
+from equiv.graph.hashes import digest, structure
 from equiv.graph.model import Model
 from equiv.isolation.worker import InProcess, Worker, WorkerFailed
 from equiv.ops.tensors import FLOAT
 from equiv.optimizers.family import Pipeline
 from equiv.runtime.providers import Provider, Runtime
 from equiv.settings import Settings
-from equiv.verdict import Kind, Origin, Result, Verdict
+from equiv.text import counted
+from equiv.verdict import Item, Kind, Origin, Result, Verdict
 
 # Once a rule is refuted, further forms only sharpen its condition, which seldom moves after so many.
-_FORMS_ONCE_REFUTED = 120
+_FORMS_ONCE_REFUTED = 180
+_OUT_OF_TIME = "the time ended before all of its forms were tried; raise --time"
 _NO_PATTERN = "it has no pattern that equiv can read; `equiv fuzz` can test it"
 
 
@@ -56,14 +59,15 @@ class RuleCheck:
         right = [entry for entry in checked if not self._is_wrong(entry)]
         result = decide_rule([entry.result for entry in (*wrong, *right)], lack, self._settings)
         forms = [entry.form for entry in checked]
-        notes, limits = (*extent_of(forms), *self._rule.notes), tuple(narrowings_of(forms))
-        if walk and not walk.wants_every_shape and not wrong:
-            limits += ("since a form was not proved, only the ways of shapes that have a new trait were tried",)
-        unproved = next((entry.ledger.unproved for entry in right if not entry.result.proof), None)
-        notes += (f"for one of the forms, {unproved}",) if unproved and not wrong else ()
-        result = replace(result, notes=notes, limits=limits, graphs=self._tried, fired=len(checked))
+        result = replace(result, notes=(*extent_of(forms), *self._rule.notes), graphs=self._tried, fired=len(checked))
         result = replace(result, model=NAME, pass_=self._rule.label, provider=self._runtime.provider.name)
-        return self._refuted(worker, result, wrong, right) if wrong else RuleOutcome(result)
+        if wrong:
+            return self._refuted(worker, result, wrong, right, is_cut_short=lack == _OUT_OF_TIME)
+        limits, notes = () if lack else tuple(narrowings_of(forms)), result.notes
+        if unproved := next((entry for entry in right if not entry.result.proof), None):
+            limits += ("since a form was not proved, only the ways of shapes that have a new trait were tried",)
+            notes += (f"for one of the forms, {unproved.ledger.unproved or 'no proof was tried'}",)
+        return RuleOutcome(replace(result, limits=limits, notes=notes))
 
     def _walk(self, worker: Worker) -> Walk | None:
         caller, stages = InProcess() if self._rule.in_process else worker, self._rule.stages
@@ -80,7 +84,7 @@ class RuleCheck:
         is_refuted = False
         for offer in walk:
             if seconds and time.monotonic() > start + seconds:
-                return "the time ended before all of its forms were tried; raise --time"
+                return _OUT_OF_TIME
             model = Model(offer.model, self._folder)
             candidate, _ = fired_on(worker, self._rule, model, self._runtime, self._settings.timeout)
             self._tried += 1
@@ -93,8 +97,8 @@ class RuleCheck:
             if self._is_wrong(entry) and not is_refuted:
                 walk.look_closer(entry.form)
             is_refuted |= self._is_wrong(entry)
-            left -= is_refuted
-            if not left:
+            left -= is_refuted and not self._settings.has_a_baseline  # which must hide nothing
+            if not left or (candidate and candidate.applied.timed_out):  # a rule that loops would do so on each form
                 break
         return walk.beyond_reach
 
@@ -102,17 +106,30 @@ class RuleCheck:
         return entry.result.fails(self._settings.strict)
 
     def _refuted(
-        self, worker: Worker, whole: Result, wrong: Sequence[CheckedForm], right: Sequence[CheckedForm]
+        self,
+        worker: Worker,
+        whole: Result,
+        wrong: Sequence[CheckedForm],
+        right: Sequence[CheckedForm],
+        *,
+        is_cut_short: bool,
     ) -> RuleOutcome:
         result, diagnosis = self._forms.diagnosed(worker, wrong[0])
         settled = [entry for entry in right if entry.result.verdict is not Verdict.INCONCLUSIVE]
         by_effect = defaultdict(list)
         for entry in wrong:
             by_effect[effect_of(entry.result)].append(_judged(entry))
-        found = condition(by_effect, list(map(_judged, settled)))
-        counts = {name: getattr(whole, name) for name in ("forms", "graphs", "fired", "examples", "limits")}
-        notes = tuple(dict.fromkeys((*result.notes, *whole.notes)))
-        return RuleOutcome(replace(result, condition=found, notes=notes, **counts), diagnosis)
+        found = None if is_cut_short else condition(by_effect, list(map(_judged, settled)))
+        limits = (f"it has no condition, since {_OUT_OF_TIME}",) if is_cut_short else ()
+        key = digest(sorted([structure(model.proto) for model in entry.models] for entry in wrong))
+        item = Item(result.verdict, key, found or counted(len(wrong), "wrong form"))
+        counts = {name: getattr(whole, name) for name in ("forms", "graphs", "fired", "examples")}
+        # What narrowed the check of one form says nothing of the rule.
+        notes = tuple(dict.fromkeys((*(note for note in result.notes if note not in result.limits), *whole.notes)))
+        result = replace(diagnosis.retold(result) if diagnosis else result, sizes={})
+        return RuleOutcome(
+            replace(result, condition=found, limits=limits, items=(item,), notes=notes, **counts), diagnosis
+        )
 
 
 def _judged(entry: CheckedForm) -> Judged:

@@ -1,5 +1,6 @@
 """Applies a pipeline, in isolation where it can travel."""
 
+import sysconfig
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -77,7 +78,14 @@ def _after_enablers(stage: Stage, model: Model, runtime: Runtime) -> Model:
 def described(error: BaseException) -> str:
     while error.__cause__:  # onnx-ir wraps what a pass raises
         error = error.__cause__
-    frame = traceback.extract_tb(error.__traceback__)[-1]
+    *callers, frame = traceback.extract_tb(error.__traceback__)
+    own = [entry for entry in callers if _is_the_users(entry.filename) and not _is_the_users(frame.filename)]
+    via = f", reached from {Path(own[-1].filename).name}:{own[-1].lineno}," if own else ""
     ours = Path(frame.filename).is_relative_to(Path(__file__).parent)
     place = "" if ours else f" in {frame.name} ({Path(frame.filename).name}:{frame.lineno})"
-    return f"{type(error).__name__}: {brief(error)}{place}"
+    return f"{type(error).__name__}: {brief(error)}{via}{place}"
+
+
+def _is_the_users(file: str) -> bool:
+    libraries = [str(Path(__file__).parents[1]), *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))]
+    return not file.startswith("<") and not any(map(Path(file).is_relative_to, libraries))

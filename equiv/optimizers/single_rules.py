@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from equiv.errors import EquivError
@@ -42,6 +43,8 @@ def _references(item: str) -> list[str]:
         if not found:
             raise EquivError(f"{item} defines no onnxscript rule; for a function that applies some, write {item}:NAME")
         return list(found.values())
+    if Path(f"{item}.py").is_file():
+        raise EquivError(f"to prove the rules of a file, write {item}.py")
     prefix = item.rpartition(":")[0]
     if not prefix or prefix in FAMILIES:
         return [item]

@@ -97,7 +97,7 @@ def resolve(reference: str, code: bytes | None = None) -> Callable[..., Any]:
         found: Any = reduce(_member, name.split("."), module)
     except (AttributeError, IndexError):
         public = (key for key, value in vars(module).items() if _is_pass(value) and not key.startswith("_"))
-        raise unknown_name(f"function in {source}", name, public) from None
+        raise unknown_name(f"pass or rule in {source}:", name, public) from None
     if not _is_pass(found):
         raise EquivError(f"{reference} is neither a function, an onnx-ir pass nor an onnxscript rule")
     return found  # type: ignore[no-any-return]

@@ -150,6 +150,8 @@ class _Rewriting:
             return forms.summed(parts[0], known(term.size), term.label.length)
         if is_algebra and isinstance(term.label, Padding) and not parts[1].terms:
             return forms.padded(term.label, parts[0])
+        if is_algebra and term.kind is TermKind.MAP and (joined := forms.over_a_join(term.label, parts, dtype)):
+            return joined
         form = forms.atom(term.kind, term.label, parts, dtype)
         if term.kind is TermKind.NODE:
             self._calls[next(iter(form.terms))[0]].append(term)

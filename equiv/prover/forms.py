@@ -93,6 +93,15 @@ class Forms:
             self._atoms[key] = Atom(kind, label, key[2], dtype)
         return self.of(dtype, [((self._atoms[key],), ONE)])
 
+    def over_a_join(self, function: Hashable, parts: Sequence[Form], dtype: int) -> Form | None:
+        """A function of each element of a join, and of plain numbers, is the join of that function of each piece."""
+        join, numbers = sole_atom(parts[0]), parts[1:]
+        is_plain = all(part.is_constant and not any(c.view for c in part.terms.values()) for part in numbers)
+        if join is None or join.kind is not TermKind.JOIN or not is_plain:
+            return None
+        pieces = [self.atom(TermKind.MAP, function, [piece, *numbers], dtype) for piece in join.parts]
+        return self.atom(TermKind.JOIN, join.label, pieces, dtype)
+
     def plus(self, a: Form, b: Form) -> Form:
         return self.of(a.dtype, [*a.terms.items(), *b.terms.items()])
 

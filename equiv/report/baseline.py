@@ -104,7 +104,7 @@ class Baseline:
     def _entries_for(self, result: Result) -> list[BaselineEntry]:
         """Under `fuzz` there is no pair, so a fault goes by its cause."""
         caused, optimized = self._by_its_cause(result)[0], self._path_of(result.optimized)
-        if result.graphs is not None or not result.items:
+        if _is_fuzzed(result) or not result.items:
             return [caused]
         return [
             BaselineEntry(*caused.subject, str(item.verdict), optimized=optimized, change=item.key, about=item.about)
@@ -114,7 +114,7 @@ class Baseline:
     def _by_its_cause(self, result: Result) -> tuple[BaselineEntry, BaselineEntry]:
         """Its entry in version 2, and in version 1."""
         verdict, kind = str(result.verdict), result.kind and str(result.kind)
-        if result.graphs is not None and result.fails(strict=True):
+        if _is_fuzzed(result) and result.fails(strict=True):
             verdict, kind = _GUILTY, None
         entry = BaselineEntry(self._path_of(result.model) or "", _spec(result.pass_), result.provider, verdict, kind)
         return replace(entry, cause=(_spec(result.culprit), result.fault)), entry
@@ -131,6 +131,10 @@ def _leaves_unchecked(result: Result, entry: BaselineEntry) -> bool:
         return entry.verdict != Verdict.CRASHED
     is_whole = any(item.key.startswith(WHOLE_PAIR) and item.verdict is Verdict.DIFFERENT for item in result.items)
     return is_whole and not str(entry.change).startswith(WHOLE_PAIR)
+
+
+def _is_fuzzed(result: Result) -> bool:
+    return result.graphs is not None and result.forms is None
 
 
 def _folder_of(path: Path) -> Path:

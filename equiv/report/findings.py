@@ -68,6 +68,8 @@ def findings(report: Report) -> list[Topic]:
 def _topic_of(result: Result) -> object:
     if result.cause:
         return result.cause, result.known
+    if result.forms and any(result.forms.values()):  # its figures are its own
+        return result.pass_, result.provider
     return result.model, result.label, result.culprit or (result.message, result.mismatch), result.fault, result.known
 
 
@@ -80,7 +82,7 @@ def details(result: Result, seed: int) -> Iterator[str]:
     if result.private:
         yield PRIVATE
     if result.condition:
-        yield result.condition
+        yield f"among the forms that were tried, it is {result.condition}"
     if result.message:
         yield result.message
     if result.oddity:

@@ -123,22 +123,29 @@ class _Call:
 
 class _CopiedCall(_Call):
     def __init__(self, tape: Tape, rewrite: Rewrite, model: object, values: list[object], folder: Path) -> None:
-        from equiv.suite.snapshot import model_path, snapshot
+        from equiv.suite.snapshot import is_a_proto, model_path, snapshot
 
         super().__init__(tape, rewrite)
         self._model, self._folder = model, folder
         self._holders = values
         self._files = {path: _version_of(path) for path in map(model_path, values) if path}
         self._original = snapshot(model, folder)
+        self._others = [
+            (value, value.SerializeToString()) for value in values if is_a_proto(value) and value is not model
+        ]
+
+    def _filled(self) -> list[object]:
+        """The other models that the call was given, and changed."""
+        return [value for value, before in self._others if value.SerializeToString() != before]
 
     def finish(self, returned: object) -> None:
-        from equiv.suite.snapshot import model_among, snapshot
+        from equiv.suite.snapshot import model_among, snapshot, unpacked
 
         try:
             # The result is what the call returns, or else the file that it wrote, or else what it was given.
-            candidates: list[object] = list(returned) if isinstance(returned, tuple) else [returned]
+            candidates = unpacked(returned)
             written: list[object] = [path for path, version in self._files.items() if _version_of(path) != version]
-            found = (model_among(values) for values in (candidates, written, self._holders))
+            found = (model_among(values) for values in (candidates, written, self._filled(), self._holders))
             optimized = next((model for model in found if model is not None), self._model)
             self._rewrite = replace(self._rewrite, pair=(self._original, snapshot(optimized, self._folder)))
         except Exception as error:

@@ -5,9 +5,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import onnx
+from google.protobuf.message import DecodeError
 
 from equiv.errors import EquivError
 from equiv.graph.load import MODEL_SUFFIXES, data_files_of, fetch_external_data, read
@@ -26,6 +27,25 @@ def model_among(values: list[object]) -> object | None:
         if (path := model_path(value)) and path.is_file():
             return path
     return None
+
+
+def is_a_proto(value: object) -> TypeGuard[onnx.ModelProto]:
+    return isinstance(value, onnx.ModelProto)
+
+
+def unpacked(returned: object) -> list[object]:
+    """What a call returned, or the members of that. Bytes are read as a model, if they are one."""
+    values = list(returned.values()) if isinstance(returned, dict) else [returned]
+    values = list(returned) if isinstance(returned, tuple | list) else values
+    return [_parsed(value) if isinstance(value, bytes) else value for value in values]
+
+
+def _parsed(data: bytes) -> onnx.ModelProto | None:
+    try:
+        proto = onnx.ModelProto.FromString(data)
+    except DecodeError:
+        return None
+    return proto if proto.HasField("graph") else None
 
 
 def model_path(value: object) -> Path | None:

@@ -25,6 +25,8 @@ def claim(before, after, inputs=X, constants="", **settings):
     return proof_of(graph(before, inputs, constants), graph(after, inputs, constants), **settings).claim
 
 
+BOTH_TESTS = "p = Less(x, zero)  q = Greater(x, three)  "
+NEITHER = BOTH_TESTS + "a = Not(p)  b = Not(q)  m = And(a, b)  y = Where(m, x, three)"
 CASES = {
     "a Relu of what is never negative": ("a = Abs(x)  y = Relu(a)", "y = Abs(x)", "exact"),
     "a Relu of what NaN could make negative": (
@@ -39,6 +41,18 @@ CASES = {
         "y = Identity(x)",
         "exact",
     ),
+    "a function moved past a join": (
+        "a = Relu(x)  n = Neg(x)  b = Relu(n)  y = Concat<axis = 1>(a, b)",
+        "n = Neg(x)  j = Concat<axis = 1>(x, n)  y = Relu(j)",
+        "real",
+    ),
+    "a function moved past a join, from one piece only": (
+        "a = Relu(x)  n = Neg(x)  y = Concat<axis = 1>(a, n)",
+        "n = Neg(x)  j = Concat<axis = 1>(x, n)  y = Relu(j)",
+        None,
+    ),
+    "De Morgan's law": (NEITHER, BOTH_TESTS + "o = Or(p, q)  m = Not(o)  y = Where(m, x, three)", "exact"),
+    "De Morgan's law misquoted": (NEITHER, BOTH_TESTS + "o = And(p, q)  m = Not(o)  y = Where(m, x, three)", None),
     "halves exchanged": (
         "a, b = Split<axis = 1, num_outputs = 2>(x)  y = Concat<axis = 1>(b, a)",
         "y = Identity(x)",

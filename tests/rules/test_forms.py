@@ -10,7 +10,7 @@ INTEGER, SIGNED = Trait(Facet.TYPE, "for integer types"), Trait(Facet.TYPE, "for
 ALIKE, CONSTANT = Trait(Facet.RELATION, "a and b have one shape"), Trait(Facet.OPERAND, "b is a constant")
 
 
-def forms(*traits, count=5, is_generic=True):
+def forms(*traits, count=8, is_generic=True):
     return [Judged(frozenset(traits), is_generic)] * count
 
 
@@ -45,4 +45,4 @@ def test_two_faults_get_a_condition_each():
 
 def test_a_condition_that_does_not_separate_the_forms_says_so():
     found = condition({"wrong values": forms(INTEGER)}, forms(INTEGER, count=3) + forms())
-    assert found == "wrong for integer types, though only in 5 of 8 such forms"
+    assert found == "wrong for integer types, though only in 8 of 11 such forms"

@@ -14,10 +14,11 @@ FILE = ROOT / "tests/rules/sample_rules.py"
 RULES = runpy.run_path(str(FILE))
 CONDITIONS = {
     "wrong_sum_add": "wrong unless a and b have one shape, leading 1s aside",
-    "wrong_symbols": "wrong unless a and b have one shape, leading 1s aside",
+    "wrong_symbols": "wrong if symbolic dimensions may be unequal at run time",
+    "wrong_dropout": "wrong if `training_mode` of Dropout is an input",
     "wrong_div_add": "wrong for integer types",
-    "wrong_relu_mul": "wrong unless c is a constant with no negative element",
-    "wrong_at_rank_four": "wrong for signed types, unless x is a constant with no negative element",
+    "wrong_relu_mul": "wrong unless c is a finite constant with no negative element",
+    "wrong_at_rank_four": "wrong for signed types, unless x is a finite constant with no negative element",
 }
 HEADER = "from onnxscript.rewriter.pattern import RewriteRule, RewriteRuleSet\n"
 
@@ -37,6 +38,12 @@ def test_a_right_rule_is_proved_in_every_form(name):
     assert "ranks 0 to" in result.notes[0] and "int64" in result.notes[0] and "opsets 10 to 23" in result.notes[0]
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["right_where_not", "right_de_morgan", "right_concat"])
+def test_more_right_rules_are_proved(name):
+    assert assert_rule_holds(RULES[name], providers="cpu").results[0].proof
+
+
 def test_a_wrong_rule_gets_its_condition_and_a_reproducer():
     done, (result,) = run_for_results("prove", f"{FILE}:wrong_transposes", "--providers", "cpu")
     assert (done.returncode, result["verdict"], result["proof"]) == (1, "different", None)
@@ -46,23 +53,32 @@ def test_a_wrong_rule_gets_its_condition_and_a_reproducer():
     assert run_script(result["reproducer"]).returncode == 1
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", CONDITIONS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow if "add" in name else pytest.mark.long) for name in CONDITIONS]
+)
 def test_the_condition_is_the_true_one(name):
     result = proved(RULES[name])
     assert (result.verdict, result.condition) == ("different", CONDITIONS[name])
 
 
+@pytest.mark.slow
+def test_a_rule_that_takes_another_path_on_fixed_sizes_is_refuted_there():
+    assert proved(RULES["wrong_if_fixed"]).verdict == "different"
+
+
+@pytest.mark.slow
 def test_the_assertion_shows_the_condition_and_the_graph():
     rule = RewriteRule(lambda op, x: op.Sqrt(x), lambda op, x: op.Abs(x))
     with pytest.raises(AssertionError, match=r"(?s)wrong .*smallest original.*Sqrt"):
-        assert_rule_holds(rule, providers="cpu", time=1)
+        assert_rule_holds(rule, providers="cpu")
 
 
 def test_what_was_not_covered_is_never_cleared():
     never = RewriteRule(lambda op, x: op.Not(x), lambda op, x: op.Identity(x), lambda context, x: False)
     unknown = RewriteRule(lambda op, x: op.Det(x), lambda op, x: op.Identity(x))
+    misspelt = RewriteRule(lambda op, x: op.Rleu(x), lambda op, x: op.Identity(x))
     cases = {
+        "did you mean 'Relu'": proved(misspelt),
         "fired on none of its forms": proved(never),
         "cannot generate Det": proved(unknown),
         "has no pattern": proved(lambda model: model),
@@ -70,6 +86,31 @@ def test_what_was_not_covered_is_never_cleared():
     }
     for reason, result in cases.items():
         assert (result.verdict, result.proof) == ("inconclusive", None) and reason in result.message
+
+
+def test_a_search_that_was_cut_short_gives_no_condition():
+    result = proved(RewriteRule(lambda op, x: op.Neg(x), lambda op, x: op.Identity(x)), time=0.3)
+    assert (result.verdict, result.condition) == ("different", None) and "the time ended" in result.limits[0]
+
+
+@pytest.mark.long
+def test_a_baseline_excuses_one_fault_of_a_rule_and_no_other():
+    def exit_code(replacement, *flags):
+        Path("mine.py").write_text(
+            f"{HEADER}rule = RewriteRule(lambda op, x: op.Floor(x), lambda op, x: {replacement})"
+        )
+        done = run("prove", "mine.py", "--providers", "cpu", "--baseline", "known.json", *flags)
+        return done.returncode, "no longer fails" in done.stdout
+
+    assert exit_code("op.Ceil(x)", "--update-baseline") == exit_code("op.Ceil(x)") == (0, False)
+    assert exit_code("op.Round(x)")[0] == 1
+    assert exit_code("op.Neg(op.Ceil(op.Neg(x)))") == (0, True)
+
+
+def test_a_condition_that_raises_is_traced_to_its_line():
+    rule = RewriteRule(lambda op, x: op.Not(x), lambda op, x: op.Identity(x), lambda context, x: x.shape[9])
+    result = proved(rule, time=0.3)
+    assert result.verdict == "crashed" and "reached from test_prove.py:" in result.message
 
 
 def test_a_file_and_a_rule_set_stand_for_their_rules():

@@ -9,7 +9,8 @@ from equiv.fuzz.forms.traits import Facet, Trait
 from equiv.text import counted
 
 _MOST_CLAUSES, _MOST_CASES = 3, 3  # more would describe the forms that were tried, and not the rule
-_FEWEST_FORMS = 4  # for one of several cases; any few forms have something in common
+_FEWEST_FORMS = 6  # behind a further clause or case; any few forms have something in common
+_TELLING_SHARE = 0.2  # of the forms that fit a clause; if fewer are wrong, it is no lead
 _PHRASES = (Facet.TYPE, Facet.ERA, Facet.OPSET)  # each has its opposite among the traits, so none is negated
 
 
@@ -26,75 +27,94 @@ class _Clause(NamedTuple):
         return (self.trait in form.traits) == self.holds
 
 
+_Case = list[_Clause]  # all of them hold
+
+
 def condition(wrong: Mapping[str, Sequence[Judged]], right: Sequence[Judged]) -> str:
-    """`wrong` has the forms by what goes wrong in them. Unless one condition fits all, each of those gets its own."""
+    """`wrong` has the forms by what goes wrong in them. Unless one case fits all, each of those gets its own."""
     together = [form for forms in wrong.values() for form in forms]
-    generic = [form for form in right if form.is_generic] or right
-    common = _case(together, generic, right, must_hold_for_all=True)
-    if len(wrong) == 1 or not _fitting(common, generic):
+    if not right:
+        return "wrong in every form that was tried"
+    if len(wrong) == 1 or _is_exact(_case(together, right, fits_all=True), together, right):
         return _condition(together, right)
     return "; ".join(f"{_condition(forms, right)} ({effect})" for effect, forms in wrong.items())
 
 
 def _condition(wrong: Sequence[Judged], right: Sequence[Judged]) -> str:
-    """A right form that is not generic counts only where the generic ones tell nothing."""
-    if not right:
-        return "wrong in every form that was tried"
-    generic = [form for form in right if form.is_generic] or right
-    common = _case(wrong, generic, right, must_hold_for_all=True)
-    if common and not _fitting(common, generic):
+    common = _case(wrong, right, fits_all=True)
+    if _is_exact(common, wrong, right):
         return f"wrong {_worded(common)}"
-    cases, left = list[list[_Clause]](), wrong
+    cases, left = list[_Case](), wrong
     while left and len(cases) < _MOST_CASES:
-        case = _case(left, generic, right, must_hold_for_all=False)
-        if not case or _fitting(case, generic) or len(_fitting(case, left)) < _FEWEST_FORMS:
+        case = _case(left, right, fits_all=False)
+        if not _is_exact(case, left, right) or len(_fitting(case, left)) < _FEWEST_FORMS:
             break
         cases.append(case)
         left = [form for form in left if not _fitting(case, [form])]
-    if not left:
-        return "wrong " + "; and ".join(map(_worded, cases))
-    if cases and len(left) <= len(wrong) / 2:
-        return "wrong " + "; and ".join(map(_worded, cases)) + f"; and in {counted(len(left), 'other form')}"
-    share = f"{len(wrong)} of {len(wrong) + len(_fitting(common, right))} such forms"
-    return (
-        f"wrong {_worded(common)}, though only in {share}"
-        if common
-        else f"wrong in {len(wrong)} forms that have no trait in common"
-    )
+    if cases and len(left) <= len(wrong) / 4:
+        others = f"; and in {counted(len(left), 'other form')}" if left else ""
+        return "wrong " + "; and ".join(map(_worded, cases)) + others
+    alike = len(wrong) + len(_fitting(common[:1], right))
+    if not common or len(wrong) < _TELLING_SHARE * alike:
+        return f"wrong in {counted(len(wrong), 'form')}, which no simple condition describes"
+    return f"wrong {_worded(common[:1])}, though only in {len(wrong)} of {alike} such forms"
 
 
-def _case(
-    wrong: Sequence[Judged], generic: Sequence[Judged], right: Sequence[Judged], *, must_hold_for_all: bool
-) -> list[_Clause]:
-    """Adds the clause that gains most, as Quinlan's FOIL does, until no generic right form is left."""
-    case, others = list[_Clause](), generic
-    while generic and len(case) < _MOST_CLAUSES:
-        counts = [Counter(trait for form in forms for trait in form.traits) for forms in (wrong, generic, right)]
-        totals = len(wrong), len(generic), len(right)
-        ranked = []
-        for trait in sorted(counts[0].keys() | counts[1].keys()):
-            if trait.facet is Facet.VALUE and not (must_hold_for_all and trait in counts[0]):
-                continue
-            for holds in (True,) if trait.facet in _PHRASES else (True, False):
-                kept = [own[trait] if holds else total - own[trait] for own, total in zip(counts, totals, strict=True)]
-                if kept[0] and (kept[0] == len(wrong) or not must_hold_for_all):
-                    gain = kept[0] * math.log(kept[0] / (kept[0] + kept[1]) * (totals[0] + totals[1]) / totals[0])
-                    ranked.append((-round(gain, 9), kept[2], trait.facet, len(trait.text), _Clause(trait, holds)))
-        if not ranked or min(ranked)[0] >= 0:
+def _to_exclude(wrong: Sequence[Judged], right: Sequence[Judged]) -> Sequence[Judged]:
+    """A form that is not generic may be right by accident, unless the wrong ones are not generic either."""
+    generic = [form for form in right if form.is_generic]
+    return generic if generic and any(form.is_generic for form in wrong) else right
+
+
+def _is_exact(case: _Case, wrong: Sequence[Judged], right: Sequence[Judged]) -> bool:
+    return bool(case) and not _fitting(case, _to_exclude(_fitting(case, wrong), right))
+
+
+def _case(wrong: Sequence[Judged], right: Sequence[Judged], *, fits_all: bool) -> _Case:
+    """Adds the clause that gains most, as Quinlan's FOIL does, until it leaves no right form that counts."""
+    case, excluded = _Case(), _to_exclude(wrong, right)
+    while len(case) < _MOST_CLAUSES and _fitting(case, excluded):
+        clause = _best_clause(*(_fitting(case, forms) for forms in (wrong, excluded, right)), fits_all=fits_all)
+        if clause is None:
             break
-        case.append(min(ranked)[-1])
-        wrong, generic, right = (_fitting(case[-1:], forms) for forms in (wrong, generic, right))
+        gone = len(_fitting(case, right)) - len(_fitting([*case, clause], right))
+        if case and gone < _FEWEST_FORMS and clause.trait.facet is not Facet.TYPE:
+            break
+        case.append(clause)
     for clause in list(case):  # a later one may have made it needless
         rest = [kept for kept in case if kept != clause]
-        case = rest if rest and len(_fitting(rest, others)) == len(generic) else case
+        if rest and _fitting(rest, excluded) == _fitting(case, excluded):
+            case = rest
     return case
 
 
-def _fitting(case: Sequence[_Clause], forms: Sequence[Judged]) -> list[Judged]:
+def _best_clause(
+    wrong: Sequence[Judged], excluded: Sequence[Judged], right: Sequence[Judged], *, fits_all: bool
+) -> _Clause | None:
+    groups = wrong, excluded, right
+    counts = [Counter(trait for form in forms for trait in form.traits) for forms in groups]
+    ranked = []
+    for trait in counts[0].keys() | counts[1].keys():
+        for holds in (True,) if trait.facet in _PHRASES else (True, False):
+            hits, misses, others = (
+                count[trait] if holds else len(forms) - count[trait]
+                for count, forms in zip(counts, groups, strict=True)
+            )
+            # One exact value is a reason only if all wrong forms have it, or all right ones.
+            is_far_fetched = trait.facet is Facet.VALUE and (not fits_all or misses)
+            if not hits or (fits_all and hits < len(wrong)) or is_far_fetched:
+                continue
+            gain = round(hits * math.log(hits / (hits + misses) * (len(wrong) + len(excluded)) / len(wrong)), 9)
+            if gain > 0:
+                ranked.append((-gain, trait.facet, others, len(trait.text), _Clause(trait, holds)))
+    return min(ranked)[-1] if ranked else None
+
+
+def _fitting(case: _Case, forms: Sequence[Judged]) -> list[Judged]:
     return [form for form in forms if all(clause.fits(form) for clause in case)]
 
 
-def _worded(case: Sequence[_Clause]) -> str:
+def _worded(case: _Case) -> str:
     phrases = [clause.trait.text for clause in sorted(case) if clause.trait.facet in _PHRASES]
     others = [clause for clause in case if clause.trait.facet not in _PHRASES]
     needed = " and ".join(clause.trait.text for clause in others if clause.holds)

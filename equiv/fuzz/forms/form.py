@@ -1,13 +1,13 @@
 """One way of filling a pattern in: its types, shapes, opset, parameters and constants."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto, NodeProto, helper
 
 from equiv.fuzz.analysis import Facts, analyse, operator_of
 from equiv.fuzz.finishing import finish
@@ -46,10 +46,11 @@ class Parameter(NamedTuple):
 class RuleForm:
     sketch: Sketch  # with fixed sizes
     facts: Facts
-    variables: Mapping[str, str]  # the pattern's names for the sketch's values
+    variables: frozenset[str] = frozenset()  # the leaves that have their names from the pattern
     literals: frozenset[str] = frozenset()  # the constants whose values the pattern gives
     sizes: Sizes = Sizes.NAMED
     open_axis: int = -1  # counted from the end
+    fed: str | None = None  # a constant of the sketch that holds a parameter, and is an input of the model
 
     def changed(self, change: Callable[[Edit], None], dice: Dice) -> "RuleForm | None":
         """None if the change makes no difference, or the graph would not run."""
@@ -70,12 +71,18 @@ class RuleForm:
                 if not is_leaf or name in self.literals or (generator and slot in generator.structural):
                     continue
                 role = formal.inputs[slot] if formal and len(formal.inputs) > max(slot, 1) else f"operand {slot + 1}"
-                found.setdefault(name, self.variables.get(name) or f"{role} of {self.cited(index)}")
+                found.setdefault(name, name if name in self.variables else f"{role} of {self.cited(index)}")
         return found
 
     @cached_property
     def parameters(self) -> list[Parameter]:
         return [entry for index, node in enumerate(self.sketch.nodes) for entry in self._parameters(index, node)]
+
+    def holder(self, entry: Parameter) -> str | None:
+        """The constant that holds the parameter, unless that is an attribute."""
+        node = self.sketch.nodes[entry.at]
+        formal = signature(op(node), self.sketch.opset)
+        return dict(zip(formal.inputs, node.input, strict=False)).get(entry.name) or None if formal else None
 
     @property
     def dtype(self) -> int:
@@ -89,9 +96,10 @@ class RuleForm:
         return self.facts[next(iter(self.operands), self.sketch.outputs[0])].rank
 
     @property
-    def is_finite(self) -> bool:
-        """Whether its constant operands are."""
-        return all(np.isfinite(self.facts[name].data).all() for name in self.operands if name in self.sketch.constants)
+    def is_a_probe(self) -> bool:
+        """Such a graph can refute a rule, but needs no proof: the prover's claims are not about its like."""
+        constants = [self.facts[name].data for name in self.operands if name in self.sketch.constants]
+        return bool(self.fed) or not self.sketch.inputs or not all(np.isfinite(data).all() for data in constants)
 
     @property
     def has_one_name_for_a_size(self) -> bool:
@@ -107,6 +115,8 @@ class RuleForm:
         model = finish(sketch)
         if model and self.sizes is Sizes.UNNAMED:
             _erase_names(model)
+        if model and self.fed:
+            _feed(model, self.fed)
         return model
 
     def _name_dimensions(self, sketch: Sketch, name: str) -> None:
@@ -146,6 +156,17 @@ class RuleForm:
         if len(alike) == 1:
             return op_type
         return f"the {_ORDINALS[place]} {op_type}" if place < len(_ORDINALS) else f"{op_type} number {place + 1}"
+
+
+def _feed(model: ModelProto, name: str) -> None:
+    """The shapes that were declared may follow from its value."""
+    graph = model.graph
+    for tensor in [tensor for tensor in graph.initializer if tensor.name == name]:
+        graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, list(tensor.dims)))
+        graph.initializer.remove(tensor)
+    del graph.value_info[:]
+    for dim in (dim for value in graph.output for dim in value.type.tensor_type.shape.dim):
+        dim.Clear()
 
 
 def _erase_names(model: ModelProto) -> None:

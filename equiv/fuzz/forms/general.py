@@ -12,7 +12,7 @@ _Naming = Callable[[str, int, int], int | str]  # a dimension, from its input's 
 
 def generalizations(form: RuleForm, original: ModelProto, optimized: ModelProto) -> Iterator[tuple[bytes, bytes]]:
     """Serialized, the most general first. Constant operands become inputs, and sizes become symbols."""
-    if _ports(original) != _ports(optimized):
+    if form.is_a_probe or _ports(original) != _ports(optimized):
         return
     before, after = ({t.name: tensor_digest(t) for t in model.graph.initializer} for model in (original, optimized))
     lifted = [name for name in form.operands if name in before and after.get(name, before[name]) == before[name]]
@@ -20,7 +20,7 @@ def generalizations(form: RuleForm, original: ModelProto, optimized: ModelProto)
     names = [*(value.name for value in original.graph.input), *(name for name in lifted if name not in made)]
     namings: list[_Naming] = [lambda name, axis, size: f"{name}_{axis}"]
     if form.has_one_name_for_a_size:
-        namings.append(lambda name, axis, size: f"N{size}" if size > 1 else size)
+        namings.append(lambda name, axis, size: f"N{size}" if size != 1 else size)
     for naming in namings:
         old, new = (_opened(model, form, names, naming) for model in (original, optimized))
         yield old.SerializeToString(), new.SerializeToString()

@@ -26,11 +26,11 @@ class Facet(IntEnum):
     """Where two traits tell as much, that of the earlier facet makes the better condition."""
 
     TYPE = auto()
+    SIZES = auto()
     RELATION = auto()
     BROADCAST = auto()
     PARAMETER = auto()
     OPERAND = auto()
-    SIZES = auto()
     ERA = auto()  # an opset at which one of the operators changed its parameters
     # Each of these is worth one form, and not one beside each other trait.
     RANK = auto()
@@ -43,7 +43,7 @@ class Trait(NamedTuple):
     text: str  # a clause, or for a type or an opset a phrase such as "for bool"
 
 
-EMPTY = Trait(Facet.SIZES, "an input is empty")
+EMPTY = Trait(Facet.RANK, "an input is empty")
 _SIZES = {
     Sizes.NAMED: "dimensions are symbolic",
     Sizes.FIXED: "all sizes are fixed",
@@ -164,9 +164,12 @@ def _of_data(label: str, fact: Fact) -> Iterator[str]:
     if fact.raw is None or not fact.size:
         return
     yield f"{label} is a constant"
+    if not np.isfinite(fact.data).all():
+        yield f"{label} is infinite"
+        return
     low, high = float(fact.data.min()), float(fact.data.max())
     if low >= 0:
-        yield f"{label} is a constant with no negative element"
+        yield f"{label} is a finite constant with no negative element"
     if low > 0:
         yield f"{label} is a positive constant"
     if low == high:
@@ -188,6 +191,9 @@ def _of_values(form: RuleForm) -> Iterator[str]:
 
 
 def _of_parameters(form: RuleForm) -> Iterator[str]:
+    for entry in form.parameters:
+        if form.fed and form.fed == form.holder(entry):
+            yield f"{entry.label} is an input"
     for index, node in enumerate(form.sketch.nodes):
         formal = signature(op(node), form.sketch.opset)
         if formal and formal.schema.max_input > len(formal.inputs):
@@ -217,6 +223,10 @@ def _predicates(entry: Parameter, form: RuleForm) -> Iterator[str]:
         yield from _of_axes(np.ravel(value).tolist(), rank)
     elif isinstance(value, str) or (isinstance(value, int | float) and value in (0, 1)):
         yield f"is {value!r}" if isinstance(value, str) else f"is {value:g}"
+    elif isinstance(value, float) and (formal := signature(op(node), form.sketch.opset)):
+        default = formal.defaults.get(entry.name, value)
+        if value != default:
+            yield "is below its default" if value < default else "is above its default"
     elif _is_a_list(value):
         yield from _of_a_list(value, form)
 
@@ -273,7 +283,7 @@ def _of_a_list(numbers: list[float], form: RuleForm) -> Iterator[str]:
     for number in (0, 1):
         if number in numbers:
             yield f"holds a {number}"
-        if set(numbers) == {number}:
+        if set(numbers) <= {number}:
             yield f"is all {number}s"
     ranks = [form.facts[name].rank for name in form.operands]
     if len(numbers) > max(ranks, default=len(numbers)):

@@ -1,6 +1,6 @@
 """The forms that differ from a given one in a single respect."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, combinations, permutations, product
@@ -22,12 +22,17 @@ from equiv.ops.dice import Dice
 
 _MOST_HINTED = 8  # numbers from the rule's code that each operand takes
 _FLOAT_ATTRIBUTES = (0.0, 1.0, 0.5, 2.0, -1.0)
+_EPSILONS = (1e-12, 1e-6, 1e-3, 0.5)  # those of BERT, Llama and Keras, and one that no rounding hides
 _WORDS = {
     "auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"),
     "approximate": ("none", "tanh"),
     "direction": ("LEFT", "RIGHT"),
     "reduction": ("none", "add", "mul", "max", "min"),
-    "mode": ("constant", "reflect", "edge", "DCR", "CRD"),
+    "Pad.mode": ("constant", "reflect", "edge"),
+    "DepthToSpace.mode": ("DCR", "CRD"),
+    "Resize.mode": ("nearest", "linear", "cubic"),
+    "nearest_mode": ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
+    "coordinate_transformation_mode": ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"),
 }
 _FLAGS = (
     "allowzero ceil_mode count_include_pad exclusive fmod keepdims largest noop_with_empty_axes reverse "
@@ -43,10 +48,28 @@ def variations(form: RuleForm, dice: Dice) -> Iterator[RuleForm]:
     rank = max((form.facts[name].rank for name in form.operands), default=0)
     for sizes, axis in product((Sizes.SHARED, Sizes.APART, Sizes.UNNAMED, Sizes.MIXED), range(-rank, 0)):
         yield replace(form, sizes=sizes, open_axis=axis)
-    changes = _of_types(form), _of_operands(form, dice), _of_literals(form), _of_parameters(form), _of_opsets(form)
-    for change in chain(*changes):
-        if changed := form.changed(change, dice):
-            yield changed
+    yield from (replace(form, fed=name) for name in map(form.holder, form.parameters) if name)
+    yield from _changed(replace(plain, sizes=Sizes.FIXED), _of_empty_axes(form), dice)
+    yield from _changed(form, chain(_of_types(form), _of_operands(form, dice), _of_literals(form)), dice)
+    yield from other_parameters(form, dice)
+    yield from _changed(form, _of_opsets(form), dice)
+
+
+def other_parameters(form: RuleForm, dice: Dice) -> Iterator[RuleForm]:
+    return _changed(form, _of_parameters(form, dice), dice)
+
+
+def _changed(form: RuleForm, changes: Iterable[Change], dice: Dice) -> Iterator[RuleForm]:
+    return filter(None, (form.changed(change, dice) for change in changes))
+
+
+def _of_empty_axes(form: RuleForm) -> Iterator[Change]:
+    def empty(edit: Edit, size: int) -> None:
+        for name in form.operands:
+            reshape_leaf(edit, name, tuple(0 if own == size else own for own in form.facts[name].shape))
+
+    sizes = {size for name in form.operands for size in form.facts[name].shape if size > 1}
+    return (partial(empty, size=size) for size in sorted(sizes))
 
 
 def _of_types(form: RuleForm) -> Iterator[Change]:
@@ -66,7 +89,7 @@ def _of_operands(form: RuleForm, dice: Dice) -> Iterator[Change]:
         for array in (*arrays, *(np.full(shape, number) for number in numbers)):
             yield partial(_as_a_constant, name=name, values=array)
         # Rules that read a constant mostly ask for a single number.
-        for number in (*numbers, -1.5) if shape else (-1.5,):
+        for number in (*(numbers if shape else ()), -1.5, *([-np.inf] if dtype in tensors.FLOATS else [])):
             yield partial(_as_a_constant, name=name, values=np.array(number))
 
 
@@ -87,11 +110,11 @@ def _as_a_constant(edit: Edit, name: str, values: Any) -> None:
     edit.sketch.set_constant(name, tensors.converted(values, edit.facts[name].dtype))
 
 
-def _of_parameters(form: RuleForm) -> Iterator[Change]:
+def _of_parameters(form: RuleForm, dice: Dice) -> Iterator[Change]:
     for entry in form.parameters:
         # A pattern may ask for one value in several nodes.
         twins = [other for other in form.parameters if (other.name, other.value) == (entry.name, entry.value)]
-        for value in (None, *_values(entry, form)):
+        for value in (None, *_values(entry, form), *_hinted_values(entry, form, dice)):
             yield partial(_set, entries=[entry], value=value)
             if len(twins) > 1 and twins[0] == entry:
                 yield partial(_set, entries=twins, value=value)
@@ -114,8 +137,18 @@ def _values(entry: Parameter, form: RuleForm) -> Sequence[Any]:
     if entry.name in _FLAGS.split():
         return 0, 1
     if formal and formal.attributes.get(entry.name) == AttributeProto.FLOAT:
-        return [number for number in _FLOAT_ATTRIBUTES if number > 0 or entry.name != "epsilon"]
-    return _WORDS.get(entry.name, ())
+        return _EPSILONS if entry.name == "epsilon" else _FLOAT_ATTRIBUTES
+    return _WORDS.get(f"{node.op_type}.{entry.name}") or _WORDS.get(entry.name, ())
+
+
+def _hinted_values(entry: Parameter, form: RuleForm, dice: Dice) -> Iterator[Any]:
+    """A rule that compares a parameter with a number goes wrong at that number, if anywhere."""
+    is_a_bound = form.sketch.nodes[entry.at].op_type == "Slice" and entry.name in ("starts", "ends")
+    for number in dice.hinted_numbers[-_MOST_HINTED:]:
+        if isinstance(entry.value, float) and not form.holder(entry) and (number > 0 or entry.name != "epsilon"):
+            yield number
+        elif is_a_bound and number.is_integer() and abs(number) < 2**63:
+            yield [int(number)] * len(entry.value)
 
 
 def _set(edit: Edit, entries: Sequence[Parameter], value: Any) -> None:

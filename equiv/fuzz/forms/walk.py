@@ -1,29 +1,31 @@
 """Goes through the forms of a rule's patterns, in an order that depends only on where the rule fires."""
 
 import random
+import re
 from collections.abc import Collection, Generator, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto, NodeProto, defs
 
+from equiv.errors import unknown_name
 from equiv.fuzz.analysis import GENERATORS, analyse
 from equiv.fuzz.casting import Casting, fits
 from equiv.fuzz.finishing import finish
 from equiv.fuzz.forms.form import RuleForm, Sizes
 from equiv.fuzz.forms.novelty import Novelty
 from equiv.fuzz.forms.shapes import HIGHEST_RANK, shapes_for, square
-from equiv.fuzz.forms.traits import Trait, traits_of
-from equiv.fuzz.forms.variations import variations
+from equiv.fuzz.forms.traits import Trait, is_generic, traits_of
+from equiv.fuzz.forms.variations import other_parameters, variations
 from equiv.fuzz.mutations.parameters import OPSETS
 from equiv.fuzz.mutations.registry import Edit
 from equiv.fuzz.mutations.shapes import reshape_leaf
+from equiv.fuzz.nodes import renamed
 from equiv.fuzz.reading import read
 from equiv.fuzz.shrinking import Shrink
 from equiv.fuzz.sketch import Sketch, Spelling
 from equiv.graph.walk import subgraphs
-from equiv.ops.call import op
+from equiv.ops.call import is_the_runtimes, op
 from equiv.ops.dice import Dice
 from equiv.ops.tensors import FLOATS, Shape
 
@@ -41,9 +43,6 @@ class Offer(NamedTuple):
     form: RuleForm | None = None  # None if it is only asked whether the rule fires
     traits: frozenset[Trait] = frozenset()
     is_new: bool = True  # in its traits, and not only in its shapes
-
-
-Steps = Generator[Offer, None, bool]
 
 
 class Walk:
@@ -71,6 +70,7 @@ class Walk:
         self._novelty, self._count = Novelty(), 0
         self._firing: dict[object, RuleForm] = {}
         self._idle: dict[object, RuleForm] = {}
+        self._by_mode: dict[tuple[str, str], RuleForm] = {}
         self._by_ranks: dict[tuple[int, ...], RuleForm] = {}
 
     @property
@@ -78,6 +78,8 @@ class Walk:
         """Why not all forms can be generated, if that is so."""
         missed = [pattern for pattern in self._patterns if not any(fits(pattern, opset) for opset in OPSETS)]
         nodes = [node for pattern in missed for node in pattern.graph.node]
+        if typo := next((n.op_type for n in nodes if not n.domain and not _exists(n.op_type)), None):
+            return f"its pattern has an {unknown_name('operator', typo, GENERATORS)}"
         if unknown := dict.fromkeys(op(node) for node in nodes if op(node) not in GENERATORS):
             return f"equiv cannot generate {', '.join(unknown)}, so it cannot go through the rule's forms"
         return f"its pattern is valid in none of the opsets {OPSETS[0]} to {OPSETS[-1]}" if missed else None
@@ -109,9 +111,7 @@ class Walk:
         while opsets and effort < (_EFFORT if self._count >= _OFTEN else most):
             casting = Casting(pattern, self._dice.pick(opsets), self._dice, rank=turn % (HIGHEST_RANK + 1))
             if casting.complete() and _wires(casting.sketch.nodes) == _wires(pattern.graph.node):
-                variables = {own: name for name, own in casting.names.items() if name.isidentifier()}
-                casting.sketch.has_value_info = True
-                yield from self._offer(RuleForm(casting.sketch, casting.facts, variables, frozenset(casting.literals)))
+                yield from self._offer(_form_of(casting))
             effort, turn = effort + casting.effort + 1, turn + 1
 
     def _from_the_examples(self) -> Iterator[Offer]:
@@ -126,7 +126,7 @@ class Walk:
                 left -= 1
                 sketch = _with_fixed_sizes((yield from self._shrunk(read(model))))
                 if facts := analyse(sketch):
-                    yield from self._offer(RuleForm(sketch, facts, {}))
+                    yield from self._offer(RuleForm(sketch, facts))
 
     def _shrunk(self, sketch: Sketch) -> Generator[Offer, None, Sketch]:
         shrink = Shrink(sketch, ())
@@ -144,10 +144,13 @@ class Walk:
             bases = [*self._firing.values(), *(form for key, form in self._idle.items() if key not in self._firing)]
             base = next((form for form in bases if not any(form is other for other in done)), None)
             if base is None:
-                return
+                break
             done.append(base)
             for form in variations(base, self._dice):
                 yield from self._offer(form)
+        for base in list(self._by_mode.values()):  # some attributes act in one mode only
+            for form in other_parameters(base, self._dice):
+                yield from self._offer(form, in_any_case=True)
 
     def _reshaped(self) -> Iterator[Offer]:
         counts = sorted({len(ranks) for ranks in self._by_ranks})
@@ -159,9 +162,14 @@ class Walk:
             form = self._with_shapes(base, shapes)
             if form:
                 yield from self._offer(form, self.wants_every_shape)
-            wants_a_square = len(shapes) > 1 and (not form or len(set(shapes)) == 1)
-            if wants_a_square and (form := self._with_shapes(base, square(shapes))):
-                yield from self._offer(form, self.wants_every_shape)
+            if form and self.wants_every_shape and len(shapes) == 1 and square(shapes) == shapes:
+                # Where axes are alike, a rule cannot tell from the shapes what a parameter does.
+                for other in other_parameters(replace(form, sizes=Sizes.FIXED), self._dice):
+                    yield from self._offer(other, in_any_case=True)
+            if len(shapes) > 1 and (squared := self._with_shapes(base, square(shapes))):
+                is_implied = form and len(set(shapes)) > 1  # by the proof with a name for each axis
+                sizes = Sizes.FIXED if is_implied else Sizes.NAMED
+                yield from self._offer(replace(squared, sizes=sizes), self.wants_every_shape)
 
     def _with_shapes(self, base: RuleForm, shapes: Sequence[Shape]) -> RuleForm | None:
         def reshape(edit: Edit) -> None:
@@ -172,40 +180,56 @@ class Walk:
         return form and replace(form, sizes=Sizes.NAMED)
 
     def _offer(self, form: RuleForm, in_any_case: bool = False) -> Iterator[Offer]:
-        """With symbolic sizes, since a proof then holds for all of them. Some rules fire only on fixed ones."""
-        offer = partial(self._offer_as_it_is, in_any_case=in_any_case)
-        if form.sizes is not Sizes.NAMED:
-            yield from offer(form)
-        elif not (yield from offer(form)):
-            yield from offer(replace(form, sizes=Sizes.FIXED))
+        """With symbolic sizes, for a proof of all of them, and with fixed ones, on which a rule may act otherwise."""
+        yield from self._offer_as_it_is(form, in_any_case)
+        if form.sizes is Sizes.NAMED:
+            yield from self._offer_as_it_is(replace(form, sizes=Sizes.FIXED), in_any_case)
 
-    def _offer_as_it_is(self, form: RuleForm, in_any_case: bool) -> Steps:
-        """Returns whether the rule fires on it, or on one that is like it."""
-        if not form.is_finite:
-            return True
+    def _offer_as_it_is(self, form: RuleForm, in_any_case: bool) -> Iterator[Offer]:
         traits = traits_of(form)
         is_new = self._novelty.is_new(traits, form.rank)
         if not (is_new or in_any_case):
-            return True
+            return
         if form.model is None or (form.sizes is not Sizes.FIXED and not _is_symbolic(form.model)):
-            return False
+            return
         text = form.model.SerializeToString()
         if text not in self._seen:
             yield Offer(form.model, form, traits, is_new)
             self._seen[text] = self.fired
             self._record(form, traits)
-        return self._seen[text]
 
     def _record(self, form: RuleForm, traits: frozenset[Trait]) -> None:
+        if self.fired:
+            self._count += 1
+            self._novelty.add(traits, form.rank)
+        if form.fed or any(not form.facts[name].size for name in form.operands):  # too odd to vary
+            return
         key = form.rank, form.dtype in FLOATS
         if not self.fired:
             self._idle.setdefault(key, form)
             return
-        self._count += 1
-        self._novelty.add(traits, form.rank)
+        for entry in (entry for entry in form.parameters if entry.name == "mode" and is_generic(form)):
+            self._by_mode.setdefault((entry.label, entry.value), form)
         for bases, place in ((self._firing, key), (self._by_ranks, tuple(form.facts[n].rank for n in form.operands))):
             if place not in bases or _generality(form) > _generality(bases[place]):
                 bases[place] = form
+
+
+def _exists(op_type: str) -> bool:
+    return defs.has(op_type) or is_the_runtimes(op_type, "")
+
+
+def _form_of(casting: Casting) -> RuleForm:
+    """Its leaves take the names of the pattern's variables, unless those look like generated ones."""
+    sketch = casting.sketch
+    variables = (name for name in casting.names if name.isidentifier() and not re.fullmatch(r"[xct]\d+", name))
+    names = {casting.names[name]: name for name in variables if casting.names[name] in sketch.leaves}
+    sketch.nodes = [renamed(node, names) for node in sketch.nodes]
+    sketch.inputs = {names.get(name, name): value for name, value in sketch.inputs.items()}
+    sketch.constants = {names.get(name, name): value for name, value in sketch.constants.items()}
+    sketch.has_value_info = True
+    facts = {names.get(name, name): fact for name, fact in casting.facts.items()}
+    return RuleForm(sketch, facts, frozenset(names.values()), frozenset(casting.literals))
 
 
 def _wires(nodes: Sequence[NodeProto]) -> int:

@@ -43,6 +43,9 @@ def negated(condition: Value) -> Value | None:
 
 def _connective(step: Step, neutral: bool) -> Value:
     result = step.elementwise()
+    a, b = map(negated, step.all())
+    if a and b and step.call.node.op_type != "Xor":  # De Morgan's laws
+        return step.standard("Not", *step.standard("Or" if neutral else "And", a, b))[0]
     for one, other_one in permutations(step.all()):
         if one.fill is not None and (one.fill == neutral or step.call.node.op_type != "Xor"):
             return step.because(

@@ -15,6 +15,8 @@ from project import (
     drop_relu,
     drop_relu_and_raise,
     drop_relu_in_a_file,
+    drop_relu_into,
+    drop_relu_to_bytes,
     padded_pool,
     parsed,
     relu,
@@ -53,6 +55,14 @@ def test_wrong_in_place():
 
 def test_wrong_by_a_method():
     assert Tool.run(relu())[1] == "done"
+
+
+def test_wrong_as_bytes_in_a_dict():
+    drop_relu_to_bytes(relu())
+
+
+def test_wrong_in_a_second_argument():
+    drop_relu_into(relu(), onnx.ModelProto())
 
 
 def test_wrong_in_a_file(tmp_path):

@@ -56,6 +56,17 @@ def drop_relu_in_a_file(source, target):
     onnx.save(model, target, save_as_external_data=True, location="weights.data", size_threshold=0)
 
 
+def drop_relu_to_bytes(model):
+    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    drop_relu(copy)
+    return {"model": copy.SerializeToString()}
+
+
+def drop_relu_into(model, target):
+    target.CopyFrom(model)
+    drop_relu(target)
+
+
 class Tool:
     @staticmethod
     def run(model):
