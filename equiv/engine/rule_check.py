@@ -64,6 +64,8 @@ class RuleCheck:
         if wrong:
             return self._refuted(worker, result, wrong, right, is_cut_short=lack == _OUT_OF_TIME)
         limits, notes = () if lack else tuple(narrowings_of(forms)), result.notes
+        if forms and walk and walk.needed_examples:
+            limits += ("it fired on no generated form, so its forms are variations of the corpus's models",)
         if unproved := next((entry for entry in right if not entry.result.proof), None):
             limits += ("since a form was not proved, only the ways of shapes that have a new trait were tried",)
             notes += (f"for one of the forms, {unproved.ledger.unproved or 'no proof was tried'}",)

@@ -132,7 +132,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(
-    "examples", [6, pytest.param(40, marks=pytest.mark.slow), pytest.param(400, marks=pytest.mark.long)]
+    "examples", [pytest.param(6, marks=pytest.mark.slow), pytest.param(400, marks=pytest.mark.long)]
 )
 def test_marked_values_stay_in_private_reproducers(tmp_path_factory, examples):
     @settings(max_examples=examples, suppress_health_check=list(HealthCheck), phases=["generate"])

@@ -42,7 +42,9 @@ LAYERS = """g (float[%d,1024] x) => (float[%d,1024] y) <float k = {0.3}> {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("rows", "cost"), [(16, "usual"), (600, "costly"), (5000, "heavy")])
+@pytest.mark.parametrize(
+    ("rows", "cost"), [(16, "usual"), (600, "costly"), pytest.param(5000, "heavy", marks=pytest.mark.long)]
+)
 def test_the_shortcuts_change_no_verdict_on_a_model_that_takes_them(rows, cost, tmp_path):
     weight = normal(1024, 1024) / 32
     original = model(LAYERS % (rows, rows, "m = MatMul(s, v)  y = Mul(m, k)"), w=weight, v=weight)

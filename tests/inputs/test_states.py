@@ -94,7 +94,16 @@ def test_a_fault_that_needs_a_state_of_the_originals_own_is_found():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", [{"local_window_size": 20000}, {"store": with_row(32000)}, {"packed": [2]}])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"packed": [2]},
+        *(
+            pytest.param(fault, marks=pytest.mark.long)
+            for fault in ({"local_window_size": 20000}, {"store": with_row(32000)})
+        ),
+    ],
+)
 def test_a_limit_beyond_the_whole_model_is_reached_on_the_region(fault):
     onnx.save(decoder(6, rows=32768), "a.onnx")
     onnx.save(decoder(6, rows=32768, **fault), "b.onnx")

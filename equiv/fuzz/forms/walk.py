@@ -60,6 +60,7 @@ class Walk:
         self._start_afresh()
         self.fired = False
         self.wants_every_shape = True
+        self.needed_examples = False
         self._suspects: list[RuleForm] = []
 
     def look_closer(self, form: RuleForm) -> None:
@@ -101,6 +102,7 @@ class Walk:
             yield from self._reshaped()
         if not any(self._seen.values()):
             self._start_afresh()
+            self.needed_examples = True
             yield from self._from_the_examples()
             yield from self._varied()
             yield from self._reshaped()
