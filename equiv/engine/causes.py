@@ -118,7 +118,8 @@ def _oddity(model: ModelProto, result: Result) -> str | None:
 def effect_of(result: Result) -> str:
     """A wrong shape also shows as a model that does not load, or that fails at a later node."""
     if result.verdict is Verdict.CRASHED:
-        return crash_site(result.message)
+        assertion = re.search(r"(\w+): Assertion `", result.message)  # of native code, which says where it stands
+        return f"a failed assertion in {assertion[1]}" if assertion else crash_site(result.message)
     if result.kind is Kind.INTERFACE and re.match("input .* is gone", result.message):
         return _LOST_INPUT
     if result.kind is Kind.SHAPE or (

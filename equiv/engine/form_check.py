@@ -37,6 +37,10 @@ class CheckedForm:
     models: tuple[Model, Model]
     ledger: Ledger
 
+    def counts(self, strict: bool) -> bool:
+        """A probe that is neither wrong nor proved only helps to find a condition."""
+        return not self.form.is_a_probe or bool(self.result.proof) or self.result.fails(strict)
+
 
 class FormCheck:
     def __init__(self, rule: Pipeline, runtime: Runtime, settings: Settings) -> None:
@@ -48,7 +52,7 @@ class FormCheck:
         self._audited: set[object] = set()
 
     def check(self, worker: Worker, offer: Offer, model: Model, candidate: Candidate) -> CheckedForm | None:
-        """None if it counts as no form: the original does not run or has no result, or a probe showed no fault."""
+        """None if it counts as no form: the original does not run, or has no result."""
         form, optimized = offer.form, candidate.applied.model or model
         if form is None:
             return None
@@ -65,7 +69,7 @@ class FormCheck:
             traits |= {EMPTY} if any(0 in shape for shape in (result.input_shapes or {}).values()) else set()
         elif not result.proof and (claim := self._general_claim(worker, form, model, optimized)):
             result = proved_in_general(claim, result)
-        elif not result.proof and (form.is_a_probe or NO_RESULT in result.message):
+        elif not result.proof and NO_RESULT in result.message:
             return None
         if result.proof:
             self._audited.add(rewrite)

@@ -52,9 +52,10 @@ class RuleCheck:
         self._forms = FormCheck(rule, self._runtime, settings)
 
     def run(self, worker: Worker, seconds: float | None = None) -> RuleOutcome:
-        checked: list[CheckedForm] = []
+        tried: list[CheckedForm] = []
         walk = self._walk(worker)
-        lack = self._go_through(walk, worker, checked, seconds) if walk else _NO_PATTERN
+        lack = self._go_through(walk, worker, tried, seconds) if walk else _NO_PATTERN
+        checked = [entry for entry in tried if entry.counts(self._settings.strict)]
         wrong = sorted((entry for entry in checked if self._is_wrong(entry)), key=_complexity)
         right = [entry for entry in checked if not self._is_wrong(entry)]
         result = decide_rule([entry.result for entry in (*wrong, *right)], lack, self._settings)
@@ -62,7 +63,8 @@ class RuleCheck:
         result = replace(result, notes=(*extent_of(forms), *self._rule.notes), graphs=self._tried, fired=len(checked))
         result = replace(result, model=NAME, pass_=self._rule.label, provider=self._runtime.provider.name)
         if wrong:
-            return self._refuted(worker, result, wrong, right, is_cut_short=lack == _OUT_OF_TIME)
+            others = [entry for entry in tried if not self._is_wrong(entry)]
+            return self._refuted(worker, result, wrong, others, is_cut_short=lack == _OUT_OF_TIME)
         limits, notes = () if lack else tuple(narrowings_of(forms)), result.notes
         if forms and walk and walk.needed_examples:
             limits += ("it fired on no generated form, so its forms are variations of the corpus's models",)
@@ -95,6 +97,8 @@ class RuleCheck:
             if not entry:
                 continue
             checked.append(entry)
+            if not entry.counts(self._settings.strict):
+                continue
             walk.wants_every_shape &= bool(entry.result.proof)
             if self._is_wrong(entry) and not is_refuted:
                 walk.look_closer(entry.form)

@@ -62,6 +62,8 @@ def summary_lines(outcome: Outcome, *, is_verbose: bool) -> Iterator[Line]:
 
 
 def _counts(outcome: Outcome) -> Iterator[Line]:
+    if not outcome.entries and outcome.report.partial:
+        return
     if not outcome.entries:
         advice = "no test called a tool that equiv knows; name your own with --equiv-watch module:function"
         yield Line(f"NOTHING WAS RECORDED: {advice}", is_loud=True)

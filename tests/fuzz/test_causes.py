@@ -4,7 +4,7 @@ from pathlib import Path
 
 from support import model, run_for_results
 
-from equiv.engine.causes import Symptoms, with_causes
+from equiv.engine.causes import Symptoms, effect_of, with_causes
 from equiv.fuzz.patterns import patterns_of
 from equiv.fuzz.transplant import transplanted
 from equiv.optimizers.family import Stage
@@ -39,6 +39,16 @@ def test_an_oddity_that_a_tool_overlooks_is_one_cause_in_all_of_its_rules():
     odd = "a weight that is also an input"
     both = finding("t:a", oddity=odd), finding("t:b", "wrong values", "Pad", odd)
     assert causes(*both, finding("t:a")) == [0, 0, 2]
+
+
+def test_one_failed_assertion_is_one_cause_whatever_the_graph():
+    def crash(rule, operators, text):
+        message = f"the pass raised RuntimeError: {text} in simplify (tool.py:9)"
+        return finding(rule, effect_of(Result(verdict=Verdict.CRASHED, message=message)), operators)
+
+    text = "ir.h:1857: eraseOutput: Assertion `uses.empty()` failed."
+    asserted = crash("t:a", "Erf, If", text), crash("t:b", "If, Softmax", text)
+    assert causes(*asserted, crash("t:c", "Conv", "bad node"), crash("t:d", "Pad", "bad node")) == [0, 0, 2, 3]
 
 
 def test_a_reproducer_takes_the_operator_and_the_type_of_a_sibling():

@@ -9,7 +9,7 @@ from equiv.fuzz.forms.traits import Facet, Trait
 from equiv.text import counted
 
 _MOST_CLAUSES, _MOST_CASES = 3, 3  # more would describe the forms that were tried, and not the rule
-_FEWEST_FORMS = 6  # behind a further clause or case; any few forms have something in common
+_FEWEST_FORMS = 6  # behind a clause or a case; any few forms have something in common
 _TELLING_SHARE = 0.2  # of the forms that fit a clause; if fewer are wrong, it is no lead
 _PHRASES = (Facet.TYPE, Facet.ERA, Facet.OPSET)  # each has its opposite among the traits, so none is negated
 
@@ -35,6 +35,8 @@ def condition(wrong: Mapping[str, Sequence[Judged]], right: Sequence[Judged]) ->
     together = [form for forms in wrong.values() for form in forms]
     if not right:
         return "wrong in every form that was tried"
+    if len(right) < _FEWEST_FORMS:
+        return f"wrong in all but {counted(len(right), 'form')}"
     if len(wrong) == 1 or _is_exact(_case(together, right, fits_all=True), together, right):
         return _condition(together, right)
     return "; ".join(f"{_condition(forms, right)} ({effect})" for effect, forms in wrong.items())
@@ -63,7 +65,7 @@ def _condition(wrong: Sequence[Judged], right: Sequence[Judged]) -> str:
 def _to_exclude(wrong: Sequence[Judged], right: Sequence[Judged]) -> Sequence[Judged]:
     """A form that is not generic may be right by accident, unless the wrong ones are not generic either."""
     generic = [form for form in right if form.is_generic]
-    return generic if generic and any(form.is_generic for form in wrong) else right
+    return generic if len(generic) >= _FEWEST_FORMS and any(form.is_generic for form in wrong) else right
 
 
 def _is_exact(case: _Case, wrong: Sequence[Judged], right: Sequence[Judged]) -> bool:
