@@ -10,7 +10,7 @@ from equiv.verdict import Claim
 MODES = re.compile(r"\.(shortcuts|samples_only|is_hunt|light|costly|heavy|hasty|thrifty|spares_regions)\b")
 # They check what the user typed, or hand it to the plan.
 MAY_READ_THEM = {"effort.py", "settings.py", "config.py", "search/task.py"}
-MAY_READ_THEM |= {"engine/fuzz.py", "engine/ignored.py", "inputs/samples.py", "report/inspection.py"}
+MAY_READ_THEM |= {"engine/fuzz.py", "engine/prove.py", "engine/ignored.py", "inputs/samples.py", "report/inspection.py"}
 
 
 def plan(work=1e6, ports=1, samples=0, **settings):
