@@ -26,8 +26,9 @@ from equiv.graph.load import load
 from equiv.isolation.pool import warm_pool
 from equiv.options import with_options
 from equiv.oracle.gaps import distance, leaves, structural_difference
+from equiv.runtime.backend import RuntimeFailure
 from equiv.runtime.providers import CPU, Runtime
-from equiv.runtime.session import RuntimeFailure, Session
+from equiv.runtime.session import Session
 from equiv.search.guarded import guarded_search
 from equiv.search.search import any_input
 from equiv.settings import Settings

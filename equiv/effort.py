@@ -58,6 +58,7 @@ class Effort:
     replayed_inputs: int = 8  # of those that failed in earlier runs; the rest are more of the same
     telling_share: float = 0.75  # so that even on a slow model Hypothesis draws some
     inputs_to_respond: int = 2  # among which an output must vary
+    compiled_shapes: int  # of generated inputs, on a runtime that loads the model anew for each
     graphs_at_once: int
     shared_output_bytes: float  # of the original's, kept for the other passes
     noise: NoisePlan
@@ -160,6 +161,7 @@ def _by_cost(settings: Settings, work: float, has_state: bool) -> Effort:
         inputs=settings.examples or (_UNLIMITED if settings.time else None),
         inputs_by_proof=_inputs_by_proof(work, is_heavy, _STEPS if has_state and not is_light else 0),
         inputs_if_idle=_pick(work, _FEWEST_INPUTS, 3, 3),
+        compiled_shapes=_pick(work, 8, 4, 3),
         graphs_at_once=2 if is_thrifty else 1,
         shared_output_bytes=256e6 if is_thrifty else 0,
         noise=sparing if is_thrifty else replace(unsparing, first_inputs=first),

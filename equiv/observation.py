@@ -85,6 +85,8 @@ class Observation:
     provenance: Provenance | None = None  # None where it took no input
     measurement: Measurement = field(default_factory=Measurement)  # of the widest gap
     feeds: dict[str, Any] | None = field(default=None, compare=False)
+    # What the session had run before, where a runtime may keep something from one run to the next.
+    earlier: tuple[dict[str, Any], ...] = field(default=(), compare=False)
     input_shapes: Mapping[str, tuple[int, ...]] | None = None
     local: bool = False  # it was made between inner tensors, and not at the outputs
     # The two models that take `feeds`, if they are to be the reproducer as they are.

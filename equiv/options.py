@@ -227,7 +227,7 @@ _FLAG_SPELLINGS = {"dim": "dims", "range": "ranges", "provider_option": "provide
 OPTIONS = {
     "cross_provider": Option(_switch, "--cross-provider", "Apply no pass: check each provider against the CPU."),
     "rename": Option(_table(str), "--rename OLD=NEW ...", "An input or output that was renamed on purpose."),
-    "providers": Option(_names, "--providers all|NAME,...", "Execution providers.  [default: all]"),
+    "providers": Option(_names, "--providers all|NAME,...", "Where models run; see `equiv providers`.  [default: all]"),
     "provider_options": Option(_per_provider, "--provider-option PROVIDER.KEY=VALUE ...", "Passed to that provider."),
     "examples": Option(_whole(1), "--examples N", "Inputs for each pair.  [default: 100, fewer for slow models]"),
     "seed": Option(_whole(0), "--seed N", "Seed of the inputs.  [default: 0]"),

@@ -1,6 +1,7 @@
 """Keeps text from a model harmless wherever it is shown."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from importlib import metadata
 from platform import python_version
@@ -10,7 +11,7 @@ NUMBER = r"(?<![\w.])\d{1,40}(?:\.\d{0,40})?(?:e[-+]?\d{1,3})?(?![\w])"
 _WORDS_OF_A_CRASH = 5  # later ones tend to be names and sizes
 _PACKAGES = (
     "equiv onnx onnx-ir onnxruntime onnxruntime-gpu onnxruntime-openvino onnxruntime-directml onnxruntime-ep-webgpu "
-    "onnxoptimizer onnxslim onnxsim onnxscript hypothesis numpy torch"
+    "onnxoptimizer onnxslim onnxsim onnxscript hypothesis numpy torch apache-tvm tract openvino"
 )
 
 
@@ -24,6 +25,10 @@ def printable(text: str, *, keep_lines: bool = False) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith(("s", "ch")) else "s")
+
+
+def joined(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 @cache

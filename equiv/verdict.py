@@ -218,7 +218,11 @@ class Result:
     cause: str | None = None  # shared by the findings that are one mistake
     oddity: str | None = None  # what the reproducer has, and few models do
     test: str | None = None  # the id of the test that made the pair
+    against: str | None = None  # where one model ran on two providers: the other, which stands for the original
+    split: Mapping[str, tuple[str, ...]] | None = None  # of other runtimes, by whose result they give
+    earlier_inputs: tuple[Mapping[str, tuple[int, ...]], ...] = ()  # the shapes of those that a finding comes after
     # The JSON report leaves these out.
+    is_on_a_guest: bool = field(default=False, repr=False)
     items: tuple[Item, ...] = field(default=(), repr=False)
     withheld: tuple[str, ...] | None = field(
         default=None, repr=False
@@ -238,7 +242,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         fields = {name.rstrip("_"): value for name, value in asdict(self).items()}
-        del fields["items"], fields["withheld"]
+        del fields["items"], fields["withheld"], fields["is_on_a_guest"]
         for figures in (fields["quality"] or {}).values():
             for name in [name for name in ("top1", "kl") if figures[name] is None]:
                 del figures[name]
@@ -274,13 +278,20 @@ class Report:
 
     @property
     def undecided(self) -> list[Result]:
-        """Inconclusive results, and the skipped ones of a model on which nothing could be checked."""
-        checked = {result.model for result in self.results if result.verdict is not Verdict.SKIPPED}
+        """Inconclusive results, and the skipped ones of a model on which nothing could be checked.
+
+        No other provider speaks for a runtime outside, which the user has asked for by name.
+        """
+
+        def subject(result: Result) -> tuple[str, str | None]:
+            return result.model, result.provider if result.is_on_a_guest else None
+
+        checked = {subject(result) for result in self.results if result.verdict is not Verdict.SKIPPED}
         return [
             result
             for result in self.results
             if (result.verdict is Verdict.INCONCLUSIVE and not result.known)
-            or (result.verdict is Verdict.SKIPPED and result.model not in checked)
+            or (result.verdict is Verdict.SKIPPED and subject(result) not in checked)
         ]
 
     @property

@@ -42,8 +42,9 @@ from equiv.oracle.gaps import identical, structural_difference
 from equiv.oracle.oracle import Oracle
 from equiv.oracle.side import Side
 from equiv.prover.prover import prove
+from equiv.runtime.backend import RuntimeFailure
 from equiv.runtime.providers import REFERENCE, Runtime
-from equiv.runtime.session import RuntimeFailure, Session
+from equiv.runtime.session import Session
 from equiv.search.audit.audit import Ground
 from equiv.search.pair import Refused, require_valid
 from equiv.search.proving import audited_proof

@@ -62,11 +62,11 @@ def optimize(model: str, output: Path, passes: str, **flags: Any) -> None:
 
 @click.command()
 @click.argument("models", nargs=-1, metavar="[MODEL]...")
-@passes_option(required=True)
+@passes_option()
 @click.option("--no-corpus", is_flag=True, help="Do not start from the models that ship with equiv.")
-@options("keep_going", *SHARED, "scheduler")
-def fuzz(models: tuple[str, ...], passes: str, no_corpus: bool, **flags: Any) -> None:
-    """Generate graphs that make a pass go wrong.
+@options("cross_provider", "keep_going", *SHARED, "scheduler")
+def fuzz(models: tuple[str, ...], passes: str | None, no_corpus: bool, **flags: Any) -> None:
+    """Generate graphs that make a pass go wrong, or with --cross-provider a runtime.
 
     It runs for --time seconds (default 60), starting from the corpus and from each MODEL.
     """

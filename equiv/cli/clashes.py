@@ -95,6 +95,8 @@ def _named(reads: Reads, config: Config, settings: Iterable[Settings]) -> Iterat
         yield from ((path, "part of the reproducer") for path in _files_under(reads.reproducer))
     for entry in settings:
         yield from ((path, "a library of custom operators") for path in entry.custom_ops)
+        backends = (name.rpartition(":")[0] for name in entry.providers if ".py:" in name)
+        yield from ((Path(source).expanduser(), "the file of a backend") for source in backends)
         yield from ((path, "the tokenizer") for path in filter(None, [entry.tokenizer]))
 
 

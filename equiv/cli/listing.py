@@ -61,17 +61,18 @@ def _pass_lines() -> list[str]:
 
 @click.command()
 def providers() -> None:
-    """List execution providers, with a device or what to install."""
+    """List execution providers and other runtimes, with a device or what to install."""
     with Pool(1) as pool, pool.worker() as worker:
         worker.start()
         from equiv.runtime.selection import surveyed
 
         for provider in surveyed(worker):
-            on_request = " (only on request)" if provider.name == "reference" else ""
+            on_request = " (only on request)" if not provider.is_our_onnxruntime else ""
             state = provider.problem or f"available on {provider.device}{on_request}"
-            click.echo(printable(f"{provider.name:<11}{provider.full_name:<28}{state}"))
+            click.echo(printable(f"{provider.name:<18}{provider.version or provider.full_name:<28}{state}"))
             if not provider.problem and not provider.is_baseline:
-                click.echo(f"{'':<11}{provider.traits}")
+                click.echo(f"{'':<18}{provider.traits}")
+    click.echo("\nAlso PROVIDER@PYTHON, as in cpu@old/bin/python, and a backend of your own, as my_runtime.py:NAME.")
 
 
 @click.command()

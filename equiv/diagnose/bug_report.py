@@ -7,7 +7,9 @@ import numpy as np
 import onnx
 
 from equiv.diagnose.inline_model import AS_TEXT, compact
+from equiv.diagnose.jury import in_words
 from equiv.diagnose.rendering import render
+from equiv.diagnose.runtime_script import RuntimeScripts
 from equiv.diagnose.showing import Showing
 from equiv.diagnose.trials import Case
 from equiv.graph.model import Model, externalized, is_external
@@ -15,6 +17,8 @@ from equiv.graph.walk import all_tensors, opset
 from equiv.optimizers.family import NO_RULE
 from equiv.optimizers.spec import FAMILIES
 from equiv.oracle.gaps import leaves
+from equiv.runtime.outside import runs_code_of_the_users
+from equiv.runtime.providers import Provider
 from equiv.source.program import Program
 from equiv.text import printable
 from equiv.tolerance import Array, Feeds, excerpt, is_float
@@ -64,10 +68,7 @@ def input_text(case: Case) -> str:
 
 
 def markdown(manifest: Mapping[str, Any], case: Case, showing: Showing) -> str:
-    kind = case.outcome.result.kind
-    deed, outcome = _WORDING.get(kind, _WORDING[Kind.VALUES]) if kind else ("crashes", "")
-    if not case.pipeline and not manifest["culprit"]:
-        deed = outcome
+    kind, (deed, outcome) = case.outcome.result.kind, _wording(manifest, case)
     values = {
         "showing": showing,
         "deed": deed,
@@ -83,6 +84,36 @@ def markdown(manifest: Mapping[str, Any], case: Case, showing: Showing) -> str:
         "versions": _versions(manifest),
     }
     return _render("report.md.jinja", manifest, **values)
+
+
+def runtime_markdown(manifest: Mapping[str, Any], case: Case, provider: Provider, scripts: RuntimeScripts) -> str:
+    """A runtime goes by its version, since the user's name for it may hold a path."""
+    deed, outcome = _wording(manifest, case)
+    runtime = provider.full_name if provider.guest is None or provider.guest.setup else str(provider.version)
+    split = {
+        runtime if side == provider.name else side: [name for name in names if not runs_code_of_the_users(name)]
+        for side, names in (manifest["split"] or {}).items()
+    }
+    graphs = {"The model": case.original}
+    if case.optimized and not manifest["options"]["cross_provider"]:
+        graphs = {"The original model": case.original, "The optimized model": case.optimized}
+    values = {
+        "deed": deed,
+        "outcome": outcome,
+        "runtime": runtime,
+        "scripts": scripts,
+        "opinion": in_words(split, runtime) if split else "",
+        "printed": _clipped(scripts.printed or "", _MAX_PRINTED_LINES),
+        "graphs": {title: compact(graph_text(model)) for title, model in graphs.items()},
+        "versions": _versions(manifest),
+    }
+    return _render("runtime.md.jinja", manifest, **values)
+
+
+def _wording(manifest: Mapping[str, Any], case: Case) -> tuple[str, str]:
+    kind = case.outcome.result.kind
+    deed, outcome = _WORDING.get(kind, _WORDING[Kind.VALUES]) if kind else ("crashes", "")
+    return deed if case.pipeline or manifest["culprit"] else outcome, outcome
 
 
 def _rules(manifest: Mapping[str, Any]) -> list[str]:

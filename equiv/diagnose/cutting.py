@@ -14,8 +14,9 @@ from equiv.graph.signature import inputs
 from equiv.graph.validity import checker_complaint
 from equiv.graph.walk import constant_tensor, producers, replace_nodes
 from equiv.ops.call import op
+from equiv.runtime.backend import RuntimeFailure
 from equiv.runtime.providers import Runtime
-from equiv.runtime.session import RuntimeFailure, Session
+from equiv.runtime.session import Session
 from equiv.tolerance import Array, Feeds
 
 Piece = tuple[Model, Feeds]
@@ -53,6 +54,13 @@ def piece(model: Model, kept: Collection[str], feeds: Feeds, runtime: Runtime, l
     if checker_complaint(part, "piece") and not checker_complaint(model, "piece"):
         return None
     return part, _feeds_for(part, feeds | values)
+
+
+def feeds_of_a_piece(model: Model, part: Model, feeds: Feeds, runtime: Runtime) -> Feeds | None:
+    """What the inputs of a piece hold when the model runs on `feeds`."""
+    made = Graph(model).position
+    values = captured(model, [port.name for port in inputs(part.proto) if port.name in made], feeds, runtime)
+    return None if values is None else _feeds_for(part, feeds | values)
 
 
 def is_sound(model: Model, feeds: Feeds, runtime: Runtime) -> bool:

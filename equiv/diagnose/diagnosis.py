@@ -1,12 +1,15 @@
 """Takes a failure through blame and reduction, keeping the best so far when time ends."""
 
 import contextlib
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from equiv.diagnose.afresh import shows_afresh
 from equiv.diagnose.blame import blame
 from equiv.diagnose.cutting import operators
+from equiv.diagnose.jury import split_over
 from equiv.diagnose.reduce import reduce
-from equiv.diagnose.trials import Case, OutOfTime, Trials, with_feeds
+from equiv.diagnose.trials import Case, OutOfTime, Trials, with_earlier, with_feeds
 from equiv.graph.index import Graph
 from equiv.isolation.worker import Caller
 from equiv.ops.call import op
@@ -27,6 +30,8 @@ class Diagnosis:
     locally: bool  # the case still shows only between inner tensors
     complete: bool
     private: tuple[str, ...] = ()  # what the case holds of the user's
+    recurs: bool = True  # in a fresh session
+    split: Mapping[str, tuple[str, ...]] | None = None  # of other runtimes, over a disagreement of two
 
     def retold(self, result: Result) -> Result:
         """With what the smallest case shows, for a finding on a generated graph that nobody will see."""
@@ -35,15 +40,19 @@ class Diagnosis:
 
 
 def diagnose(caller: Caller, task: Task, case: Case) -> Diagnosis:
+    history, case = case.earlier, replace(case, outcome=with_earlier(case.outcome, ()))
     trials = Trials(caller, task, case)
     culprit, first_tensor, complete = None, case.outcome.result.first_tensor, False
+    recurs = True
     with contextlib.suppress(OutOfTime, NoRoom):
         if case.feeds is None:
-            feeds = trials.call(any_input, case.original, task.runtime, task.domain)
+            feeds = trials.call(any_input, case.original, task.runtime.for_probes, task.domain)
             trials.keep(replace(case, outcome=with_feeds(case.outcome, feeds)))
-        if case.pipeline:
-            culprit = blame(trials)
-        reduce(trials, first_tensor)
+        elif case.optimized and not task.runtime.provider.is_baseline:
+            recurs = shows_afresh(trials, history)
+        if recurs:
+            culprit = blame(trials) if case.pipeline else None
+            reduce(trials, first_tensor)
         complete = True
     best, graph = trials.best, Graph(trials.best.original)
     if best.pipeline:
@@ -52,4 +61,6 @@ def diagnose(caller: Caller, task: Task, case: Case) -> Diagnosis:
         culprit = f"{task.runtime.provider.name}:{'+'.join(map(op, nodes.values()))}"
     if first_tensor is None and case.outcome.result.kind in (Kind.SHAPE, Kind.DTYPE, Kind.RUNTIME_ERROR, Kind.EDGE):
         first_tensor = graph.outputs[0] if len(graph.outputs) == 1 else None
-    return Diagnosis(best, culprit, first_tensor, trials.locally and best.original is task.original, complete)
+    split = split_over(caller, task, best) if task.original_runtime and task.settings.diagnose_time and recurs else None
+    locally = trials.locally and best.original is task.original
+    return Diagnosis(best, culprit, first_tensor, locally, complete, recurs=recurs, split=split)

@@ -49,11 +49,28 @@ class _Variant(NamedTuple):
 
 def disguised(caller: Caller, task: Task, diagnosis: Diagnosis) -> Diagnosis:
     """Its `private` names what is still the user's."""
+    diagnosis, earlier = _with_other_earlier_inputs(caller, task, diagnosis)
     disguise = _Disguise(caller, task, diagnosis)
     if not task.settings.keep_data:
         with contextlib.suppress(OutOfTime, NoRoom):
             disguise.search()
-    return replace(diagnosis, case=disguise.best, private=tuple(dict.fromkeys(map(str, disguise.kept))))
+    return replace(diagnosis, case=disguise.best, private=tuple(dict.fromkeys(map(str, [*disguise.kept, *earlier]))))
+
+
+def _with_other_earlier_inputs(caller: Caller, task: Task, diagnosis: Diagnosis) -> tuple[Diagnosis, list[Secret]]:
+    """They may be samples, or tensors that follow from the weights. Also returns whether they had to stay."""
+    case, rng = diagnosis.case, np.random.default_rng(0)
+    has_elements = any(array.size for feeds in case.earlier for array in leaves(feeds).values())
+    if not has_elements or not (
+        task.domain.samples or (case.original is not task.original and weights_of(task.original))
+    ):
+        return diagnosis, []
+    trials = Trials(caller, replace(task, settings=replace(task.settings, diagnose_time=_SECONDS)), case)
+    others = [{name: stand_in(value, rng) for name, value in feeds.items()} for feeds in case.earlier]
+    with contextlib.suppress(OutOfTime, NoRoom):
+        if not task.settings.keep_data and trials.attempt(case.original, case.feeds, case.optimized, earlier=others):
+            return replace(diagnosis, case=trials.best), []
+    return diagnosis, [Secret("earlier input")]
 
 
 class _Disguise:

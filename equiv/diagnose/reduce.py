@@ -30,7 +30,8 @@ def reduce(trials: Trials, first_tensor: str | None) -> None:
     else:
         _one_change(trials, first_tensor)
     other_inputs = (_smaller_axes, plainer_values) if trials.task.effort.generated_inputs else ()
-    for step in (_without_constant_nodes, _plain_input_names, *other_inputs):
+    # Earlier inputs keep their names and sizes.
+    for step in (_without_constant_nodes, *(() if trials.best.earlier else (_plain_input_names, *other_inputs))):
         step(trials)
 
 
@@ -41,7 +42,8 @@ def _keys(model: Model) -> list[str]:
 def _fewer_nodes(trials: Trials, first_tensor: str | None) -> None:
     def fails(kept: Sequence[str]) -> bool:
         case = trials.best
-        for loose in (False, True) if len(kept) <= _SMALL_GRAPH else (False,):
+        ways = (True,) if case.earlier else (False, True) if len(kept) <= _SMALL_GRAPH else (False,)
+        for loose in ways:
             found = trials.call(cutting.piece, case.original, set(kept), case.feeds, trials.task.runtime, loose)
             if found and trials.attempt(*found):
                 return True

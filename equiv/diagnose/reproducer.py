@@ -4,17 +4,18 @@ import contextlib
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from equiv.diagnose.bug_report import markdown, source_report
+from equiv.diagnose.bug_report import markdown, runtime_markdown, source_report
 from equiv.diagnose.diagnosis import Diagnosis
 from equiv.diagnose.fault import fault_of
+from equiv.diagnose.runtime_script import needs_one, write_scripts
 from equiv.diagnose.script import Check, check_for, exact_snippet, is_applied, script_beside_files
 from equiv.diagnose.showing import showing
 from equiv.diagnose.source_reproducer import SourceCase, read_program, write_program
-from equiv.diagnose.stored_inputs import restore_inputs, write_inputs
+from equiv.diagnose.stored_inputs import restore_inputs, write_earlier_inputs, write_inputs
 from equiv.errors import EquivError, brief
 from equiv.files import real
 from equiv.graph.hashes import digest
@@ -33,10 +34,13 @@ from equiv.text import versions
 from equiv.tolerance import Feeds
 from equiv.verdict import Origin, Result, SourceLine, Verdict
 
-FORMAT_VERSION = 2  # in which a side may be PyTorch's operators. Any other reproducer is still of format 1
+# A reproducer is of the first format that can hold it.
+_WITH_PROGRAMS = 2  # a side may be PyTorch's operators
+FORMAT_VERSION = 3  # the fault shows only after earlier inputs
 MANIFEST = "manifest.json"
 _OWN_FILES = re.compile(
-    r"manifest\.json|inputs\.npz|report\.md|reproduce\.py|(original|optimized)\.(json|npz|onnx(\.\w{8}\.data)?)"
+    r"manifest\.json|(inputs|earlier|expected)\.npz|report\.md|reproduce\.py"
+    r"|(original|optimized)(-as-run)?\.(json|npz|onnx(\.\w{8}\.data)?)"
 )
 _MAX_MANIFEST_BYTES = 16e6  # a thousand times the usual
 _MAX_PASSES_NAMED = 2  # in a folder's name, which has to stay short
@@ -49,6 +53,7 @@ class Reproducer:
     original: Model
     optimized: Model | None
     feeds: Feeds | None
+    earlier: tuple[Feeds, ...]
     stages: tuple[Stage, ...]
     verdict: Verdict
     origin: Origin | None
@@ -70,13 +75,13 @@ def write_reproducer(caller: Caller, out: Path, model_name: str, task: Task, dia
     )[:8]
     passes = [name.rpartition(":")[2] for name in (diagnosis.culprit or "").split("+")]
     blamed = "-".join(passes) if len(passes) <= _MAX_PASSES_NAMED else f"{len(passes)}-passes"
-    folder = out / "-".join(filter(None, [_slug(Path(model_name).stem), _slug(blamed), provider, identity]))
+    folder = out / "-".join(filter(None, [_slug(Path(model_name).stem), _slug(blamed), _short(provider), identity]))
     return _written(folder, lambda draft: _fill(caller, draft, model_name, task, diagnosis))
 
 
 def write_source_reproducer(out: Path, result: Result, task: Task, case: SourceCase) -> Path:
     identity = digest(task.optimized.digest(), result.fault, result.source, result.label, result.provider)[:8]
-    folder = out / "-".join(filter(None, [_slug(Path(result.model).stem), result.provider, identity]))
+    folder = out / "-".join(filter(None, [_slug(Path(result.model).stem), _short(result.provider), identity]))
     return _written(folder, lambda draft: _fill_for_a_source(draft, result, task, case))
 
 
@@ -120,17 +125,23 @@ def _slug(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]+", "-", text)[:48].strip("-")
 
 
+def _short(provider: str) -> str:
+    """Without the path of an interpreter, or of the user's file."""
+    return _slug(provider.partition("@")[0] if ".py:" not in provider else provider.rpartition(":")[2])
+
+
 def _fill(caller: Caller, folder: Path, model_name: str, task: Task, diagnosis: Diagnosis) -> None:
     case, settings = diagnosis.case, task.settings
     save(case.original, folder / "original.onnx")
     if case.optimized:
         save(case.optimized, folder / "optimized.onnx")
     layout = write_inputs(folder / "inputs.npz", case.feeds or {})
+    earlier = write_earlier_inputs(folder / "earlier.npz", case.earlier) if case.earlier else []
     result = case.outcome.result.to_dict()
     stages = case.pipeline.stages if case.pipeline else ()
     outputs = [name for name in settings.outputs if name in Graph(case.original).outputs]
     manifest = {
-        "format": 1,
+        "format": FORMAT_VERSION if earlier else 1,
         "model": model_name if settings.keep_data else Path(model_name).name,
         "private": list(diagnosis.private),
         "stages": [{"family": stage.family, "name": stage.name, "off": sorted(stage.off)} for stage in stages],
@@ -140,6 +151,8 @@ def _fill(caller: Caller, folder: Path, model_name: str, task: Task, diagnosis: 
         **{key: result[key] for key in ("verdict", "kind", "origin", "message", "mismatch", "measurement")},
         "first_tensor": diagnosis.first_tensor,
         "inputs": None if case.feeds is None else layout,
+        "earlier": earlier,
+        "split": diagnosis.split,
         "options": {name: getattr(settings, name) for name in _OPTIONS} | {"outputs": outputs or None},
         "use_checker": task.use_checker,
         "locally": diagnosis.locally,
@@ -148,11 +161,16 @@ def _fill(caller: Caller, folder: Path, model_name: str, task: Task, diagnosis: 
         "versions": versions(),
     }
     check = check_for(case, task)
-    code = script_beside_files(check, layout, _exact_pass(caller, stages, check, settings.timeout)).text()
-    shown = showing(caller, task, case, diagnosis.culprit, check, layout, folder)
+    if needs_one(case, check):
+        scripts = write_scripts(caller, case, check, [layout, *earlier], folder, settings.timeout)
+        code, text = scripts.beside_files, runtime_markdown(manifest, case, task.runtime.provider, scripts)
+    else:
+        check = replace(check, runtime=check.runtime.for_probes)
+        code = script_beside_files(check, layout, _exact_pass(caller, stages, check, settings.timeout)).text()
+        text = markdown(manifest, case, showing(caller, task, case, diagnosis.culprit, check, layout, folder))
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     (folder / "reproduce.py").write_text(code, encoding="utf-8")
-    (folder / "report.md").write_text(markdown(manifest, case, shown), encoding="utf-8")
+    (folder / "report.md").write_text(text, encoding="utf-8")
 
 
 def _fill_for_a_source(folder: Path, whole: Result, task: Task, case: SourceCase) -> None:
@@ -161,7 +179,7 @@ def _fill_for_a_source(folder: Path, whole: Result, task: Task, case: SourceCase
     layouts = {role: write_program(program, folder, role) for role, program in programs.items() if program}
     result = case.result.to_dict()
     manifest = {
-        "format": FORMAT_VERSION,
+        "format": _WITH_PROGRAMS,
         "model": Path(whole.model).name,
         "private": list(case.private),
         "stages": [],
@@ -210,7 +228,10 @@ def read_reproducer(folder: Path, scratch: Path, max_bytes: float) -> Reproducer
             read_program(folder, role, max_bytes) if manifest["format"] > 1 else None
             for role in ("original", "optimized")
         )
+        layouts = manifest.get("earlier") or ()
+        stored = read_npz(folder / "earlier.npz", max_bytes) if layouts else {}
         return Reproducer(
+            earlier=tuple(restore_inputs(layout, stored) for layout in layouts),
             programs=(first, second),
             source=SourceLine(**manifest["source"]) if manifest.get("source") else None,
             original=load(folder / ("optimized.onnx" if first else "original.onnx"), scratch),

@@ -19,7 +19,7 @@ from equiv.inputs.samples import read_npz
 from equiv.isolation.worker import Caller
 from equiv.ledger import Ledger
 from equiv.ops.demands import Values
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.guarded import guarded_recheck
 from equiv.search.task import Task, Witness
 from equiv.source.program import Program, Step

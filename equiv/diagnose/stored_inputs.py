@@ -1,7 +1,7 @@
 """Puts any input into a `.npz` file that needs no pickle, and gets it back."""
 
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,12 @@ def write_inputs(path: Path, feeds: Feeds) -> dict[str, Any]:
             with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
     return layout
+
+
+def write_earlier_inputs(path: Path, inputs: Sequence[Feeds]) -> list[dict[str, Any]]:
+    """Returns a layout for each."""
+    entries = write_inputs(path, {"run": [list(feeds.values()) for feeds in inputs]})["run"]
+    return [dict(zip(feeds, own, strict=True)) for feeds, own in zip(inputs, entries, strict=True)]
 
 
 def restore_inputs(layout: Mapping[str, Any], arrays: Mapping[str, Array]) -> Feeds:

@@ -2,11 +2,12 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from equiv.decide import Outcome, decide
+from equiv.diagnose.cutting import feeds_of_a_piece
 from equiv.errors import EquivError
 from equiv.graph.index import Graph
 from equiv.graph.model import Model
@@ -38,9 +39,21 @@ class Case:
     def feeds(self) -> Feeds | None:
         return self.outcome.finding.observation.feeds
 
+    @property
+    def earlier(self) -> tuple[Feeds, ...]:
+        return self.outcome.finding.observation.earlier
+
 
 def with_feeds(outcome: Outcome, feeds: Feeds | None) -> Outcome:
-    observation = replace(outcome.finding.observation, feeds=feeds)
+    return _with(outcome, feeds=feeds)
+
+
+def with_earlier(outcome: Outcome, earlier: Sequence[Feeds]) -> Outcome:
+    return _with(outcome, earlier=tuple(earlier))
+
+
+def _with(outcome: Outcome, **fields: Any) -> Outcome:
+    observation = replace(outcome.finding.observation, **fields)
     return replace(outcome, finding=replace(outcome.finding, observation=observation))
 
 
@@ -61,15 +74,23 @@ class Trials:
         return case is not None
 
     def attempt(
-        self, original: Model, feeds: Feeds | None, optimized: Model | None = None, domain: Domain | None = None
+        self,
+        original: Model,
+        feeds: Feeds | None,
+        optimized: Model | None = None,
+        domain: Domain | None = None,
+        earlier: Sequence[Feeds] | None = None,
     ) -> bool:
-        """Keeps this variant if it fails too. Where there is a pass, it makes the optimized model."""
+        """Keeps this variant if it fails too. Where there is a pass, it makes the optimized model.
+
+        Unless `earlier` inputs are given, it runs after those of the best case.
+        """
         if pipeline := self.best.pipeline:
-            case = self.with_pass(original, pipeline, feeds, domain)
+            case = self.with_pass(original, pipeline, feeds, domain, earlier)
             if case and any(self.with_pass(original, other, case.feeds) for other in self.innocent):
                 return False
             return self.keep(case)
-        return self.keep(self._with_pair(original, optimized or original, feeds, domain))
+        return self.keep(self._with_pair(original, optimized or original, feeds, domain, earlier))
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T | None:
         """None if the worker dies or refuses."""
@@ -79,7 +100,12 @@ class Trials:
             return None
 
     def with_pass(
-        self, model: Model, pipeline: Pipeline, feeds: Feeds | None, domain: Domain | None = None
+        self,
+        model: Model,
+        pipeline: Pipeline,
+        feeds: Feeds | None,
+        domain: Domain | None = None,
+        earlier: Sequence[Feeds] | None = None,
     ) -> Case | None:
         applied = apply(self._caller, pipeline, model, self.task.runtime, self._timeout())
         if applied.crash and self._failure.verdict is Verdict.CRASHED:
@@ -90,10 +116,17 @@ class Trials:
             return Case(model, None, pipeline, outcome) if same else None
         if applied.model is None or not applied.matched or self._failure.verdict is Verdict.CRASHED:
             return None
-        case = self._with_pair(model, applied.model, feeds, domain)
+        case = self._with_pair(model, applied.model, feeds, domain, earlier)
         return case and replace(case, pipeline=pipeline)
 
-    def _with_pair(self, original: Model, optimized: Model, feeds: Feeds | None, domain: Domain | None) -> Case | None:
+    def _with_pair(
+        self,
+        original: Model,
+        optimized: Model,
+        feeds: Feeds | None,
+        domain: Domain | None,
+        earlier: Sequence[Feeds] | None,
+    ) -> Case | None:
         """With a `domain`, the input is shrunk within it."""
         graph, is_whole, shrink = Graph(original), original is self.task.original, domain is not None
         free = Domain(tuple(graph.ports.values()), {}, {name: Values() for name in graph.ports})
@@ -103,10 +136,20 @@ class Trials:
         outputs = tuple(name for name in self.task.settings.outputs if name in graph.outputs)
         settings = replace(self.task.settings, outputs=outputs, timeout=self._timeout())
         task = replace(self.task, original=original, optimized=optimized, settings=settings, domain=domain)
-        witness = Witness(feeds, self._failure.origin)
+        witness = Witness(
+            feeds, self._failure.origin, self._earlier_for(original) if earlier is None else tuple(earlier)
+        )
         ledger = guarded_recheck(self._caller, task, witness, shrink=shrink, locally=self.locally and is_whole)
-        outcome = decide(ledger, settings)
-        return Case(original, optimized, None, outcome) if _symptom(outcome.result) == _symptom(self._failure) else None
+        outcome = with_earlier(decide(ledger, settings), witness.earlier)
+        is_one_model = self.task.settings.cross_provider
+        is_the_same = _symptom(outcome.result, is_one_model) == _symptom(self._failure, is_one_model)
+        return Case(original, optimized, None, outcome) if is_the_same else None
+
+    def _earlier_for(self, model: Model) -> tuple[Feeds, ...]:
+        """The best case's earlier inputs, as they reach a piece of its model."""
+        best = self.best
+        carried = (self.call(feeds_of_a_piece, best.original, model, own, self.task.runtime) for own in best.earlier)
+        return tuple(feeds for feeds in carried if feeds is not None)
 
     def _timeout(self) -> float:
         left = self._deadline - time.monotonic()
@@ -115,7 +158,8 @@ class Trials:
         return min(self.task.settings.timeout, left + 5)
 
 
-def _symptom(result: Result) -> object:
-    """The verdict and kind; for an invalid model also how the complaint starts, or a cut could swap the cause."""
-    complaint = re.sub(r"'.*?'|\(.*?\)", "", result.message) if result.kind is Kind.INVALID else ""
+def _symptom(result: Result, is_one_model: bool) -> object:
+    """The verdict and kind; for a runtime's refusal also how the complaint starts, or a cut could swap the cause."""
+    is_a_refusal = result.kind is Kind.INVALID or (is_one_model and result.kind is Kind.RUNTIME_ERROR)
+    complaint = re.sub(r"'.*?'|\".*?\"|\(.*?\)", "", result.message) if is_a_refusal else ""
     return result.label, re.findall("[A-Za-z]+", complaint)[:9]

@@ -14,8 +14,9 @@ from equiv.isolation.pool import Pool
 from equiv.isolation.worker import WorkerFailed
 from equiv.optimizers.convert import needs_calibration
 from equiv.optimizers.family import Pipeline
+from equiv.runtime.backend import RuntimeFailure
 from equiv.runtime.providers import CPU, Runtime
-from equiv.runtime.session import RuntimeFailure, Session
+from equiv.runtime.session import Session
 from equiv.search.whole.rejections import Rejections
 from equiv.tolerance import Feeds
 

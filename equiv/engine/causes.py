@@ -4,24 +4,32 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 from onnx import ModelProto, NodeProto
+from onnx.numpy_helper import to_array
 
 from equiv.diagnose.trials import Case
-from equiv.graph.signature import inputs
+from equiv.graph.signature import inputs, outputs
 from equiv.graph.walk import all_nodes, all_tensors
 from equiv.ops import record_of
 from equiv.ops.call import op
 from equiv.ops.demands import broadcasts
+from equiv.oracle.gaps import leaves
 from equiv.text import crash_site
+from equiv.tolerance import is_float, is_integer
 from equiv.verdict import Kind, Result, Verdict
 
 _FUNCTION = "a local function that is named like a standard operator"
 _DEFAULT = "a weight that is also an input"
 _NO_KERNEL = "a type for which the new operator has no kernel"
 _EMPTY = "an empty tensor"
+_WIDE_INTEGER = "an integer that 32 bits do not hold"
+_DOUBLE = "a float64 that is needed in full"
+_EARLIER = "an earlier input"
+_SINGLE_INTEGERS, _SINGLE_PRECISION = 2**24, 1e-3  # what a float32 holds exactly, and how far it may drift in a graph
 _LOST_INPUT = "a lost input"
 # A tool forgets these everywhere at once, whatever the rule.
-_SHARED_BY_A_TOOL = (_FUNCTION, _DEFAULT)
+_SHARED_BY_A_TOOL = (_FUNCTION, _DEFAULT, _WIDE_INTEGER, _DOUBLE, _EARLIER)
 # Rules of all sorts bring these in.
 _GLUE = frozenset({"Constant", "Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Shape", "elementwise"})
 _ABOUT_SHAPES = re.compile(r"\b(shapes?|dimensions?|rank|broadcast)\b", re.IGNORECASE)
@@ -37,8 +45,11 @@ class Symptoms:
     made: frozenset[str] = frozenset()  # the telling operators that the rewrite brings in
 
     @classmethod
-    def of(cls, case: Case) -> "Symptoms":
+    def of(cls, case: Case, *, is_a_runtimes: bool = False) -> "Symptoms":
         result, proto = case.outcome.result, case.original.proto
+        if is_a_runtimes:  # which has a kernel for each operator
+            operators = frozenset(map(op, all_nodes(proto.graph.node))) - {"Constant"}
+            return cls(_narrowing(case) or _oddity(proto, result), _effect_on_a_runtime(result), operators)
         before = _kinds(proto)
         made = _kinds(case.optimized.proto) - before - _GLUE if case.optimized else frozenset()
         return cls(_oddity(proto, result), effect_of(result), before - {"Constant"}, made)
@@ -85,6 +96,8 @@ def calls_a_function(model: ModelProto) -> bool:
 
 def _marks(result: Result, symptoms: Symptoms) -> set[object]:
     marks: set[object] = {(result.provider, _key(result, symptoms))}
+    if result.against and result.kind is Kind.RUNTIME_ERROR and result.message.count(": ") > 1:
+        marks.add((result.provider, gist_of(result.message)))  # one complaint, whichever operator led to it
     if symptoms.oddity not in _SHARED_BY_A_TOOL:
         marks |= {(result.provider, result.culprit, symptoms.effect, kind) for kind in symptoms.operators}
     return marks
@@ -92,7 +105,7 @@ def _marks(result: Result, symptoms: Symptoms) -> set[object]:
 
 def _key(result: Result, symptoms: Symptoms) -> str:
     name = (result.culprit or result.pass_ or "").rpartition("+")[2]
-    tool = name.rpartition(":")[0] or name
+    tool = result.provider if result.against else name.rpartition(":")[0] or name
     if symptoms.oddity in _SHARED_BY_A_TOOL:
         return f"{tool}: goes wrong with {symptoms.oddity}"
     # What native code raises has the same place in Python, wherever it came from.
@@ -113,6 +126,38 @@ def _oddity(model: ModelProto, result: Result) -> str | None:
     if "Could not find an implementation" in result.message:
         return _NO_KERNEL
     return _EMPTY if any(0 in shape for shape in shapes) else None
+
+
+def _narrowing(case: Case) -> str | None:
+    """What a runtime gets wrong in every operator."""
+    if case.earlier:
+        return _EARLIER
+    result = case.outcome.result
+    arrays = [*leaves(case.feeds or {}).values(), *map(to_array, all_tensors(case.original.whole()))]
+    numbers = [abs(array.astype(float)) for array in arrays if is_integer(array.dtype)]
+    ports = {port.name: port.dtype for port in outputs(case.original.proto)}
+    dtype = ports.get(result.mismatch.output) if result.mismatch else None
+    if result.mismatch and dtype is not None and is_integer(dtype):
+        numbers.append(np.array(abs(float(result.mismatch.original))))
+    if result.mismatch and any((array > _SINGLE_INTEGERS).any() for array in numbers):
+        return _WIDE_INTEGER
+    gap = result.measurement.gap if result.measurement else None
+    has_doubles = dtype == np.float64 or any(array.dtype == np.float64 for array in arrays)
+    if result.mismatch and has_doubles and gap and dtype is not None and is_float(dtype):
+        return _DOUBLE if gap < _SINGLE_PRECISION * max(1, abs(float(result.mismatch.original))) else None
+    return None
+
+
+def _effect_on_a_runtime(result: Result) -> str:
+    if result.kind is Kind.RUNTIME_ERROR:
+        death = re.search(r"died of \w+|ran out of time", result.message)
+        return death[0] if death else "a refusal"
+    return "wrong types" if result.kind is Kind.DTYPE else effect_of(result)
+
+
+def gist_of(complaint: str) -> str:
+    """Without the names and numbers of one graph."""
+    return re.sub(r"'.*?'|\".*?\"|(name|input): \S+|\w*\d\w*|\W", "", complaint)
 
 
 def effect_of(result: Result) -> str:

@@ -62,7 +62,7 @@ class Cluster:
         from equiv.engine.campaign import campaign  # the generator is slow to import
 
         for index in range(self._threads):
-            share = pipelines[index :: self._threads] or [pipelines[index % len(pipelines)]]
+            share = pipelines[index :: self._threads] or pipelines[index % max(len(pipelines), 1) :][:1]
             self._submit("fuzz", replace(settings, seed=settings.seed + index), campaign, _portable(share), seeds)
         yield from self.results()
 

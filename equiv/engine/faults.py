@@ -1,6 +1,5 @@
 """The faults that a fuzz run has found, so that each is diagnosed and reported once."""
 
-import re
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from onnx import ModelProto
 from equiv.diagnose.diagnosis import Diagnosis
 from equiv.diagnose.reproducer import remove_reproducer
 from equiv.engine.candidates import ROUND_TRIP
-from equiv.engine.causes import Symptoms, calls_a_function, with_causes
+from equiv.engine.causes import Symptoms, calls_a_function, gist_of, with_causes
 from equiv.graph.walk import all_nodes
 from equiv.ops.call import op
 from equiv.optimizers.family import NO_RULE, Pipeline
@@ -35,8 +34,10 @@ class Faults:
         self._lock = threading.Lock()
         self.on_new: Callable[[Fault], None] = lambda _: None
 
-    def of(self, pipeline: Pipeline, provider: str) -> list[Fault]:
-        return [f for f in self._faults if (f.result.pass_, f.result.provider) == (pipeline.label, provider)]
+    def of(self, pipeline: Pipeline | None, provider: str) -> list[Fault]:
+        """Without a pipeline, the provider's own."""
+        label = pipeline.label if pipeline else None
+        return [f for f in self._faults if (f.result.pass_, f.result.provider) == (label, provider)]
 
     @property
     def results(self) -> list[Result]:
@@ -48,16 +49,19 @@ class Faults:
     def __len__(self) -> int:
         return len(self._faults)
 
-    def explains(self, pipeline: Pipeline, result: Result, model: ModelProto) -> bool:
+    def explains(self, pipeline: Pipeline | None, result: Result, model: ModelProto) -> bool:
         """Whether a known fault has the same complaint or, where there is none, the graph holds its pattern."""
         operators, is_silent = (
             _operators(model),
-            result.kind in (Kind.VALUES, Kind.SHAPE) or result.verdict is Verdict.DRIFT,
+            result.kind in (Kind.VALUES, Kind.SHAPE, Kind.DTYPE) or result.verdict is Verdict.DRIFT,
         )
+        label = pipeline.label if pipeline else None
         return any(
-            (fault.result.pass_ == pipeline.label or (fault.family and pipeline.uses(fault.family)))
+            (fault.result.pass_ == label or (fault.family and pipeline and pipeline.uses(fault.family)))
             and (fault.result.label, fault.result.provider) == (result.label, result.provider)
-            and (fault.operators <= operators if is_silent else _gist(fault.result.message) == _gist(result.message))
+            and (
+                fault.operators <= operators if is_silent else gist_of(fault.result.message) == gist_of(result.message)
+            )
             and (not fault.is_exotic or calls_a_function(model))
             for fault in self._faults
         )
@@ -68,7 +72,7 @@ class Faults:
         family, _, rule = (result.culprit or "").partition(":")
         is_shared = rule == NO_RULE or result.culprit == ROUND_TRIP.label
         result = replace(result, pass_=result.culprit) if is_shared else result
-        symptoms = Symptoms.of(diagnosis.case) if diagnosis else None
+        symptoms = Symptoms.of(diagnosis.case, is_a_runtimes=bool(result.against)) if diagnosis else None
         fault = Fault(
             result, _operators(model), calls_a_function(model), family if is_shared else None, symptoms, model
         )
@@ -88,8 +92,3 @@ def _operators(model: ModelProto) -> Counter[str]:
 
 def _identity(result: Result) -> object:
     return result.pass_, result.provider, result.culprit, result.label, result.fault
-
-
-def _gist(complaint: str) -> str:
-    """Without the names and numbers of one graph."""
-    return re.sub(r"'.*?'|\".*?\"|(name|input): \S+|\w*\d\w*|\W", "", complaint)

@@ -10,7 +10,7 @@ from onnx import ModelProto
 from equiv.config import Config
 from equiv.engine.campaign import campaign
 from equiv.engine.cluster import Cluster
-from equiv.engine.events import Event
+from equiv.engine.events import Event, Ignored
 from equiv.engine.ignored import ignored
 from equiv.engine.request import pipelines_of, sources_of
 from equiv.errors import EquivError
@@ -22,13 +22,21 @@ from equiv.optimizers.spec import PassSpec
 from equiv.verdict import Result, Verdict, grouped_by
 
 
-def fuzz(pool: Pool, config: Config, targets: Sequence[ModelSource], passes: PassSpec) -> Iterator[Event]:
+def fuzz(pool: Pool, config: Config, targets: Sequence[ModelSource], passes: PassSpec | None) -> Iterator[Event]:
     settings = config.settings()
     if settings.samples_only:
         raise EquivError("fuzz generates its graphs and inputs, so it cannot take --samples-only")
-    pipelines = pipelines_of(pool, passes, settings)
+    if settings.cross_provider and passes:  # the configuration's is meant for `check`
+        settings = replace(settings, cross_provider=bool(config.flags.get("cross_provider")))
+    if settings.cross_provider:
+        settings, pipelines = replace(settings, keep_going=True), []
+        yield from [Ignored("--passes has no effect with --cross-provider")] if passes else ()
+    elif passes:
+        pipelines = pipelines_of(pool, passes, settings)
+    else:
+        raise EquivError("fuzz needs --passes SPEC, or --cross-provider")
     yield from ignored("fuzz", pool, config, [], pipelines)
-    settings = replace(settings, inputs=(), outputs=(), cross_provider=False)  # they would fit no generated graph
+    settings = replace(settings, inputs=(), outputs=())  # they would fit no generated graph
     seeds = [seed for source in sources_of(targets) for seed in _seeds(pool, source, settings.seed)]
     settings = replace(settings, models_are_ours=all(name_of(target).startswith(PREFIX) for target in targets))
     results = []

@@ -37,7 +37,7 @@ _EXAMPLES = (28, 10, 10, 10)
 # Shares of the time, in that of a pass which fires: for a rule that a scout looks after, and for one found guilty.
 _DORMANT, _GUILTY = 0.1, 0.15
 _FORMS_VARIED = 40  # of those on which a rule fires, so many go on to be mutated
-_FEWEST_GRAPHS = 10  # fewer say nothing of whether a pass can fire, or go wrong
+FEWEST_GRAPHS = 10  # fewer say nothing of whether a pass can fire, or go wrong
 _FORMS_LEFT = "the time ended before each form of its pattern was tried; raise --time, or run `equiv prove`"
 _OUR_OWN = "equiv had proved this pair equal, so the bug is equiv's own or a kernel's; please report the reproducer"
 
@@ -62,7 +62,7 @@ class Target:
 
     def results(self, faults: Faults, settings: Settings) -> list[Result]:
         doubt = None
-        if self.graphs < _FEWEST_GRAPHS:
+        if self.graphs < FEWEST_GRAPHS:
             doubt = "the time ended before the pass had its turn; raise --time"
         elif not self.fired:
             doubt = "the pass never fired; give it a model on which it does, as in `equiv fuzz MODEL --passes ...`"

@@ -11,13 +11,14 @@ from equiv.isolation.pool import Pool
 from equiv.optimizers.family import Pipeline
 from equiv.options import flag_of
 from equiv.runtime.providers import lacks_option
+from equiv.runtime.selection import split_option
 from equiv.settings import Settings
 
 _UNUSED_BY = {
     "check": ("rename", "keep_going"),
     "compare": ("cross_provider", "scheduler", "keep_going"),
     "optimize": ("rename", "cross_provider", "scheduler", "keep_going"),
-    "fuzz": ("rename", "cross_provider", "inputs", "tokenizer", "outputs", "require_proof"),
+    "fuzz": ("rename", "inputs", "tokenizer", "outputs", "require_proof"),
     "prove": (
         "rename",
         "cross_provider",
@@ -57,7 +58,7 @@ def without_effect(command: str, pool: Pool, settings: Settings, pipelines: Sequ
     if settings.provider_options and not on_a_cluster:
         run = {name.lower(): entry for entry in providers_of(pool, settings) for name in (entry.name, entry.full_name)}
         for option in settings.provider_options:
-            provider, _, key = option.partition(".")
+            provider, key = split_option(option, settings)
             if provider.lower() not in run:
                 yield f"--provider-option {option!r} has no effect, since {provider} is not run; see --providers"
                 continue

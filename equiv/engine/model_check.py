@@ -12,9 +12,9 @@ from equiv.engine.calibration import calibrated
 from equiv.engine.candidates import ROUND_TRIP, Candidate, Fingerprint, round_trip_of
 from equiv.engine.compare import compare_models
 from equiv.engine.events import Event, Progress, SoFar
+from equiv.engine.request import besides_the_cpu
 from equiv.engine.subject import Subject, load_problem, with_providers_compared
 from equiv.engine.triage import Triage, sketchable
-from equiv.errors import EquivError
 from equiv.graph.model import Model
 from equiv.isolation.pool import Pool
 from equiv.isolation.worker import Worker
@@ -48,10 +48,7 @@ def check_subject(
 ) -> Iterator[Event]:
     settings = subject.settings
     if settings.cross_provider:
-        others = [provider for provider in providers if provider.name != "cpu"]
-        if not others:
-            raise EquivError("--cross-provider needs a provider besides the CPU, such as `--providers reference`")
-        yield from compare_models(pool, subject, subject.model, others)
+        yield from compare_models(pool, subject, subject.model, besides_the_cpu(providers))
         return
     workers, time = subject.budget.workers(subject.domain, pool.size), settings.time and settings.time / len(providers)
     with pool.narrowed(workers):

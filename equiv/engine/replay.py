@@ -13,6 +13,7 @@ from equiv.engine.events import DriftFails, Event, Ignored, Progress
 from equiv.engine.ignored import without_effect
 from equiv.engine.request import pipelines_of, providers_of
 from equiv.engine.subject import Subject, prepared
+from equiv.errors import EquivError
 from equiv.graph.hashes import structure
 from equiv.isolation.pool import Pool
 from equiv.isolation.worker import Worker
@@ -20,6 +21,7 @@ from equiv.ledger import Ledger
 from equiv.optimizers.family import Pipeline
 from equiv.optimizers.spec import is_available
 from equiv.options import with_options
+from equiv.runtime.outside import runs_code_of_the_users
 from equiv.runtime.providers import Provider
 from equiv.search.guarded import guarded_recheck, guarded_search
 from equiv.search.task import Witness
@@ -31,6 +33,11 @@ def replay(pool: Pool, config: Config, folder: Path, passes: str | None) -> Iter
     yield Progress(f"{folder}: replaying")
     with pool.folder() as scratch:
         stored = read_reproducer(folder, scratch, with_options(Settings(), config.flags).max_input_mb * 1e6)
+        if runs_code_of_the_users(stored.provider) and "providers" not in config.flags:
+            raise EquivError(
+                f"{folder}: it showed on {stored.provider!r}. A reproducer does not get to choose what code runs, "
+                "so name that provider with --providers"
+            )
         settings = with_options(Settings(), {**stored.options, "providers": stored.provider})
         asked = with_options(settings, config.flags)
         settings = replace(asked, out=None)
@@ -80,7 +87,7 @@ def _replayed(
     elif stored.stages:
         notes = (f"this compared the stored pair; {how}",)
     task = replace(subject.task(optimized, runtime, pipeline), use_checker=stored.use_checker)
-    ledger = guarded_recheck(worker, task, Witness(stored.feeds, stored.origin), locally=stored.locally)
+    ledger = guarded_recheck(worker, task, Witness(stored.feeds, stored.origin, stored.earlier), locally=stored.locally)
     # A fix must hold on more than one input, but a source's operators were stored with their sizes.
     if not (task.function or worst_of(findings_in(ledger, task.settings)).differs):
         ledger = guarded_search(worker, task)

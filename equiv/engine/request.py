@@ -15,7 +15,7 @@ from equiv.isolation.worker import WorkerFailed
 from equiv.optimizers.family import Pipeline
 from equiv.optimizers.spec import PassSpec, callable_pipeline, parse
 from equiv.optimizers.user_rules import rules_in
-from equiv.runtime.providers import Provider
+from equiv.runtime.providers import CPU, Provider
 from equiv.runtime.selection import selected
 from equiv.settings import Settings
 
@@ -46,6 +46,15 @@ def pipelines_of(
 def providers_of(pool: Pool, settings: Settings) -> list[Provider]:
     with pool.worker() as worker:
         return selected(worker, settings)
+
+
+def besides_the_cpu(providers: Sequence[Provider]) -> list[Provider]:
+    """Those that --cross-provider checks."""
+    if others := [provider for provider in providers if provider.name != CPU.name]:
+        return others
+    raise EquivError(
+        "--cross-provider needs a provider besides the CPU, such as `--providers reference`; see `equiv providers`"
+    )
 
 
 class NameCheck:

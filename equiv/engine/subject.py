@@ -1,6 +1,6 @@
 """One model under test, and the steps that every command takes with it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,9 +8,11 @@ from equiv.decide import decide
 from equiv.diagnose.diagnosis import Diagnosis, diagnose
 from equiv.diagnose.disguise import disguised
 from equiv.diagnose.fault import fault_of
+from equiv.diagnose.jury import in_words
 from equiv.diagnose.reproducer import write_reproducer, write_source_reproducer
 from equiv.diagnose.source_reproducer import source_case
 from equiv.diagnose.trials import Case
+from equiv.diagnose.unsupported import declined_operator
 from equiv.effort import Effort
 from equiv.engine.budget import Budget
 from equiv.engine.request import NameCheck
@@ -26,8 +28,10 @@ from equiv.isolation.worker import Caller, InProcess, Worker, WorkerFailed
 from equiv.ledger import Ledger
 from equiv.optimizers.family import Pipeline
 from equiv.optimizers.spec import families_of
+from equiv.oracle.discrepancies import shapes_of
+from equiv.runtime.backend import RuntimeFailure
 from equiv.runtime.providers import CPU, Provider, Runtime
-from equiv.runtime.session import RuntimeFailure, Session
+from equiv.runtime.session import Session
 from equiv.search.task import Task, effort_for
 from equiv.search.whole.given import sample_notes
 from equiv.settings import Settings
@@ -84,13 +88,18 @@ class Subject:
             result = replace(result, pass_=pipeline.label, notes=result.notes + pipeline.notes)
         if self.is_confidential and not self.settings.keep_data:
             result = with_withheld(result, [self.model, *filter(None, [optimized])], self.domain.samples)
-        return replace(result, model=self.name, provider=provider.name)
+        against = CPU.name if self.settings.cross_provider else None
+        return replace(
+            result, model=self.name, provider=provider.name, against=against, is_on_a_guest=bool(provider.guest)
+        )
 
     def finish(
         self, caller: Caller, task: Task, ledger: Ledger, pipeline: Pipeline | None = None
     ) -> tuple[Result, Diagnosis | None]:
         """The result for the report; a failure gets its culprit and its reproducer."""
         result = self.result(ledger, task.runtime.provider, pipeline, task.optimized)
+        if result.verdict is Verdict.SKIPPED and task.runtime.provider.guest:
+            return _with_its_operator(result, caller, task), None
         if not result.fails(self.settings.strict or self.settings.cross_provider):
             return _with_its_source(result, task), None
         if task.function:
@@ -108,8 +117,18 @@ class Subject:
         diagnosis = replace(diagnosis, culprit=diagnosis.culprit or whole)
         if self.settings.out:
             result = self._with_its_reproducer(result, caller, self.settings.out, task, diagnosis)
-        notes = result.notes + (() if diagnosis.complete else (_OUT_OF_TIME,))
-        result = replace(result, notes=notes, culprit=diagnosis.culprit, fault=fault_of(diagnosis.case))
+        result = replace(
+            result,
+            notes=(
+                *_remarks_on(diagnosis, result.provider),
+                *result.notes,
+                *(() if diagnosis.complete else (_OUT_OF_TIME,)),
+            ),
+            culprit=diagnosis.culprit,
+            fault=fault_of(diagnosis.case),
+            split=diagnosis.split,
+            earlier_inputs=tuple(map(shapes_of, diagnosis.case.earlier)),
+        )
         return _with_its_source(replace(result, first_tensor=diagnosis.first_tensor), task, diagnosis), diagnosis
 
     def _finished_for_a_source(self, caller: Caller, task: Task, ledger: Ledger, result: Result) -> Result:
@@ -132,6 +151,22 @@ class Subject:
         except EquivError as error:
             return replace(result, notes=(*result.notes, f"{error}; choose another place with --out"))
         return replace(result, reproducer=str(folder), private=bool(diagnosis.private))
+
+
+def _remarks_on(diagnosis: Diagnosis, provider: str) -> Iterator[str]:
+    if not diagnosis.recurs:
+        yield "it did not show again in a fresh session, even after the same inputs, so the runtime may vary at random"
+    if diagnosis.split:
+        yield in_words(diagnosis.split, provider)
+
+
+def _with_its_operator(skipped: Result, caller: Caller, task: Task) -> Result:
+    operator = declined_operator(caller, task, skipped.message) if "does not load" in skipped.message else None
+    if operator is None:
+        return skipped
+    return replace(
+        skipped, message=f"this runtime does not support the model's {operator}; {skipped.message}", fault=operator
+    )
 
 
 def _with_its_source(result: Result, task: Task, diagnosis: Diagnosis | None = None) -> Result:

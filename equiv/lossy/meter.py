@@ -38,7 +38,7 @@ from equiv.ops.interval import HALF_PRECISION, numpy_type
 from equiv.oracle.gaps import MARGIN, Leaves, distance, leaves, rms, structural_difference, thinned
 from equiv.oracle.noise import Noise
 from equiv.oracle.side import Side
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.tolerance import Array, Feeds, epsilon, is_float, is_integer, limits, widened
 
 _ROUNDED = "/rounded"

@@ -13,7 +13,7 @@ from equiv.graph.validity import checker_complaint
 from equiv.graph.walk import all_graphs, opset
 from equiv.optimizers.family import NO_RULE, CannotApply, Family, Stage
 from equiv.optimizers.snippet import Snippet, in_a_row
-from equiv.runtime.providers import REFERENCE, Runtime
+from equiv.runtime.providers import Runtime
 
 _OLDEST_FOR_THE_RUNTIME = 7  # ONNX Runtime promises no kernel for an older one
 _FIRST_IR_WITH_DEFAULTS = 4  # from which a weight that is listed as an input can be overridden
@@ -58,7 +58,7 @@ class Opset(Family):
         result = model
         for stage in stages:
             result = _converted(result, stage.name)
-        if opset(result.proto) != opset(model.proto) and runtime.provider.name != REFERENCE.name:
+        if opset(result.proto) != opset(model.proto) and runtime.provider.is_our_onnxruntime:
             _require_support(result, runtime)
         return result
 
@@ -141,7 +141,7 @@ def _require_support(model: Model, runtime: Runtime) -> None:
     """That a runtime lacks an opset, or a kernel for a valid node, is no fault of the converter."""
     import onnxruntime as ort
 
-    from equiv.runtime.session import open_session, session_options
+    from equiv.runtime.own_ort import open_session, session_options
 
     loadable, target = _loadable_opsets(), opset(model.proto)
     if target not in loadable:

@@ -138,10 +138,11 @@ def _saving(call: _Call, runtime: Runtime) -> Snippet:
 def _optimize(model: Model, call: _Call, runtime: Runtime) -> Model:
     import onnxruntime as ort
 
-    from equiv.runtime.session import RuntimeFailure, complaint, open_session, session_options
+    from equiv.runtime.backend import RuntimeFailure
+    from equiv.runtime.own_ort import complaint, open_session, session_options
 
-    if runtime.provider.name == "reference":
-        raise CannotApply("ONNX Runtime's optimizer writes operators that only ONNX Runtime runs")
+    if not runtime.provider.is_our_onnxruntime:
+        raise CannotApply("ONNX Runtime's optimizer writes operators that only the same ONNX Runtime is sure to run")
     options = session_options(model, runtime)
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, call.level)
     for entry in ("session.disable_prepacking", *call.entries):

@@ -67,8 +67,8 @@ class OrtTransformers(Family):
         return _names() if stage.name == DEFAULT else []
 
     def apply(self, model: Model, stages: Sequence[Stage], runtime: Runtime) -> Model:
-        if runtime.provider.name == "reference":
-            raise CannotApply("its fusions write operators that only ONNX Runtime runs")
+        if not runtime.provider.is_our_onnxruntime:
+            raise CannotApply("its fusions write operators that only the same ONNX Runtime is sure to run")
         try:
             return self._fused(model, stages, runtime)
         finally:

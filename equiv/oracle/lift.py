@@ -16,8 +16,8 @@ from equiv.ops.call import attribute_values
 from equiv.ops.interval import HALF_PRECISION, REALS
 from equiv.oracle.gaps import Leaves, leaves
 from equiv.oracle.side import Side
+from equiv.runtime.backend import RuntimeFailure
 from equiv.runtime.providers import REFERENCE
-from equiv.runtime.session import RuntimeFailure
 from equiv.tolerance import Feeds, is_float
 
 _MAX_BYTES = 128e6  # both graphs are copied whole, at twice the size

@@ -16,7 +16,7 @@ from equiv.ops.tensors import BYTES
 from equiv.oracle.gaps import Leaves
 from equiv.oracle.instrument import DRAWS, DRAWS_COUNT, GAIN, instrumented
 from equiv.oracle.side import Side
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.tolerance import Array, Feeds, epsilon
 
 _FOREIGN_GAIN = 2.0  # the rules were fitted to the CPU's kernels, and the probes try only a few of another's

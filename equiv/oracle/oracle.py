@@ -24,7 +24,7 @@ from equiv.oracle.padding import MaskedPositions
 from equiv.oracle.plainer import without_negative_indices, without_negative_zeros
 from equiv.oracle.side import Side
 from equiv.oracle.taint import Taint
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.settings import Settings
 from equiv.source.stub import is_a_stub
 from equiv.tolerance import Feeds, fixed_rule, is_float, widened
@@ -95,6 +95,7 @@ class Oracle:
         """
         outputs = self.original.run(feeds) if a is None else a
         run = _Run(feeds, self.origins.of(feeds), outputs, runs or self.plan.runs)
+        earlier = self.optimized.history
         found, gaps = self._measure(run, worth_noise)
         if not found and run.provenance.origin is Origin.SAMPLE and has_no_elements(feeds, outputs):
             found = [Discrepancy(Symptom.NO_RESULT, "the sample has no elements")]
@@ -104,7 +105,7 @@ class Oracle:
         if not found:
             return Comparison(observation, gaps)
         provenance = run.provenance._replace(oddity=run.provenance.oddity or self._hidden_oddity(run, found))
-        observation = replace(observation, provenance=provenance, on_cpu=self._observed_on_cpu(run))
+        observation = replace(observation, provenance=provenance, earlier=earlier, on_cpu=self._observed_on_cpu(run))
         return Comparison(on_input(observation, feeds), gaps)
 
     def is_residue(self, feeds: Feeds, name: str) -> bool:
@@ -133,7 +134,7 @@ class Oracle:
         try:
             b = self.optimized.run(run.feeds)
         except RuntimeFailure as failure:
-            return [self._unless_undefined(run, Symptom.REFUSED, f"only the optimized model fails: {failure}")], []
+            return [self._unless_undefined(run, Symptom.REFUSED, f"only {self._suspect} fails: {failure}")], []
         if difference := structural_difference(run.outputs, b):
             if difference[0] is Symptom.OTHER_SHAPE and self._shape_wavers(run):
                 return [Discrepancy(Symptom.NO_RESULT, "rounding alone changes an output's shape")], []
@@ -209,12 +210,21 @@ class Oracle:
             self._explain(self._optimized_noise, run, b, gaps)
         unexplained = [(gap, gap.beyond_rtol()) for gap in gaps]
         if any(among.size for _, among in unexplained):
-            yield from _by_finiteness(unexplained, Symptom.UNEXPLAINED, _BEYOND, Symptom.NOT_FINITE)
+            yield from self._by_finiteness(unexplained, Symptom.UNEXPLAINED, _BEYOND, Symptom.NOT_FINITE)
             return
         symptom, message = self._in_float64(run.feeds, large, own_noise)
         for gap, among in large:  # the report sets the gap against the original's noise
             gap.noise[among] = own_noise[gap.name][among]
-        yield from _by_finiteness(large, symptom, message, Symptom.OVERFLOWS)
+        yield from self._by_finiteness(large, symptom, message, Symptom.OVERFLOWS)
+
+    def _by_finiteness(
+        self, suspects: Suspects, symptom: Symptom, message: str, if_not_finite: Symptom, cause: str = ""
+    ) -> Iterator[Discrepancy | None]:
+        """One discrepancy for the elements that the optimized graph makes NaN or Inf, and one for the rest."""
+        parts = [(gap, among, gap.is_finite(among)) for gap, among in suspects]
+        lost = f"only {self._suspect} gives NaN or Inf{', ' if cause else ''}{cause}"
+        yield pointing_at(if_not_finite, lost, [(gap, among[~is_finite]) for gap, among, is_finite in parts])
+        yield pointing_at(symptom, message, [(gap, among[is_finite]) for gap, among, is_finite in parts])
 
     def _allow_the_modules_rounding(self, run: _Run, gaps: Sequence[Gap]) -> None:
         """PyTorch rounds where the export's noise does not, as in the coordinates of an interpolation."""
@@ -248,7 +258,8 @@ class Oracle:
                 reached = _close(gaps, taint.of_spoilt(feeds, overflows))
                 cause = f"after {op(overflows[0].node)} overflows"
                 symptom = Symptom.AFTER_OLD_OVERFLOW if side is self.original else self._of_an_overflow(feeds, reached)
-                yield from _by_finiteness(reached, symptom, f"the outputs differ {cause}", Symptom.OVERFLOWS, cause)
+                message = f"the outputs differ {cause}"
+                yield from self._by_finiteness(reached, symptom, message, Symptom.OVERFLOWS, cause)
             if side is self.original and (spoilt or run.provenance.has_nan_or_inf) and _any_open(gaps):
                 message = "the outputs differ where the original orders a NaN"
                 yield pointing_at(Symptom.NAN_ORDERED, message, _close(gaps, taint.of_unordered(feeds)))
@@ -265,11 +276,11 @@ class Oracle:
         if stays:
             return Symptom.UNEXPLAINED, f"{_BEYOND}: it stays in float64"
         if stays is not None:
-            return Symptom.GONE_IN_FLOAT64, "the optimized model rounds worse than the original"
+            return Symptom.GONE_IN_FLOAT64, f"{self._suspect} rounds worse than {self._standard}"
         if all((gap.size[among] <= fixed_rule(gap.a.dtype)[1] * rms(gap.magnitude())).all() for gap, among in suspects):
             return Symptom.WITHIN_RTOL, f"{_BEYOND}, yet within rtol of the tensor's size"
         advice = "and the graphs do not run in float64 to tell why; set --atol and --rtol, or narrow --range"
-        return Symptom.NO_FLOAT64, f"only the optimized model's own noise covers the gap, {advice}"
+        return Symptom.NO_FLOAT64, f"only {self._suspect}'s own noise covers the gap, {advice}"
 
     def _stays_in_float64(self, feeds: Feeds, suspects: Suspects, own_noise: Leaves) -> bool | None:
         """None if the graphs do not run there. `own_noise` is the original's, where the gaps hold both graphs'."""
@@ -336,6 +347,14 @@ class Oracle:
         noisy_runs = self.noise.runs(run.feeds, run.outputs, min(run.noisy_runs, self.plan.shape_runs))
         return any(structural_difference(base, noisy) for base, noisy in noisy_runs)
 
+    @property
+    def _suspect(self) -> str:
+        return "this provider" if self.settings.cross_provider else "the optimized model"
+
+    @property
+    def _standard(self) -> str:
+        return "the CPU" if self.settings.cross_provider else "the original"
+
     @cached_property
     def _same_kernels(self) -> bool:
         return self.original.runtime.provider == self.optimized.runtime.provider and self.original.function is None
@@ -352,16 +371,6 @@ class Oracle:
             passes_on = 0 in record.carries and node.input[0] in found
             found.update(name for at, name in enumerate(node.output) if passes_on or at in record.positions)
         return found
-
-
-def _by_finiteness(
-    suspects: Suspects, symptom: Symptom, message: str, if_not_finite: Symptom, cause: str = ""
-) -> Iterator[Discrepancy | None]:
-    """One discrepancy for the elements that the optimized graph makes NaN or Inf, and one for the rest."""
-    parts = [(gap, among, gap.is_finite(among)) for gap, among in suspects]
-    lost = f"only the optimized model gives NaN or Inf{', ' if cause else ''}{cause}"
-    yield pointing_at(if_not_finite, lost, [(gap, among[~is_finite]) for gap, among, is_finite in parts])
-    yield pointing_at(symptom, message, [(gap, among[is_finite]) for gap, among, is_finite in parts])
 
 
 def _open(gaps: Sequence[Gap]) -> Suspects:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -14,8 +14,10 @@ from equiv.graph.transfer import TYPE_NAMES
 from equiv.isolation.steps import step
 from equiv.ops.fact import UNKNOWN, Fact, fact_of
 from equiv.oracle.gaps import Leaves, leaves
+from equiv.runtime.backend import RuntimeFailure
+from equiv.runtime.guest_process import end_process_of
 from equiv.runtime.providers import Runtime
-from equiv.runtime.session import RuntimeFailure, Session
+from equiv.runtime.session import Session
 from equiv.source.runner import Runner
 from equiv.tolerance import Feeds
 
@@ -30,11 +32,13 @@ class Side:
     premises: Mapping[str, Fact] = field(default_factory=dict)
     # If given, this gives the outputs, and the model only stands in for how it rounds.
     function: Runner | None = None
+    # If given, each run is made in a fresh session, after these.
+    earlier: Sequence[Feeds] = ()
     _started: Future[dict[str, Any]] | None = None
 
     def derived(self, model: Model, role: str, runtime: Runtime | None = None) -> "Side":
         outputs = [value.name for value in model.proto.graph.output]
-        return Side(model, runtime or self.runtime, role, outputs, self.stateful, self.premises)
+        return Side(model, runtime or self.runtime.for_probes, role, outputs, self.stateful, self.premises)
 
     @cached_property
     def session(self) -> Session:
@@ -45,7 +49,7 @@ class Side:
         """Itself on the CPU and the reference, and None if only its provider has the kernels."""
         if self.runtime.provider.is_baseline:
             return self
-        side = replace(self, runtime=self.runtime.on_cpu, _started=None)
+        side = replace(self, runtime=self.runtime.on_cpu, earlier=(), _started=None)
         try:
             side.session  # noqa: B018 (loads it)
         except RuntimeFailure:
@@ -72,7 +76,21 @@ class Side:
         if self.function:
             with step(f"run {self.role}"):
                 return self.function(feeds)
-        return (Session(self.model, self.runtime, self.role, lean=True) if self.stateful else self.session).run(feeds)
+        return (self._fresh_session() if self.stateful or self.earlier else self.session).run(feeds)
+
+    @property
+    def history(self) -> tuple[Feeds, ...]:
+        """The inputs that the next run comes after."""
+        return () if self.runtime.provider.is_baseline else tuple(self.earlier or self.session.history)
+
+    def _fresh_session(self) -> Session:
+        if self.earlier:
+            end_process_of(self.runtime.provider.guest)
+        session = Session(self.model, self.runtime, self.role, lean=True)
+        for feeds in self.earlier:
+            with suppress(RuntimeFailure):
+                session.run(feeds)
+        return session
 
     def run(self, feeds: Feeds) -> Leaves:
         values = self.values(feeds)
@@ -91,7 +109,7 @@ class Side:
         if not untyped:
             return graph
         try:  # ONNX cannot infer through the runtime's own operators, so ask the runtime
-            types = Session(graph.extract(untyped), self.runtime.on_cpu, "type probe", lean=True).output_types
+            types = Session(graph.extract(untyped), self.runtime.on_cpu, "type probe", lean=True).backend.output_types
         except RuntimeFailure:
             return graph
         return Graph(

@@ -23,7 +23,7 @@ from equiv.ops.rounding import EXACT
 from equiv.ops.tensors import DOUBLE, FLOAT
 from equiv.oracle.gaps import Leaves, distance
 from equiv.oracle.side import Side
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.tolerance import Array, Feeds, widened
 
 _PEAK, _POISON = "equiv/peak/", "equiv/poison/"

@@ -19,8 +19,9 @@ from equiv.ops.interval import REALS, numpy_type
 from equiv.ops.rounding import SUMS, Rounding, Shake
 from equiv.ops.step import Step
 from equiv.prover.fuel import MAX_ELEMENTS, Fuel
+from equiv.runtime.backend import RuntimeFailure
 from equiv.runtime.providers import Runtime
-from equiv.runtime.session import RuntimeFailure, Session
+from equiv.runtime.session import Session
 from equiv.terms.needs import Runs
 from equiv.terms.table import SMALL, Table, TermKind, elements_of
 from equiv.terms.undecided import Undecided, known, require

@@ -90,15 +90,18 @@ def details(result: Result, seed: int) -> Iterator[str]:
     if mismatch := result.mismatch:
         where = f"{mismatch.output}{list(mismatch.index)}"
         share = f"{mismatch.count:,} of {counted(mismatch.size, 'element')}"
-        yield f"worst element {where}: original {mismatch.original}, optimized {mismatch.optimized} ({share})"
+        first, second = sides_of(result)
+        yield f"worst element {where}: {first} {mismatch.original}, {second} {mismatch.optimized} ({share})"
     if result.measurement and (figures := gap_and_noise(result.measurement)):
         yield figures
     if result.measurement and (advice := _tolerance(result.measurement)):
         yield advice
     if result.input_shapes:
-        shapes = [f"{name}{list(shape)}" for name, shape in result.input_shapes.items()]
-        shown = ", ".join(shapes[:_MAX_INPUTS_SHOWN]) + (", ..." if len(shapes) > _MAX_INPUTS_SHOWN else "")
+        shown = _shapes(result.input_shapes)
         yield f"{_INPUTS.get(result.origin, 'input')} {shown}; seed {seed}; {counted(result.examples, 'example')} run"
+    if result.earlier_inputs:
+        earlier = "; then ".join(map(_shapes, result.earlier_inputs))
+        yield f"it shows only once the same session has run another input: {earlier}"
     if result.changes and result.graphs is None:
         yield counts_text(result.changes)
         yield from _rewrites(result, ("different", "open")) if sum(result.changes.values()) > 1 else ()
@@ -108,7 +111,7 @@ def details(result: Result, seed: int) -> Iterator[str]:
     if result.forms is not None:
         yield _forms_text(result.forms)
     elif result.graphs is not None:
-        yield f"{counted(result.graphs, 'graph')} tried; the pass fired on {result.fired:,}"
+        yield _graphs_text(result)
     pointers = {
         "stage": result.stage,
         "source": result.source,
@@ -122,14 +125,35 @@ def details(result: Result, seed: int) -> Iterator[str]:
     yield from result.notes
 
 
+def sides_of(result: Result) -> tuple[str, str]:
+    """What the two values of its mismatch came from."""
+    return (result.against, result.provider) if result.against else ("original", "optimized")
+
+
+def _shapes(shapes: Mapping[str, tuple[int, ...]]) -> str:
+    texts = [f"{name}{list(shape)}" for name, shape in shapes.items()]
+    return ", ".join(texts[:_MAX_INPUTS_SHOWN]) + (", ..." if len(texts) > _MAX_INPUTS_SHOWN else "")
+
+
+def _graphs_text(result: Result) -> str:
+    tried = counted(result.graphs or 0, "graph")
+    return (
+        f"it loaded {result.fired:,} of {tried}"
+        if result.against
+        else f"{tried} tried; the pass fired on {result.fired:,}"
+    )
+
+
 def cleared_lines(result: Result) -> list[str]:
     """How much an `equivalent` or an `approximate` is worth."""
     figures = [(f"{counts_text(result.changes)}; " if result.changes else "") + counted(result.examples, "input")]
     if result.forms is not None:
         figures = [_forms_text(result.forms)]
     elif result.graphs is not None:
-        figures.append(f"fired on {result.fired:,} of {counted(result.graphs, 'graph')}")
-    if result.provider not in ("cpu", "reference") and result.nodes is not None:
+        figures.append(
+            f"{'loaded' if result.against else 'fired on'} {result.fired:,} of {counted(result.graphs, 'graph')}"
+        )
+    if result.provider not in ("cpu", "reference") and not result.is_on_a_guest and result.nodes is not None:
         figures.append(f"{result.nodes_on_provider} of {counted(result.nodes, 'node')} there")
     if measurement := result.measurement:
         figures += ["no gap"] * (measurement.gap == 0) + [gap_and_noise(measurement)]

@@ -10,8 +10,9 @@ from onnx import numpy_helper
 
 from equiv.graph.load import parse_text
 from equiv.graph.model import Model
+from equiv.runtime.backend import RuntimeFailure
 from equiv.runtime.providers import Runtime
-from equiv.runtime.session import RuntimeFailure, Session
+from equiv.runtime.session import Session
 from equiv.runtime.traits import Format, Traits
 from equiv.tolerance import Array
 

@@ -3,16 +3,42 @@
 import importlib
 import pkgutil
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from equiv.errors import EquivError, brief, unknown_name
+from equiv.errors import brief
 from equiv.runtime.openvino import with_full_precision
 from equiv.runtime.traits import EXACTING, Traits
-from equiv.settings import Settings
+
+
+@dataclass(frozen=True)
+class Guest:
+    """A runtime that runs in a process of its own."""
+
+    file: str  # in `guests`
+    module: str  # that brings it
+    python: str | None = None  # None for equiv's own
+    setup: tuple[tuple[str, str], ...] = ()
+    edition: str = ""  # of the user's file, since a warm worker outlives edits to it
+    needs_fixed_shapes: bool = False
+    may_need_fixed_shapes: bool = True
+    takes_containers: bool = False  # and strings
+    takes_exotic_types: bool = False  # those that NumPy lacks
+    slowness: float = 1  # how many times as long as ONNX Runtime it takes for a multiply-add
+
+    @property
+    def path(self) -> Path:
+        return Path(__file__).with_name("guests") / f"{self.file}.py"
+
+    @property
+    def is_onnxruntime(self) -> bool:
+        return self.file == ORT_GUEST.file
+
+
+ORT_GUEST = Guest("on_onnxruntime", "onnxruntime", takes_containers=True, may_need_fixed_shapes=False)
 
 
 @dataclass(frozen=True)
@@ -28,7 +54,10 @@ class Provider:
     fallback: "Provider | None" = None
     needs_nvidia_libraries: bool = False
     plugin: str | None = None  # the module that brings it
+    guest: Guest | None = None
+    optimizes: bool = False  # ONNX Runtime's own optimizer is on. Other runtimes have no switch for theirs
     traits: Traits = field(default_factory=Traits)
+    version: str | None = None  # of a guest that has started
     device: str | None = None
     problem: str | None = None
 
@@ -38,11 +67,16 @@ class Provider:
         return self.name in ("cpu", "reference")
 
     @property
+    def is_our_onnxruntime(self) -> bool:
+        return self.name != "reference" and not self.guest
+
+    @property
     def chain(self) -> list[tuple[str, dict[str, str]]]:
         """What the runtime is asked for, each with its options. The CPU takes what they leave."""
         return [(self.full_name, dict(self.options)), *(self.fallback.chain if self.fallback else ())]
 
 
+_OPENVINO = "OpenVINOExecutionProvider"
 _GPU_BUILD = "run `pip uninstall -y onnxruntime && pip install 'onnxruntime-gpu[cuda,cudnn]'`"
 _CUDA = Provider(
     "cuda",
@@ -67,7 +101,7 @@ _KNOWN = (
     ),
     Provider(
         "openvino",
-        "OpenVINOExecutionProvider",
+        _OPENVINO,
         "install onnxruntime-openvino in place of onnxruntime",
         {"device_type": "CPU"},
     ),
@@ -90,7 +124,7 @@ _KNOWN = (
     ),
 )
 CPU, REFERENCE = _KNOWN[:2]
-_REMOTE = "AzureExecutionProvider"
+REMOTE = "AzureExecutionProvider"
 
 
 @dataclass(frozen=True)
@@ -107,9 +141,14 @@ class Runtime:
     def on_cpu(self) -> "Runtime":
         return replace(self, provider=CPU)
 
+    @property
+    def for_probes(self) -> "Runtime":
+        """For the graphs that equiv makes to look inside a model, which a guest may refuse or be slow to compile."""
+        return self.on_cpu if self.provider.guest else self
+
 
 def listed() -> list[Provider]:
-    """Every provider that is known or installed, each with its device or its problem."""
+    """Every provider of ONNX Runtime that is known or installed, each with its device or its problem."""
     import onnxruntime as ort
 
     problems, modules = register_plugins()
@@ -119,7 +158,7 @@ def listed() -> list[Provider]:
     others = [
         Provider(name.removesuffix("ExecutionProvider").lower(), name)
         for name in present
-        if name not in known and name != _REMOTE and "." not in name
+        if name not in known and name != REMOTE and "." not in name
     ]
     return [
         replace(
@@ -133,36 +172,12 @@ def listed() -> list[Provider]:
     ]
 
 
-def wanted(providers: Sequence[Provider], settings: Settings) -> list[Provider]:
-    """Those that the settings name, with the user's options. `all` is every installed one but `reference`."""
-    by_name = {name.lower(): provider for provider in providers for name in (provider.name, provider.full_name)}
-
-    def named(name: str) -> Provider:
-        if name.lower() in ("azure", _REMOTE.lower()):
-            raise EquivError("the Azure provider calls remote endpoints, so equiv does not use it")
-        if name.lower() not in by_name:
-            raise unknown_name("provider", name.lower(), [provider.name for provider in providers])
-        return by_name[name.lower()]
-
-    chosen: dict[str, Provider] = {}
-    for name in settings.providers:
-        if name.lower() == "all":
-            chosen |= {entry.name: entry for entry in providers if not entry.problem and entry.name != "reference"}
-        else:
-            chosen[named(name).name] = named(name)
-    given: dict[str, dict[str, str]] = {}
-    for option, value in settings.provider_options.items():
-        name, _, key = option.partition(".")
-        given.setdefault(named(name).name, {})[key] = value
-    return [configured(provider, given) for provider in chosen.values()]
-
-
 def configured(provider: Provider, given: Mapping[str, Mapping[str, str]]) -> Provider:
     """With the user's options, which are `given` for each provider by name, over the defaults."""
     own = given.get(provider.name, {})
     entries = {key: own.get(key, value) for key, value in provider.session_entries.items()}
     options = {**provider.options, **{key: value for key, value in own.items() if key not in entries}}
-    options = with_full_precision(options) if provider.name == "openvino" else options
+    options = with_full_precision(options) if provider.full_name == _OPENVINO else options
     provider = replace(provider, options=options, session_entries=entries)
     if not provider.fallback:
         return provider
@@ -176,7 +191,9 @@ def configured(provider: Provider, given: Mapping[str, Mapping[str, str]]) -> Pr
 
 def lacks_option(provider: Provider, key: str) -> bool:
     """False where that cannot be known. CUDA, TensorRT and OpenVINO themselves refuse what they do not know."""
-    if provider.plugin:  # which lists none, but cannot read an option whose name its library does not hold
+    if (
+        provider.plugin and not provider.guest
+    ):  # which lists none, but cannot read an option whose name its library does not hold
         library = Path(importlib.import_module(provider.plugin).get_library_path()).read_bytes()
         return not any(f"{before}{key}\0".encode() in library for before in (".", "\0"))
     return provider.is_baseline

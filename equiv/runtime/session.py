@@ -1,168 +1,70 @@
-"""Loads a graph on a provider and runs it."""
+"""Loads a graph on any provider and runs it, in steps that are timed and that fail in one way."""
 
-import os
-import re
-import warnings
-from collections.abc import Callable
-from functools import cache, partial
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-import onnxruntime as ort
-
-from equiv.errors import brief
 from equiv.graph.model import Model
-from equiv.graph.walk import all_nodes, opset
 from equiv.isolation.steps import step
-from equiv.ops.call import op
-from equiv.runtime import packing
-from equiv.runtime.providers import CPU, Runtime, register_plugins
-from equiv.runtime.values import is_exotic, run_with_exotic_types
+from equiv.runtime.backend import Backend, RuntimeFailure
+from equiv.runtime.hosted import Hosted
+from equiv.runtime.own_ort import OwnOrt, complaint, load_complaint
+from equiv.runtime.providers import REFERENCE, Runtime
+from equiv.runtime.reference import Reference
 from equiv.tolerance import Feeds
 
-_SMALL_BYTES = 1e6  # below this, starting threads and an arena takes longer than the runs that they speed up
-_BOILERPLATE = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(cc|h):\d+ (.*?\) (const )?)?(\[with .*?\] )?(::<lambda\(\)> )?"
-)
-_COPIES = ("MemcpyFromHost", "MemcpyToHost")
-
-
-class RuntimeFailure(Exception):
-    """The runtime refused a graph, or an input to it."""
+_HISTORY_BYTES = 64e6  # a hundred inputs of a vision model; it travels with each finding
 
 
 class Session:
     def __init__(self, model: Model, runtime: Runtime, role: str, *, lean: bool = False) -> None:
         """`role` names the graph in a crash. A `lean` session runs slower, for less memory and a quick start."""
-        self._role = role
-        self._run: Callable[[Feeds], list[Any]]
-        self.inputs = {value.name for value in model.proto.graph.input}
-        self.outputs = [value.name for value in model.proto.graph.output]
-        self.output_types: dict[str, str] = {}
-        count = sum(op(node) != "Constant" for node in all_nodes(model.proto.graph.node))
-        self.placed, self.nodes = count, count
-        try:
-            with step(f"load {role}"):
-                if runtime.provider.name == "reference":
-                    self._run = _reference(model)
-                else:
-                    self._open(model, runtime, lean)
-        except Exception as error:
-            raise RuntimeFailure(_load_complaint(model, error)) from None
+        self._model, self._runtime, self._role = model, runtime, role
+        # What it has run, where a runtime may keep something from one run to the next.
+        self.history: deque[Feeds] = deque()
+        with self._loading():
+            self.backend = _backend(model, runtime, lean)
+
+    def get_ready_for(self, feeds: Feeds) -> None:
+        if not self.backend.is_ready_for(own := self._own(feeds)):
+            with self._loading():
+                self.backend.get_ready_for(own)
 
     def run(self, feeds: Feeds) -> dict[str, Any]:
+        self.get_ready_for(feeds)
+        self._remember(feeds)
         try:
             with step(f"run {self._role}"):
-                values = self._run({name: value for name, value in feeds.items() if name in self.inputs})
+                return dict(zip(self.backend.outputs, self.backend.run(self._own(feeds)), strict=True))
         except Exception as error:
-            raise RuntimeFailure(complaint(error)) from None
-        return dict(zip(self.outputs, values, strict=True))
+            raise _failure(error, complaint(error)) from None
 
-    def _open(self, model: Model, runtime: Runtime, lean: bool) -> None:
-        options = session_options(model, runtime)
-        if runtime.overlap and not lean:
-            options.intra_op_num_threads = max(1, options.intra_op_num_threads // 2)
-        elsewhere = runtime.provider.name != CPU.name
-        if elsewhere:
-            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-        elif lean or model.size() > packing.LARGE_BYTES:  # another provider may place a node by what is constant
-            spared = packing.spared_weights(model)
-            model = packing.with_defaults(model, spared)
-            self.inputs -= spared.keys()
-        each_run = ort.RunOptions()
-        if not elsewhere and model.size() > _SMALL_BYTES:
-            # Within a run an arena spares large tensors their page faults. It is emptied after each.
-            options.enable_cpu_mem_arena = True
-            each_run.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
-        session = open_session(model, runtime, options)
-        self.output_types = {value.name: value.type for value in session.get_outputs()}
-        ports = (*session.get_inputs(), *session.get_overridable_initializers(), *session.get_outputs())
-        if any(is_exotic(value.type) for value in ports):
-            self._run = partial(run_with_exotic_types, session, self.outputs, run_options=each_run)
-        else:
-            self._run = partial(session.run, self.outputs, run_options=each_run)
-        if elsewhere:
-            homes = [
-                part.ep_name
-                for part in session.get_provider_graph_assignment_info()
-                for node in part.get_nodes()
-                if node.op_type not in _COPIES
-            ]
-            self.placed, self.nodes = homes.count(runtime.provider.full_name), len(homes)
+    def _own(self, feeds: Feeds) -> Feeds:
+        return {name: value for name, value in feeds.items() if name in self.backend.inputs}
+
+    def _remember(self, feeds: Feeds) -> None:
+        if self._runtime.provider.is_baseline or (self.history and self.history[-1] is feeds):
+            return
+        self.history.append(feeds)
+        while sum(getattr(value, "nbytes", 0) for each in self.history for value in each.values()) > _HISTORY_BYTES:
+            self.history.popleft()
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        try:
+            with step(f"load {self._role}"):
+                yield
+        except Exception as error:
+            is_ours = not self._runtime.provider.guest
+            raise _failure(error, load_complaint(self._model, error) if is_ours else complaint(error)) from None
 
 
-def session_options(model: Model, runtime: Runtime) -> Any:
-    """Options under which the runtime's own optimizer cannot mask the pass being tested."""
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    options.intra_op_num_threads = runtime.threads if model.size() > _SMALL_BYTES else 1
-    # Shapes change on every run, and an arena that is not emptied keeps the largest run's memory in each session.
-    options.enable_mem_pattern = options.enable_cpu_mem_arena = False
-    # A thread that spins between nodes gains little, and halves the speed of a worker that needs its core.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    for key, value in runtime.provider.session_entries.items():
-        options.add_session_config_entry(key, value)
-    for library in runtime.custom_ops:
-        options.register_custom_ops_library(str(library))
-    return options
+def _backend(model: Model, runtime: Runtime, lean: bool) -> Backend:
+    if runtime.provider.guest:
+        return Hosted(model, runtime)
+    return Reference(model) if runtime.provider.name == REFERENCE.name else OwnOrt(model, runtime, lean)
 
 
-def open_session(model: Model, runtime: Runtime, options: Any, **keywords: Any) -> Any:
-    provider = runtime.provider
-    for name, value in provider.environment.items():
-        os.environ.setdefault(name, value)
-    if provider.needs_nvidia_libraries:
-        _load_nvidia_libraries()
-    if provider.plugin:
-        options.add_provider_for_devices(_plugin_devices(provider.full_name)[:1], dict(provider.options))
-    else:
-        keywords["providers"] = provider.chain
-    proto, base = model.addressed()
-    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(base))
-    session = ort.InferenceSession(proto.SerializeToString(), options, enable_fallback=0, **keywords)
-    for name, _ in provider.chain:
-        if name not in session.get_providers():
-            raise RuntimeFailure(f"ONNX Runtime fell back from {name}; are its libraries missing?")
-    return session
-
-
-@cache
-def _load_nvidia_libraries() -> None:
-    """Finds the CUDA and cuDNN libraries that pip installs, which are on no search path."""
-    ort.preload_dlls()
-
-
-def _plugin_devices(full_name: str) -> list[Any]:
-    register_plugins()
-    return [
-        entry for entry in ort.get_ep_devices() if entry.ep_name == full_name and "library_path" in entry.ep_metadata
-    ]
-
-
-def _reference(model: Model) -> Callable[[Feeds], list[Any]]:
-    from onnx.reference import ReferenceEvaluator
-
-    evaluator = ReferenceEvaluator(model.whole())
-
-    def run(feeds: Feeds) -> list[Any]:
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            return [np.asarray(value) if np.isscalar(value) else value for value in evaluator.run(None, feeds)]
-
-    return run
-
-
-def complaint(error: BaseException) -> str:
-    """The runtime's message, less its source locations."""
-    return brief(_BOILERPLATE.sub("", str(error)).replace("Non-zero status code returned while running", "in"))
-
-
-def _load_complaint(model: Model, error: BaseException) -> str:
-    if newest := re.search(r"support for domain ai\.onnx is till opset (\d+)", str(error)):
-        return (
-            f"the model uses opset {opset(model.proto)}, and ONNX Runtime {ort.__version__} loads up to opset "
-            f"{newest[1]}; export at that opset, or upgrade the runtime"
-        )
-    if "is not a registered function/op" in str(error):
-        return f"{complaint(error)}; if it is a custom operator, name its library with --custom-ops"
-    return complaint(error)
+def _failure(error: Exception, message: str) -> RuntimeFailure:
+    return type(error)(message) if isinstance(error, RuntimeFailure) else RuntimeFailure(message)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum
 
+from equiv.text import joined
+
 
 class Format(Enum):
     """What float32 tensors are computed in: a name, the bits after the point, and the least step."""
@@ -59,7 +61,7 @@ class Traits:
         if not self.measured:
             return "not measured, so taken to compute in float32 and to fuse nodes"
         formats = [
-            f"{_joined([kind for kind, found in self.reduced.items() if found is each])} in {each.label}"
+            f"{joined([kind for kind, found in self.reduced.items() if found is each])} in {each.label}"
             for each in dict.fromkeys(self.reduced.values())
         ]
         kept = {"NaN": self.keeps_nan, "Inf": self.keeps_inf, "-0": self.keeps_zero_sign}
@@ -67,7 +69,7 @@ class Traits:
         facts = [
             *(formats or ["float32"]),
             "fuses nodes" if self.rewrites else "no fusion",
-            f"loses {_joined(lost)}" if lost else "keeps NaN, Inf, -0 and denormals",
+            f"loses {joined(lost)}" if lost else "keeps NaN, Inf, -0 and denormals",
             "repeats itself" if self.repeats else "varies from run to run",
         ]
         if self.reduced:
@@ -87,7 +89,3 @@ EXACTING = Traits(
     rewrites=False,
     repeats=True,
 )
-
-
-def _joined(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -101,16 +101,20 @@ def _sparing_the_cause(task: Task, failure: WorkerFailed) -> Task | None:
 
 def _of_death(task: Task, failure: WorkerFailed) -> Ledger:
     _, examples, feeds = failure.announced.get("attempt") or (0, 0, None)
-    if failure.step == "load original" or (failure.step == "load optimized" and task.original_runtime):
+    if failure.step == "load optimized" and task.original_runtime:
+        message = f"loading the model, the runtime {failure}"
+        if failure.timed_out:  # a compiler may be slow and right
+            return Ledger.lacking(message)
+        seen = Observation.of(Symptom.REFUSED, message, feeds and Origins.within(task.domain).of(feeds))
+        return Ledger(observations=(on_input(seen, feeds) if feeds else seen,))
+    if failure.step == "load original":
         return Ledger(obstacle=f"loading the original, the runtime {failure}")
     if failure.step in ("load optimized", "check optimized"):
         who = "runtime" if failure.step == "load optimized" else "checker"
         return Ledger(observations=(Observation.of(Symptom.INVALID, f"on the optimized model the {who} {failure}"),))
     if failure.step == "run optimized" and feeds is not None:
-        message, provenance = (
-            f"only on the optimized model the runtime {failure}",
-            Origins.within(task.domain).of(feeds),
-        )
+        where = "on this input" if task.original_runtime else "only on the optimized model"
+        message, provenance = f"{where} the runtime {failure}", Origins.within(task.domain).of(feeds)
         observation = on_input(Observation.of(Symptom.REFUSED, message, provenance), feeds)
         return Ledger(observations=(observation,), examples=examples + 1)
     if failure.step is None:

@@ -29,11 +29,13 @@ from equiv.oracle.oracle import Oracle
 from equiv.oracle.padding import MaskedPositions
 from equiv.oracle.side import Side
 from equiv.prover.prover import Proof, prove
+from equiv.runtime.backend import Died, RuntimeFailure
+from equiv.runtime.providers import Runtime
 from equiv.runtime.randomness import seeded
-from equiv.runtime.session import RuntimeFailure
 from equiv.search.audit.audit import Ground
 from equiv.search.coverage import Coverage, varying
 from equiv.search.proving import audited_proof
+from equiv.search.support import require_support
 from equiv.search.task import Task, Witness
 from equiv.tolerance import Array, Feeds
 from equiv.verdict import Claim
@@ -60,9 +62,19 @@ def require_valid(original: Model, optimized: Side, *, use_checker: bool) -> Non
     try:
         optimized.session  # noqa: B018 (loads it)
     except RuntimeFailure as failure:
-        if optimized.model is original:  # on another provider
-            raise Refused(f"the model does not load: {failure}") from None
-        raise Refused(f"the optimized model does not load: {failure}", Symptom.INVALID) from None
+        raise _not_loading(failure, is_rewritten=optimized.model is not original) from None
+
+
+def _not_loading(failure: RuntimeFailure, *, is_rewritten: bool) -> Refused:
+    if is_rewritten:
+        return Refused(f"the optimized model does not load: {failure}", Symptom.INVALID)
+    if isinstance(failure, Died):
+        return Refused(f"loading the model, {failure}", Symptom.REFUSED)
+    return Refused(f"the model does not load: {failure}")
+
+
+def _is_left_to_the_cpu(side: Side) -> bool:
+    return bool(side.session.backend.nodes) and not side.session.backend.placed
 
 
 class Pair:
@@ -81,15 +93,21 @@ class Pair:
         gone = (f"input {name!r}, which has a default, is gone" for name in lost[:1])
         self.observations = [Observation.of(Symptom.DEFAULT_GONE, message) for message in gone]
         provider = task.runtime.provider
-        self.notes = [] if provider.is_baseline else [f"{provider.name}, {provider.traits}"]
+        self.notes = [] if provider.is_baseline else [f"{provider.version or provider.name}, {provider.traits}"]
         self.domain = replace(task.domain, ports=tuple(port for port in task.domain.ports if port.name not in lost))
-        self.placed, self.nodes = optimized.session.placed, optimized.session.nodes
-        if not self.placed and (task.original_runtime or (original.session.nodes and not original.session.placed)):
+        self.placed, self.nodes = optimized.session.backend.placed, optimized.session.backend.nodes
+        if not self.placed and not provider.guest and (task.original_runtime or _is_left_to_the_cpu(original)):
             raise Refused("this provider left every node to the CPU")
         random = seeded(task.original, task.optimized)
+        if random.stateful and provider.guest:
+            raise Refused("it has random operators whose draws this runtime cannot be made to share")
         if random.original is not task.original:
             original = Side(random.original, original.runtime, "original", wanted, stateful=random.stateful)
             optimized = Side(random.optimized, task.runtime, "optimized", wanted, stateful=random.stateful)
+        for side in (side for side in (original, optimized) if not side.runtime.provider.is_baseline):
+            side.earlier = witness.earlier if witness else ()
+            if provider.guest and not (witness and witness.feeds) and not (task.function and side is original):
+                self._require_support(side)
         original.function, optimized.function = task.function, task.other_function
         original.premises = optimized.premises = self.domain.premises
         # What follows from random draws that the two graphs cannot share.
@@ -123,6 +141,10 @@ class Pair:
             as_given = prove(self._diff_of(*(Graph(transparent(model)) for model in models)), task.settings)
             return found if as_given.claim else replace(found, claim=None, obstacle=as_given.obstacle)
         return found
+
+    def runtime_for_parts(self, side: Side) -> Runtime:
+        """A rewrite is the same on any runtime, so its parts run where that is cheap."""
+        return side.runtime.for_probes if self.is_a_rewrite else side.runtime
 
     def claim_for(self, change: Change) -> Claim | None:
         proved = self.proof.changes.get(change)
@@ -205,7 +227,18 @@ class Pair:
             if task.function and not task.other_function and task.runtime.provider.name == "cpu":
                 raise Refused(f"the export does not load: {failure}", Symptom.INVALID) from None
             raise Refused(f"the original does not load: {failure}") from None
-        require_valid(task.original, optimized, use_checker=task.use_checker)
+        # One model on two providers is two copies once it has been cut.
+        standard = task.optimized if task.original_runtime else task.original
+        require_valid(standard, optimized, use_checker=task.use_checker and not task.original_runtime)
+
+    def _require_support(self, side: Side) -> None:
+        task = self.task
+        try:
+            require_support(side, self.domain, task.settings.seed)
+        except RuntimeFailure as failure:
+            if side.role == "original":
+                raise Refused(f"the original does not load: {failure}") from None
+            raise _not_loading(failure, is_rewritten=not (task.original_runtime or task.function)) from None
 
     def _check_interface(self) -> list[str]:
         """Returns the inputs with a default that are gone, which is only a warning."""

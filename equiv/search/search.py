@@ -10,11 +10,11 @@ from equiv.inputs.domain import Domain
 from equiv.inputs.expand import plan
 from equiv.inputs.recipe import Recipe
 from equiv.isolation.steps import announce
-from equiv.ledger import Ledger
+from equiv.ledger import Ledger, Obligation
 from equiv.oracle.gaps import leaves
 from equiv.oracle.side import Side
+from equiv.runtime.backend import RuntimeFailure
 from equiv.runtime.providers import Runtime
-from equiv.runtime.session import RuntimeFailure
 from equiv.search.aiming.beyond import try_the_numbers_of_the_source
 from equiv.search.aiming.sizes import hinted_examples
 from equiv.search.inside.insides import Insides
@@ -32,6 +32,8 @@ from equiv.search.whole.shrink import shrunk
 from equiv.tolerance import Feeds
 
 _LARGE_INPUT = 2**16  # elements; on fewer, a model that is built for so many may be running by accident
+_REFUSES = "this runtime refuses the original an input that it takes on the CPU"
+_SEE_WHY = "--cross-provider shows where, and --dim or --range can rule such inputs out"
 _STOPPED = "the search ended at the first difference"
 
 
@@ -117,7 +119,7 @@ def recheck(task: Task, witness: Witness, *, locally: bool = False, shrink: bool
         finding = judge(pair.oracle.compare(feeds).observation)
     except RuntimeFailure as failure:
         return Ledger.lacking(f"the original rejects the input: {failure}")
-    if shrink and finding.differs:
+    if shrink and finding.differs and not witness.earlier:
         finding = shrunk(pair, finding, task.effort.shrink_work)
     observations.insert(0, finding.observation)
     if locally and not finding.differs:
@@ -150,9 +152,11 @@ def _for_regions(pair: Pair, sampler: Sampler) -> list[Feeds]:
 
 
 def _of_the_runs(pair: Pair, sampler: Sampler, shortfall: str | None) -> Ledger:
+    refusal = sampler.refused_by_a_guest
     ledger = Ledger(
         observations=(*(finding.observation for finding in sampler.findings.values()), *pair.observations),
         shortfall=shortfall,
+        obligations=(Obligation(False, f"{_REFUSES}: {refusal}", _SEE_WHY),) if refusal else (),
         limitations=(*planned_limitations(pair.task), *sampler.limitations()),
         notes=(*pair.notes, *pair.domain.sample_notes, *pair.proof.notes),
         examples=sampler.examples,

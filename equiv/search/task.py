@@ -28,13 +28,12 @@ class Witness(NamedTuple):
 
     feeds: Feeds | None
     origin: Origin | None = None
+    earlier: tuple[Feeds, ...] = ()  # what a fresh session has to run first
 
 
-def effort_for(settings: Settings, domain: Domain, *, is_hunt: bool = False) -> Effort:
-    ports, samples = len(domain.ports), len(domain.samples)
-    return planned(
-        settings, domain.work, ports=ports, samples=samples, has_state=bool(domain.feedbacks), is_hunt=is_hunt
-    )
+def effort_for(settings: Settings, domain: Domain, *, is_hunt: bool = False, slowness: float = 1) -> Effort:
+    ports, samples, work = len(domain.ports), len(domain.samples), domain.work * slowness
+    return planned(settings, work, ports=ports, samples=samples, has_state=bool(domain.feedbacks), is_hunt=is_hunt)
 
 
 @dataclass(frozen=True)
@@ -65,5 +64,6 @@ class Task:
 
     @cached_property
     def effort(self) -> Effort:
-        effort = effort_for(self.settings, self.domain, is_hunt=self.is_hunt)
+        guest = self.runtime.provider.guest
+        effort = effort_for(self.settings, self.domain, is_hunt=self.is_hunt, slowness=guest.slowness if guest else 1)
         return for_a_form(effort) if self.is_a_form else effort

@@ -18,7 +18,7 @@ from equiv.inputs.numpy_files import read_npy, read_npz
 from equiv.inputs.recipe import Recipe
 from equiv.inputs.samples import DAMAGE
 from equiv.isolation.steps import step
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.settings import Settings
 from equiv.source.arguments import signature_of
 from equiv.source.results import leaves_of

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from equiv.errors import EquivError, brief
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.tolerance import Feeds
 
 

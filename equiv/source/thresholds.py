@@ -14,7 +14,7 @@ from typing import Any
 
 from onnx import ModelProto
 
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.source.source import Source, is_a_program
 from equiv.tolerance import Feeds
 

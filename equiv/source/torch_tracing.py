@@ -14,7 +14,7 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.source.lines import innermost, line_in
 from equiv.source.program import Step
 from equiv.source.results import matched

@@ -10,8 +10,9 @@ from onnxruntime.capi import _pybind_state as native
 from equiv.graph.model import Model
 from equiv.graph.walk import all_nodes
 from equiv.ops.call import MICROSOFT, domain_of, op
+from equiv.runtime.backend import RuntimeFailure
 from equiv.runtime.providers import CPU, Runtime
-from equiv.runtime.session import RuntimeFailure, Session
+from equiv.runtime.session import Session
 from equiv.suite.reasons import Reason
 
 _LIKENESS = 0.8  # of two names; a wrong letter in five, or a doubled one in three, is more alike than this

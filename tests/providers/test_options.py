@@ -11,8 +11,11 @@ from support import RELU, model
 import equiv
 from equiv.graph.model import Model
 from equiv.options import with_options
-from equiv.runtime.providers import CPU, Runtime, listed, wanted
-from equiv.runtime.session import RuntimeFailure, Session, session_options
+from equiv.runtime.backend import RuntimeFailure
+from equiv.runtime.own_ort import session_options
+from equiv.runtime.providers import CPU, Runtime, listed
+from equiv.runtime.selection import wanted
+from equiv.runtime.session import Session
 from equiv.settings import Settings
 
 FULL = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}

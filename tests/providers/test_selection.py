@@ -4,7 +4,8 @@ from support import NOP_RELU, RELU, drop_relu, run, saved
 
 import equiv
 from equiv.options import with_options
-from equiv.runtime.providers import listed, wanted
+from equiv.runtime.providers import listed
+from equiv.runtime.selection import wanted
 from equiv.settings import Settings
 
 

@@ -13,7 +13,7 @@ from equiv.inputs.recipe import Recipe
 from equiv.isolation.steps import step
 from equiv.ledger import Limitation
 from equiv.ops.demands import Role
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.pair import Pair
 from equiv.search.whole.sampler import Sampler
 from equiv.source.arguments import signature_of

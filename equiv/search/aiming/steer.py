@@ -9,7 +9,7 @@ import numpy as np
 from equiv.effort import Effort
 from equiv.inputs.constrain import allows
 from equiv.ops.demands import Role, Values
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.tolerance import Array, Feeds, is_float, is_integer, limits
 
 _MOVABLE = (Role.FREE, Role.RANGE, Role.FINITE, Role.DIVISOR, Role.INDEX)

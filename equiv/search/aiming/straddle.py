@@ -17,7 +17,7 @@ from equiv.ops.demands import Values
 from equiv.ops.fact import UNKNOWN
 from equiv.ops.interval import REALS
 from equiv.oracle.gaps import Leaves, identical, leaves
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.aiming.steer import movable, within
 from equiv.tolerance import Array, Feeds, epsilon, is_float, widened
 

@@ -18,7 +18,7 @@ from equiv.isolation.steps import announce
 from equiv.ops.call import op
 from equiv.oracle.gaps import Leaves, leaves
 from equiv.oracle.side import Side
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.audit.examples import examples, is_within_ranges
 from equiv.search.audit.level import Claims, Level
 from equiv.search.audit.versions import Versions, draws_among

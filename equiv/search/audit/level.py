@@ -16,7 +16,7 @@ from equiv.graph.walk import dependents
 from equiv.ops.fact import UNKNOWN
 from equiv.oracle.gaps import leaves
 from equiv.oracle.side import Side
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.audit.versions import Versions, draws_among, plainly_agree
 from equiv.tolerance import Feeds
 from equiv.verdict import Claim

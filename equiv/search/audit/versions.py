@@ -17,7 +17,7 @@ from equiv.ops.call import attempt
 from equiv.oracle.gaps import Leaves, distance, identical, leaves, rms, structural_difference
 from equiv.oracle.oracle import Oracle
 from equiv.oracle.side import Side
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.settings import Settings
 from equiv.tolerance import Array, Feeds, fixed_rule, is_float, widened
 from equiv.verdict import Claim

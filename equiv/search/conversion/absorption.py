@@ -5,7 +5,7 @@ import numpy as np
 from equiv.lossy.meter import Loss
 from equiv.oracle.gaps import distance, rms, shifts_between
 from equiv.oracle.side import Side
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.nudged import Nudged
 from equiv.tolerance import Array, Feeds, is_float, limits, widened
 

@@ -10,7 +10,7 @@ from equiv.lossy.codes import dtype_of
 from equiv.lossy.layer import Span
 from equiv.lossy.meter import Meter
 from equiv.ops.interval import REALS
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.conversion.layers import Layers
 from equiv.tolerance import Array, Feeds
 

@@ -15,7 +15,7 @@ from equiv.lossy.codes import Encoding, dtype_of, narrows, widens
 from equiv.ops.call import op
 from equiv.ops.interval import REALS
 from equiv.oracle.side import Side
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.tolerance import Array, Feeds
 
 _SKETCH = 512  # elements of a tensor, by which it is recognised

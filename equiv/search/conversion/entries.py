@@ -10,7 +10,7 @@ from equiv.ledger import Entry, Limitation, Obligation
 from equiv.observation import Discrepancy, Observation, Symptom
 from equiv.oracle.discrepancies import finite_or_none, on_input, pointing_at
 from equiv.oracle.gaps import Gap
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.conversion.survey import Failure, Record, Survey
 from equiv.text import counted
 from equiv.tolerance import Feeds, is_float, widened

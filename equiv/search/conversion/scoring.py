@@ -25,7 +25,7 @@ from equiv.ops.demands import Role
 from equiv.ops.tensors import HALF
 from equiv.oracle.discrepancies import on_input, pointing_at
 from equiv.oracle.gaps import Gap, Leaves, has_no_elements, structural_difference
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.conversion.survey import ScoredInput
 from equiv.search.pair import Pair
 from equiv.search.whole.rejections import Rejections

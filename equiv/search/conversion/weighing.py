@@ -8,7 +8,7 @@ from equiv.ledger import Ledger
 from equiv.lossy.layer import Span
 from equiv.lossy.quality import Sums
 from equiv.oracle.gaps import structural_difference
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.conversion.conversion import Conversion
 from equiv.search.conversion.survey import ScoredInput, Survey
 from equiv.search.nudged import Nudged

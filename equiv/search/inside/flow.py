@@ -11,7 +11,7 @@ from equiv.graph.model import Model
 from equiv.ops import record_of
 from equiv.ops.call import op
 from equiv.oracle.side import Side
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.source.lines import line_of
 from equiv.source.program import Program, moves_only, performed
 from equiv.source.runner import as_a_refusal

@@ -12,7 +12,7 @@ from equiv.inputs.recipe import Recipe
 from equiv.isolation.steps import announce, step
 from equiv.ledger import Entry, Ledger, Limitation, Obligation
 from equiv.ops.demands import Role
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.inside.flow import GraphFlow, ModuleFlow
 from equiv.search.inside.inspection import Inspection
 from equiv.search.pair import Pair

@@ -14,7 +14,7 @@ from equiv.ledger import Entry
 from equiv.oracle.gaps import distance, identical, rms
 from equiv.oracle.oracle import Oracle
 from equiv.oracle.side import Side
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.inside.flow import Flow, GraphFlow, ModuleFlow
 from equiv.search.inside.lineup import Pairs, forced, is_telling, lined_up, lost
 from equiv.search.pair import Pair

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.inside.flow import Flow
 from equiv.tolerance import Array, is_float, is_integer
 

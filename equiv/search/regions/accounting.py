@@ -14,7 +14,7 @@ from equiv.graph.walk import dependents
 from equiv.ledger import Differs, Effect, Entry, Obligation, Suspicion
 from equiv.observation import Observation
 from equiv.oracle.discrepancies import on_input
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.aiming.aim import aim_at, at_steps
 from equiv.search.pair import Pair
 from equiv.search.proving import listed

@@ -12,7 +12,7 @@ from equiv.ledger import Effect
 from equiv.ops import record_of
 from equiv.oracle.gaps import Gap, Leaves, rms, shifts_between, structural_difference
 from equiv.oracle.oracle import Oracle
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.nudged import Nudged
 from equiv.tolerance import Array, Feeds, is_float, widened
 

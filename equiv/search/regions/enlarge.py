@@ -10,7 +10,7 @@ from equiv.graph.interpreter import Point
 from equiv.inputs.expand import Example, expand, fits_in_memory
 from equiv.inputs.recipe import Recipe
 from equiv.oracle.gaps import rms
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.pair import Pair
 from equiv.tolerance import Feeds, is_float, widened
 

@@ -17,7 +17,7 @@ from equiv.ops.call import attempt
 from equiv.ops.fact import UNKNOWN
 from equiv.ops.interval import REALS
 from equiv.oracle.side import Side
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.aiming.steer import Setpoint
 from equiv.tolerance import Array, Feeds, widened
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from equiv.oracle.gaps import distance
 from equiv.oracle.oracle import Oracle
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.regions.trial import Lever
 from equiv.tolerance import Array, Feeds, is_float
 

@@ -22,7 +22,7 @@ from equiv.ops.fact import UNKNOWN, Fact, Source, fact_of
 from equiv.oracle.gaps import Gap
 from equiv.oracle.oracle import Oracle
 from equiv.oracle.side import Side
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.aiming.steer import steered
 from equiv.search.aiming.straddle import steps_in, straddling
 from equiv.search.coverage import Coverage
@@ -58,7 +58,7 @@ class Region:
             name: fact_of(fact.dtype).type_proto if fact.dtype else fact.type_proto for name, fact in facts.items()
         }
         original, optimized = (
-            Side(model, side.runtime, f"part of the {side.role}", change.names, side.stateful, facts)
+            Side(model, pair.runtime_for_parts(side), f"part of the {side.role}", change.names, side.stateful, facts)
             for side, model in zip((whole.original, whole.optimized), pair.diff.models(change, types), strict=True)
         )
         self._elements = max((value.size for value in self._arrays.values()), default=0)
@@ -271,6 +271,8 @@ class Region:
             return False
         try:
             with self._announced():
+                if self.oracle.optimized.runtime.provider.guest:  # that it does not take a part is no fault
+                    self.oracle.optimized.session.get_ready_for(feeds)
                 observation, gaps = self.oracle.compare(feeds, worth_noise=self._coverage.worth_noise)
                 for tripwires in self._tripwires:
                     tripwires.observe(feeds)

@@ -15,7 +15,7 @@ from equiv.isolation.steps import announce
 from equiv.ledger import Differs, Limitation
 from equiv.ops import record_of
 from equiv.ops.call import op
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.pair import Pair
 from equiv.search.regions.enlarge import enlarged
 from equiv.search.regions.goals import goals_of

@@ -16,7 +16,7 @@ from equiv.inputs.landmarks import at_inputs
 from equiv.ops import record_of
 from equiv.ops.call import cite
 from equiv.oracle.side import Side
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.tolerance import Array, Feeds
 
 _NAME = "equiv/tripwire"

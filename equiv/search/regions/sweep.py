@@ -19,7 +19,7 @@ from equiv.ops.call import op
 from equiv.ops.tensors import INT64
 from equiv.oracle.gaps import Leaves, identical, structural_difference
 from equiv.oracle.side import Side
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.pair import Pair
 from equiv.search.regions.trial import Trial
 from equiv.tolerance import Array, Feeds, fixed_rule, is_float, widened

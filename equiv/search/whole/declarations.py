@@ -6,7 +6,7 @@ import numpy as np
 
 from equiv.graph.signature import Port, inputs, outputs
 from equiv.oracle.side import Side
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.tolerance import Feeds
 
 

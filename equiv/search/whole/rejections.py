@@ -13,7 +13,7 @@ from equiv.inputs.expand import Example, expand, fits_in_memory
 from equiv.inputs.fill import STRAYING_KINDS
 from equiv.ops.demands import Role
 from equiv.oracle.gaps import Leaves
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.text import counted
 from equiv.tolerance import Feeds
 

@@ -16,15 +16,17 @@ from equiv.inputs.recipe import TELLING, Recipe, recipes, with_specials
 from equiv.isolation.steps import announce
 from equiv.ledger import Limitation
 from equiv.oracle.gaps import Leaves
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.coverage import Coverage
 from equiv.search.drawing import explore
 from equiv.search.pair import Pair
 from equiv.search.whole.failures import Failures
+from equiv.search.whole.few_shapes import FewShapes
 from equiv.search.whole.figures import Tolerances
 from equiv.search.whole.original_runs import OriginalRuns
 from equiv.search.whole.rejections import Rejections
 from equiv.search.whole.steps import run_steps
+from equiv.search.whole.wide_integers import with_wide_integers
 from equiv.text import counted
 from equiv.tolerance import Feeds
 from equiv.verdict import Kind
@@ -51,6 +53,9 @@ class Sampler:
         self.coverage = Coverage(self._oracle, effort, noise)
         self.tolerances = Tolerances(is_absolute=pair.task.settings.fixed_rule_only)
         self._failures = Failures(task)
+        sides = (side for side in (pair.oracle.original, pair.oracle.optimized) if side.runtime.provider.guest)
+        loads_each_shape = any(side.session.backend.loads_each_shape for side in sides)
+        self._shapes = FewShapes(self._domain, task.settings.seed, effort.compiled_shapes) if loads_each_shape else None
         is_shared = effort.shared_output_bytes and task.has_siblings and task.runtime.provider.traits.repeatable
         self._shared_runs = OriginalRuns(self._oracle.original, effort.shared_output_bytes) if is_shared else None
         self._deadline = time.monotonic() + (task.settings.time or float("inf"))
@@ -62,6 +67,7 @@ class Sampler:
         self.sizes: dict[str, tuple[int, int]] = {}  # the least and the greatest that were compared
         self.refused: Counter[str] = Counter()  # the greatest sizes of the inputs that the original rejected
         self.samples: list[Feeds] = []  # those of the user's that the original accepted
+        self.refused_by_a_guest: str | None = None  # of an ordinary input that the original takes on the CPU
         self.refused_samples: dict[int, str] = {}
         self.findings: dict[object, Finding] = {}  # the first of each sort, and each that a sample shows
 
@@ -85,6 +91,8 @@ class Sampler:
         if self._pair.changed_outputs:  # however few inputs there are to be, since no proof covers these
             special = with_specials(values.specials for values in domain.values.values())
             self._run_until_a_fault(plan(replace(recipe, seed=seed + at), domain) for at, recipe in enumerate(special))
+        if self._task.original_runtime:
+            self._run_until_a_fault(with_wide_integers(domain, seed))
 
     def sample(self, aimed: Sequence[Example]) -> None:
         """The `aimed` examples, the other telling ones, and then draws."""
@@ -104,6 +112,7 @@ class Sampler:
         if example.mutated and self.generated >= self._task.effort.generated_inputs:
             return None
         self.generated += example.mutated
+        example = self._shapes.fitted(example) if self._shapes else example
         for variant in self.rejections.variants(example) if example.mutated else [example]:
             feeds = expand(variant, self._domain, self._landmarks)
             if self.run_feeds(feeds, variant):
@@ -129,6 +138,7 @@ class Sampler:
                 self._compare(feeds, outputs, example)
         except RuntimeFailure as failure:
             self.rejections.reject(str(failure))
+            self._note_a_guests_refusal(feeds, failure)
             self.refused |= Counter(point_of(feeds, self._domain))
             return False
         finally:
@@ -154,10 +164,21 @@ class Sampler:
             yield Limitation(
                 f"the source refused {complaints.total():,} of {tried} ({complaints.most_common(1)[0][0]})"
             )
+        if self._shapes and self._task.effort.generated_inputs:
+            shapes = counted(len(self._shapes.used), "shape")
+            yield Limitation(f"this runtime loads the model anew for each shape, so generated inputs had {shapes}")
         if self._task.fatal:
             yield Limitation(f"the runtime died or hung on {counted(len(self._task.fatal), 'input')}")
         if unmeasured := 0 if self._task.settings.fixed_rule_only else self.coverage.thrift.unmeasured:
             yield Limitation(f"noise was not measured on {counted(unmeasured, 'input')} with a gap like earlier ones")
+
+    def _note_a_guests_refusal(self, feeds: Feeds, failure: RuntimeFailure) -> None:
+        original = self._oracle.original
+        if original.runtime.provider.guest and not (original.function or self._oracle.origins.of(feeds).oddity):
+            with suppress(RuntimeFailure):
+                if on_cpu := original.on_cpu:
+                    on_cpu.run(feeds)
+                    self.refused_by_a_guest = self.refused_by_a_guest or str(failure)
 
     def _run_until_a_fault(self, examples: Iterable[Example]) -> None:
         for example in examples:
@@ -247,7 +268,7 @@ class Sampler:
     def _done(self) -> bool:
         if self.failed or self._is_hopeless() or self.generated >= self._task.effort.generated_inputs:
             return True
-        if self.examples >= self._pair.examples:
+        if self.examples >= self._pair.examples or self.refused_by_a_guest:
             return True
         self._ran_out_of_time = self.examples > 0 and time.monotonic() > self._deadline
         return self._ran_out_of_time

@@ -18,7 +18,7 @@ from equiv.inputs.domain import Domain, completed
 from equiv.inputs.expand import point_of
 from equiv.ops.demands import FITTED, Role
 from equiv.oracle.gaps import MARGIN
-from equiv.runtime.session import RuntimeFailure
+from equiv.runtime.backend import RuntimeFailure
 from equiv.search.drawing import simplest
 from equiv.search.pair import Pair
 from equiv.tolerance import Feeds, is_float, is_integer
@@ -36,7 +36,8 @@ _DIGITS = 5  # levels of rounding: the sign, a power of ten, then one, two and t
 def shrunk(pair: Pair, finding: Finding, budget: float) -> Finding:
     """`budget` is the work that it may take."""
     domain, given = pair.domain, finding.observation.feeds
-    if given is None or domain.work >= budget:
+    guest = pair.task.runtime.provider.guest
+    if given is None or domain.work >= budget or (guest and pair.nodes > _TRIVIAL_NODES):  # reduction is cheaper there
         return finding
     feeds, work = given, max(pair.oracle.work_of(given), 1)
     tries = iter(range(max(_FEWEST_TRIES, min(_MOST_TRIES, int(budget / work / _QUICK_RUNS)))))

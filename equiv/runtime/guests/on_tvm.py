@@ -1,0 +1,28 @@
+"""Apache TVM, through Relax. It is given models with fixed shapes."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+import tvm
+from tvm import relax
+from tvm.relax.frontend.onnx import from_onnx
+
+VERSION = f"apache-tvm {tvm.__version__}"
+
+
+def load(file: str, target: str = "llvm") -> Any:
+    model = onnx.load(file)
+    weights = {tensor.name for tensor in model.graph.initializer}
+    names = [value.name for value in model.graph.input if value.name not in weights]
+    module = relax.transform.DecomposeOpsForInference()(from_onnx(model))
+    module = relax.transform.LegalizeOps()(module)
+    main = relax.VirtualMachine(tvm.compile(module, target=target), tvm.cpu())["main"]
+
+    def run(feeds: dict[str, Any]) -> list[Any]:
+        results = main(*(tvm.runtime.tensor(feeds[name]) for name in names))
+        results = results if len(model.graph.output) > 1 else [results]
+        # A shape comes back as a tuple, and a size as a plain number.
+        return [value.numpy() if hasattr(value, "numpy") else np.array(value, np.int64) for value in results]
+
+    return run

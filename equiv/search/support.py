@@ -1,0 +1,44 @@
+"""Tells a model that a guest runtime does not support from an input that it refuses."""
+
+from contextlib import suppress
+
+from equiv.inputs.domain import Domain
+from equiv.isolation.steps import announce
+from equiv.oracle.side import Side
+from equiv.runtime.backend import RuntimeFailure, Unsupported
+from equiv.search.whole.few_shapes import example_of
+from equiv.search.whole.rejections import Rejections
+from equiv.tolerance import Feeds
+
+
+def require_support(side: Side, domain: Domain, seed: int) -> None:
+    """Raises unless it takes some plain input. It may compile, or miss an operator, only once it has an input."""
+    session, declined = side.session, None
+    for sizes in ("small", "ones"):
+        if (feeds := _plain_input(side, domain, sizes, seed)) is None:
+            continue
+        announce("attempt", (0, 0, feeds))
+        try:
+            session.get_ready_for(feeds)
+            if not session.backend.loads_each_shape:
+                session.run(feeds)
+            return
+        except Unsupported as failure:
+            declined = declined or failure
+        except RuntimeFailure:  # the search will meet that again, and enter it with its input
+            return
+        finally:
+            announce("attempt", None)
+    if declined:
+        raise declined
+
+
+def _plain_input(side: Side, domain: Domain, sizes: str, seed: int) -> Feeds | None:
+    if (on_cpu := side.on_cpu) is None:
+        return None
+    for sample in domain.samples if sizes == "small" else ():
+        with suppress(RuntimeFailure):
+            on_cpu.run(sample)
+            return sample
+    found = Rejections(domain, ()).first_accepted(example_of(sizes, domain, seed), on_cpu.run)
+    return found[0] if found else None
