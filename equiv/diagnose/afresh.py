@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from equiv.diagnose.minimize import minimal_subset
 from equiv.diagnose.trials import Trials
-from equiv.runtime.guest_process import end_process_of
+from equiv.runtime.guest_process import start_afresh
 from equiv.tolerance import Feeds
 
 
@@ -15,7 +15,7 @@ def shows_afresh(trials: Trials, history: Sequence[Feeds]) -> bool:
     def shows_after(earlier: Sequence[Feeds]) -> bool:
         return trials.attempt(case.original, case.feeds, case.optimized, earlier=earlier)
 
-    trials.call(end_process_of, trials.task.runtime.provider.guest)
+    trials.call(start_afresh, trials.task.runtime.provider.guest)
     if shows_after(()):
         return True
     if not history or not shows_after(history):

@@ -74,7 +74,9 @@ def write_reproducer(caller: Caller, out: Path, model_name: str, task: Task, dia
         task.original.digest(), partner, diagnosis.culprit, result.label, provider, fault_of(diagnosis.case)
     )[:8]
     passes = [name.rpartition(":")[2] for name in (diagnosis.culprit or "").split("+")]
-    blamed = "-".join(passes) if len(passes) <= _MAX_PASSES_NAMED else f"{len(passes)}-passes"
+    blamed = (
+        "-".join(passes) if len(passes) <= _MAX_PASSES_NAMED or not diagnosis.case.pipeline else f"{len(passes)}-passes"
+    )
     folder = out / "-".join(filter(None, [_slug(Path(model_name).stem), _slug(blamed), _short(provider), identity]))
     return _written(folder, lambda draft: _fill(caller, draft, model_name, task, diagnosis))
 

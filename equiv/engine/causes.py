@@ -23,7 +23,7 @@ _FUNCTION = "a local function that is named like a standard operator"
 _DEFAULT = "a weight that is also an input"
 _NO_KERNEL = "a type for which the new operator has no kernel"
 _EMPTY = "an empty tensor"
-_WIDE_INTEGER = "an integer that 32 bits do not hold"
+_WIDE_INTEGER = "an integer beyond 2**24"
 _DOUBLE = "a float64 that is needed in full"
 _EARLIER = "an earlier input"
 _SINGLE_INTEGERS, _SINGLE_PRECISION = 2**24, 1e-3  # what a float32 holds exactly, and how far it may drift in a graph
@@ -48,7 +48,7 @@ class Symptoms:
     def of(cls, case: Case, *, is_a_runtimes: bool = False) -> "Symptoms":
         result, proto = case.outcome.result, case.original.proto
         if is_a_runtimes:  # which has a kernel for each operator
-            operators = frozenset(map(op, all_nodes(proto.graph.node))) - {"Constant"}
+            operators = frozenset(map(op, proto.graph.node)) - {"Constant"}
             return cls(_narrowing(case) or _oddity(proto, result), _effect_on_a_runtime(result), operators)
         before = _kinds(proto)
         made = _kinds(case.optimized.proto) - before - _GLUE if case.optimized else frozenset()
@@ -143,9 +143,13 @@ def _narrowing(case: Case) -> str | None:
         return _WIDE_INTEGER
     gap = result.measurement.gap if result.measurement else None
     has_doubles = dtype == np.float64 or any(array.dtype == np.float64 for array in arrays)
-    if result.mismatch and has_doubles and gap and dtype is not None and is_float(dtype):
-        return _DOUBLE if gap < _SINGLE_PRECISION * max(1, abs(float(result.mismatch.original))) else None
-    return None
+    if not (result.mismatch and has_doubles and gap and dtype is not None):
+        return None
+    # Shrinking has rounded whatever it could.
+    fed = (value for array in leaves(case.feeds or {}).values() if array.dtype == np.float64 for value in array.flat)
+    has_fine_digits = any(float(f"{value:.7g}") != value for value in fed)
+    is_slight = is_float(dtype) and gap < _SINGLE_PRECISION * max(1, abs(float(result.mismatch.original)))
+    return _DOUBLE if is_slight or has_fine_digits else None
 
 
 def _effect_on_a_runtime(result: Result) -> str:

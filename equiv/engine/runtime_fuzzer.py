@@ -44,9 +44,9 @@ class RuntimeTarget:
     def results(self, faults: Faults, settings: Settings) -> list[Result]:
         is_enough = self.compared >= FEWEST_GRAPHS
         doubt = f"only {self.compared} of {self.graphs:,} graphs could be compared on it; raise --time if it loads any"
-        cleared = (
-            (is_enough and self.warning) or decide(Ledger() if is_enough else Ledger.lacking(doubt), settings).result
-        )
+        cleared = (is_enough and self.warning) or decide(
+            Ledger() if is_enough else Ledger.lacking(doubt), settings
+        ).result
         found = [faults.with_its_cause(fault) for fault in faults.of(None, self.provider.name)] or [cleared]
         shared: dict[str, Any] = {"model": NAME, "provider": self.provider.name, "against": CPU.name}
         shared |= {"graphs": self.graphs, "fired": self.fired, "examples": self.examples}

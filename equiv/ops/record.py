@@ -114,6 +114,8 @@ class Operator:
 
     # For the oracle.
     rounding: Rounding | Callable[[Call], Rounding] = COARSE
+    # On another runtime, if that may be coarser: one that builds Tanh from Exp has an absolute error near 0.
+    rounding_elsewhere: Rounding | None = None
     overflows_early: bool = False  # from operands far below the root of the largest number
     grids: Rule[Sequence[Grid]] = None  # of the operands and the result that are quantized
     quantizes_inside: Rule[bool] = None  # its first operand, to bytes

@@ -85,7 +85,7 @@ class _Writer:
         reloaded: bool,
         dithered: Collection[str],
     ) -> None:
-        self._dithered = dithered
+        self._dithered, self._has_other_kernels = dithered, traits.has_other_kernels
         self._format_of = formats_in(source, traits)
         self._format = Format.SINGLE  # of the node at hand
         self._source, self._is_quiet, version = source, is_quiet, opset(source.proto)
@@ -107,7 +107,8 @@ class _Writer:
             for inner in subgraphs(node):
                 self.rewrite(inner)
             self._nodes = nodes
-            rule = record_of(node).rounding
+            record = record_of(node)
+            rule = (self._has_other_kernels and record.rounding_elsewhere) or record.rounding
             rule = rule if isinstance(rule, Rounding) else attempt(rule, self._source.call(node)) or COARSE
             if node.output and node.output[0] in self._dithered:
                 self._dither(node)
@@ -170,7 +171,11 @@ class _Writer:
             sizes = (self._emit("Abs", self._widened(name, elem_type)) for name in operands)
             total = reduce(partial(self._emit, "Add"), sizes)  # Sum does not broadcast before opset 8
             # Operands that cancel exactly did not round; `1 - mask` must stay 0.
-            return self._emit("Mul", total, self._emit("Sign", size)) if self._has_where else total
+            may_cancel = self._has_where and not self._has_other_kernels
+            return self._emit("Mul", total, self._emit("Sign", size)) if may_cancel else total
+        if kind is Magnitude.RESULT_OR_ZERO_POINT:
+            scale = self._emit("ReduceMax", self._emit("Abs", self._widened(operands[1])), keepdims=0)
+            return self._emit("Add", size, self._emit("Mul", scale, self._constant(255, elem_type)))
         if kind is Magnitude.UNDERFLOW:
             return self._constant(0, elem_type)
         if kind is Magnitude.RESULT_OR_ONE:

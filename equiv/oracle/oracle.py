@@ -17,6 +17,7 @@ from equiv.ops.call import op
 from equiv.oracle.discrepancies import Suspects, on_input, pointing_at, widest
 from equiv.oracle.gaps import MARGIN, Gap, Leaves, distance, has_no_elements, identical, rms, structural_difference
 from equiv.oracle.jitter import ModuleNoise
+from equiv.oracle.latitude import Latitude
 from equiv.oracle.lift import Lifted, has_half_constants
 from equiv.oracle.noise import Noise
 from equiv.oracle.not_finite import where_the_original_is_not_finite
@@ -162,7 +163,8 @@ class Oracle:
     def _unless_undefined(self, run: _Run, symptom: Symptom, message: str) -> Discrepancy:
         if symptom is not Symptom.OTHER_TYPE:
             undefined = self._taint(self.original).of_undefined(run.feeds)
-            if any(mask.any() for mask in undefined.values()):
+            has_latitude = self.settings.cross_provider and self._latitude.reached(run.feeds) is None
+            if has_latitude or any(mask.any() for mask in undefined.values()):
                 return Discrepancy(Symptom.NO_RESULT, _OPEN)
         return Discrepancy(symptom, message)
 
@@ -187,6 +189,8 @@ class Oracle:
         """Each cause takes only the elements that it covers."""
         self.spread(self.original, run.feeds, run.outputs, gaps)
         _close(gaps, self._taint(self.original).of_undefined(run.feeds))
+        if self.settings.cross_provider and _any_open(gaps):
+            _close(gaps, self._latitude.reached(run.feeds) or {})
         if self.original.function and self.original.function.uses_torch and _any_open(gaps):
             _close(gaps, self._taint(self.original).of_ties(run.feeds))
             self._allow_the_modules_rounding(run, gaps)
@@ -346,6 +350,10 @@ class Oracle:
             return False
         noisy_runs = self.noise.runs(run.feeds, run.outputs, min(run.noisy_runs, self.plan.shape_runs))
         return any(structural_difference(base, noisy) for base, noisy in noisy_runs)
+
+    @cached_property
+    def _latitude(self) -> Latitude:
+        return Latitude(self.original)
 
     @property
     def _suspect(self) -> str:

@@ -15,7 +15,7 @@ from equiv.isolation.steps import step
 from equiv.ops.fact import UNKNOWN, Fact, fact_of
 from equiv.oracle.gaps import Leaves, leaves
 from equiv.runtime.backend import RuntimeFailure
-from equiv.runtime.guest_process import end_process_of
+from equiv.runtime.guest_process import start_afresh
 from equiv.runtime.providers import Runtime
 from equiv.runtime.session import Session
 from equiv.source.runner import Runner
@@ -85,7 +85,7 @@ class Side:
 
     def _fresh_session(self) -> Session:
         if self.earlier:
-            end_process_of(self.runtime.provider.guest)
+            start_afresh(self.runtime.provider.guest)
         session = Session(self.model, self.runtime, self.role, lean=True)
         for feeds in self.earlier:
             with suppress(RuntimeFailure):

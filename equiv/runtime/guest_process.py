@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from equiv.runtime.guests import serve
 from equiv.runtime.providers import Guest
 
 _LAST_WORDS = 2000  # bytes of what it printed
+_DECLINES = re.compile(r"\b(un|not )(implemented|supported)\b", re.IGNORECASE)
 _RUNNING: dict[tuple[int, Guest], "GuestProcess"] = {}
 
 
@@ -27,7 +29,11 @@ class Handle:
     """Of a graph that is loaded there, for as long as this lives."""
 
     def __init__(self, process: "GuestProcess", key: int) -> None:
-        self.process, self.key = process, key
+        self.process, self.key, self._life = process, key, process.life
+
+    @property
+    def is_loaded(self) -> bool:
+        return self.process.is_alive and self.process.life == self._life
 
 
 class GuestProcess:
@@ -48,8 +54,10 @@ class GuestProcess:
         except OSError as error:
             raise RuntimeFailure(f"cannot run {guest.python}: {error.strerror}") from None
         self.is_alive = True
+        self.life = 0  # how often it has died or been started afresh
         try:
-            self.version = str(self._ask("start", 0, dict(setup)))
+            self.version = str(self._exchange(None))
+            self._ask("check", 0, dict(setup))
         except RuntimeFailure:
             self.end()
             raise
@@ -68,6 +76,10 @@ class GuestProcess:
     def run(self, handle: Handle, feeds: Mapping[str, Any]) -> list[Any]:
         return list(self._ask("run", handle.key, dict(feeds)))
 
+    def start_afresh(self) -> None:
+        with contextlib.suppress(Died):
+            self._ask("end", 0, None)
+
     def end(self) -> None:
         if self.is_alive:
             self.is_alive = False
@@ -79,32 +91,40 @@ class GuestProcess:
                     pipe.close()
 
     def _ask(self, action: str, key: int, content: object) -> Any:
-        assert self._process.stdin and self._process.stdout
-        unused = [self._unused.pop() for _ in range(len(self._unused))]
         self._log.seek(0)
         self._log.truncate()
+        return self._exchange(([self._unused.pop() for _ in range(len(self._unused))], action, key, content))
+
+    def _exchange(self, request: object) -> Any:
+        assert self._process.stdin and self._process.stdout
         try:
-            serve.send(self._process.stdin, (unused, action, key, content))
+            if request:
+                serve.send(self._process.stdin, request)
             raised, answer = serve.receive(self._process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError) as error:
-            raise self._death(error) from None
+            raise self._breakdown(error) from None
         except BaseException:  # the two ends may be out of step
             self.end()
             raise
+        if raised == serve.DIED:
+            raise self._death(answer)
         if raised:
-            kind = Unsupported if "NotImplementedError" in raised else RuntimeFailure
+            kind = Unsupported if "NotImplementedError" in raised or _DECLINES.search(answer) else RuntimeFailure
             raise kind(f"{raised[0]}: {brief(answer, 2000)}".removesuffix(": "))
         return answer
 
-    def _death(self, error: Exception) -> RuntimeFailure:
+    def _breakdown(self, error: Exception) -> RuntimeFailure:
         try:
-            status = self._process.wait(2)
+            return self._death(self._process.wait(2))
         except subprocess.TimeoutExpired:
-            self.end()
             return RuntimeFailure(f"its answer cannot be read: {error}")
+        finally:
+            self.end()
+
+    def _death(self, status: int) -> Died:
+        self.life += 1
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LAST_WORDS))
         lines = self._log.read().decode(errors="replace").strip().splitlines()
-        self.end()
         # Rust says where it panicked, and on the next line why.
         panics = [at + 1 for at, line in enumerate(lines[:-1]) if "panicked at" in line]
         last_words = [lines[panics[0]]] if panics else lines[-1:]
@@ -120,7 +140,7 @@ def process_of(guest: Guest, variables: Mapping[str, str], setup: Mapping[str, A
     return _RUNNING[key]
 
 
-def end_process_of(guest: Guest | None) -> None:
+def start_afresh(guest: Guest | None) -> None:
     """So that the next graph meets a runtime that has seen nothing."""
-    if guest and (process := _RUNNING.pop((os.getpid(), guest), None)):
-        process.end()
+    if guest and (process := _RUNNING.get((os.getpid(), guest))) and process.is_alive:
+        process.start_afresh()

@@ -46,7 +46,7 @@ class Hosted(Backend):
 
     def is_ready_for(self, feeds: Feeds) -> bool:
         handle = self._handles.get(self._key(feeds))
-        return handle is not None and handle.process.is_alive
+        return handle is not None and handle.is_loaded
 
     def get_ready_for(self, feeds: Feeds) -> None:
         if len(self._handles) > 1 and len(self._handles) * self._model.size() > _MOST_LOADED_BYTES:

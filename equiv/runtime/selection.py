@@ -103,10 +103,13 @@ def _tried(caller: Caller, provider: Provider, timeout: float) -> Provider:
         problem = f"a trial run {failure}"
     if problem:
         return replace(provider, problem=f"it does not start: {problem}. To set it up, {provider.install}")
+    traits = provider.traits
     with contextlib.suppress(WorkerFailed):  # it may still run the user's model
         limit = min(timeout, _TRIAL_TIMEOUT) if provider.guest else _TRIAL_TIMEOUT
-        return replace(provider, traits=caller.call(measured, Runtime(provider), timeout=limit))
-    return provider
+        traits = caller.call(measured, Runtime(provider), timeout=limit)
+    if provider.guest and not provider.guest.is_onnxruntime:  # its optimizer has no switch, whatever the probes met
+        traits = replace(traits, rewrites=True, has_other_kernels=True)
+    return replace(provider, traits=traits)
 
 
 def _start(runtime: Runtime) -> tuple[str | None, str | None]:

@@ -34,6 +34,7 @@ class Traits:
     keeps_zero_sign: bool = False
     rewrites: bool = True  # even with the runtime's optimizer off
     repeats: bool = False
+    has_other_kernels: bool = False  # than any of ONNX Runtime's, and regroups arithmetic as it likes
 
     @property
     def ieee(self) -> bool:

@@ -170,7 +170,9 @@ define(
 )
 _activation("Softplus")(rounding=ABSOLUTE, bounds=always(NON_NEGATIVE), meaning=_is(softplus), inverse=unchanged)
 _activation("Softsign")(rounding=RELATIVE, bounds=_squashes, inverse=_by(lambda y: y / (1 - abs(y))))
-_activation("Tanh", USUAL, FLOATS)(rounding=RELATIVE, bounds=_squashes, makes_nan=never, inverse=_by(np.arctanh))
+_activation("Tanh", USUAL, FLOATS)(
+    rounding=RELATIVE, rounding_elsewhere=ABSOLUTE, bounds=_squashes, makes_nan=never, inverse=_by(np.arctanh)
+)
 _activation("Sigmoid", USUAL, FLOATS)(
     rounding=ABSOLUTE,
     bounds=approximated(0, 1),
@@ -265,18 +267,21 @@ _function("Reciprocal", FLOATS, 5)(
     meaning=_is(lambda x: x.apply(INVERSE)),
     inverse=_by(lambda y: 1 / y),
 )
-_function("Erf")(bounds=_squashes, inverse=_by(lambda y: np.arctanh(y) / 1.2))  # near enough to aim with
+_function("Erf")(
+    rounding_elsewhere=ABSOLUTE, bounds=_squashes, inverse=_by(lambda y: np.arctanh(y) / 1.2)
+)  # near enough to aim with
 
 _trigonometry = partial(_function, family="trigonometry")
 _trigonometry("Sin", FLOATS)(makes_nan=from_infinity, bounds=approximated(-1, 1), inverse=_by(np.arcsin))
 _trigonometry("Cos", FLOATS)(makes_nan=from_infinity, bounds=approximated(-1, 1), inverse=_by(np.arccos))
 _trigonometry("Tan")(makes_nan=from_infinity)
-_trigonometry("Atan Asinh")()
-_trigonometry("Sinh")(overflows_early=True)
+_trigonometry("Atan")()
+_trigonometry("Asinh")(rounding_elsewhere=ABSOLUTE)
+_trigonometry("Sinh")(rounding_elsewhere=ABSOLUTE, overflows_early=True)
 _trigonometry("Cosh")(**_grows)
 _trigonometry("Asin Acos")(**_finite_within(-1, 1))
 _trigonometry("Acosh")(**_finite_within(1))
-_trigonometry("Atanh")(**_finite_within(-1, 1, margin=1e-3))
+_trigonometry("Atanh")(rounding_elsewhere=ABSOLUTE, **_finite_within(-1, 1, margin=1e-3))
 
 _to_whole = {
     "rounding": EXACT,

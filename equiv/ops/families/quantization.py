@@ -148,6 +148,7 @@ define(
     "DequantizeLinear",
     _changes_grid((*BYTES, INT32), takes_empty=False),
     rounding=ONCE,
+    rounding_elsewhere=Rounding(Magnitude.RESULT_OR_ZERO_POINT),  # as x * scale - zero * scale
     meaning=_dequantization,
     covers=covering(Slot((*_STEP_TYPES, INT32)), Slot(REALS, range(2)), optional(SCALAR_OR_VECTOR), axis=AXIS),
     inferred=True,

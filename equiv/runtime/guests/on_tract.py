@@ -13,6 +13,13 @@ def load(file: str) -> Any:
     runnable = model.into_model().into_runnable()
 
     def run(feeds: dict[str, Any]) -> list[Any]:
-        return [tensor.to_numpy() for tensor in runnable.run([feeds[name] for name in names])]
+        return [as_array(tensor) for tensor in runnable.run([feeds[name] for name in names])]
 
     return run
+
+
+def as_array(tensor: Any) -> Any:
+    try:
+        return tensor.to_numpy()
+    except tract.TractError:  # sizes have a type of their own
+        return tensor.convert_to(tract.DatumType.I64).to_numpy()

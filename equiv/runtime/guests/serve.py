@@ -10,6 +10,9 @@ from typing import IO, Any
 
 import numpy as np
 
+# An answer starts with this, with None, or with the types of what was raised.
+DIED = "died"
+
 
 class _Writer(pickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
@@ -56,15 +59,25 @@ def main(file: str) -> None:
     os.dup2(2, 1)
     warnings.simplefilter("ignore")
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-    runtime: dict[str, Any] = {}
+    try:
+        runtime = runpy.run_path(file)
+    except Exception as error:
+        send(replies, _raised(error))
+        return
+    send(replies, (None, runtime["VERSION"]))
+    # This process has imported the runtime and never used it, so a fork of it is a fresh one that starts at once.
+    while sys.platform == "linux" and (child := os.fork()):
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        send(replies, (DIED, status))  # once equiv is gone, this ends the process
+    _serve(runtime, requests, replies)
+
+
+def _serve(runtime: dict[str, Any], requests: io.BufferedReader, replies: IO[bytes]) -> None:
     graphs: dict[int, Any] = {}
 
     def answer(action: str, key: int, content: Any) -> Any:
-        if action == "start":
-            runtime.update(runpy.run_path(file))
-            if "check" in runtime:
-                runtime["check"](**content)
-            return runtime["VERSION"]
+        if action == "check":
+            return runtime["check"](**content) if "check" in runtime else None
         if action == "load":
             graphs[key] = runtime["load"](content[0], **content[1])
             return None
@@ -72,13 +85,19 @@ def main(file: str) -> None:
 
     while requests.peek(1):
         unused, *request = receive(requests)
+        if request[0] == "end":
+            break
         for key in unused:
             graphs.pop(key, None)
         try:
             send(replies, (None, answer(*request)))
         except Exception as error:
-            send(replies, ([kind.__name__ for kind in type(error).__mro__], str(error)))
+            send(replies, _raised(error))
     os._exit(0)  # some runtimes hang or crash as they unload
+
+
+def _raised(error: Exception) -> tuple[list[str], str]:
+    return [kind.__name__ for kind in type(error).__mro__], str(error)
 
 
 if __name__ == "__main__":
