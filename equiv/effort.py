@@ -59,6 +59,7 @@ class Effort:
     telling_share: float = 0.75  # so that even on a slow model Hypothesis draws some
     inputs_to_respond: int = 2  # among which an output must vary
     compiled_shapes: int  # of generated inputs, on a runtime that loads the model anew for each
+    compiled_work: float = 10 * _WORK_BUDGET  # for one input there, which is some ten seconds
     graphs_at_once: int
     shared_output_bytes: float  # of the original's, kept for the other passes
     noise: NoisePlan
@@ -74,6 +75,7 @@ class Effort:
     samples_for_a_region: int = 0  # besides those; it holds its operands on all of them at once
     free_work: float = _WORK_BUDGET
     locating_work: float  # on free operands, once the whole graphs have differed
+    located_changes: float = math.inf  # that differ on a failing input, after which the rest are not run
     large_region: float  # elements, from which a region gets `large_region_noise`
     region_noise: NoisePlan
     large_region_noise: NoisePlan
@@ -134,6 +136,20 @@ def for_a_form(effort: Effort) -> Effort:
         aimed_draws=24,  # these three as for a model of the usual cost
         slope_runs=200,
         straddling_runs=400,
+    )
+
+
+def across_runtimes(effort: Effort, work: float, *, has_a_baseline: bool) -> Effort:
+    """Whole runs are all the evidence there, so they get more time than a rewrite's.
+
+    Each node is a change, and has to be compiled to run alone. A baseline must hide none of them.
+    """
+    affordable = min(_FEWEST_INPUTS, int(effort.compiled_work / max(work, 1)))
+    return replace(
+        effort,
+        inputs_by_proof={claim: max(count, affordable) for claim, count in effort.inputs_by_proof.items()},
+        locating_work=0,
+        located_changes=math.inf if has_a_baseline else 1,
     )
 
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from equiv.diagnose.afresh import shows_afresh
+from equiv.diagnose.afresh import fewer_earlier_inputs, shows_afresh
 from equiv.diagnose.blame import blame
 from equiv.diagnose.cutting import operators
 from equiv.diagnose.jury import split_over
@@ -53,6 +53,7 @@ def diagnose(caller: Caller, task: Task, case: Case) -> Diagnosis:
         if recurs:
             culprit = blame(trials) if case.pipeline else None
             reduce(trials, first_tensor)
+            fewer_earlier_inputs(trials)
         complete = True
     best, graph = trials.best, Graph(trials.best.original)
     if best.pipeline:

@@ -15,7 +15,7 @@ _TVM = Provider(
     "tvm",
     "Apache TVM",
     "run `pip install apache-tvm`",
-    guest=Guest("on_tvm", "tvm", needs_fixed_shapes=True, slowness=30),  # it does not schedule its loops unless tuned
+    guest=Guest("on_tvm", "tvm", needs_fixed_shapes=True, slowness=100),  # it does not schedule its loops unless tuned
 )
 _TRACT = Provider("tract", "tract", "run `pip install tract`", guest=Guest("on_tract", "tract"))
 _OPENVINO = Provider(

@@ -20,6 +20,7 @@ from equiv.tolerance import Feeds
 _SMALL_BYTES = 1e6  # below this, starting threads and an arena takes longer than the runs that they speed up
 _BOILERPLATE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(cc|h):\d+ (.*?\) (const )?)?(\[with .*?\] )?(::<lambda\(\)> )?"
+    r"|Exception from src/\S+:\d+:\s"  # OpenVINO's
 )
 _COPIES = ("MemcpyFromHost", "MemcpyToHost")
 

@@ -37,6 +37,7 @@ from equiv.search.coverage import Coverage, varying
 from equiv.search.proving import audited_proof
 from equiv.search.support import require_support
 from equiv.search.task import Task, Witness
+from equiv.search.whole.few_shapes import FewShapes
 from equiv.tolerance import Array, Feeds
 from equiv.verdict import Claim
 
@@ -126,6 +127,11 @@ class Pair:
         """Why a fault in one of the model's outputs would not have shown."""
         follows_values = output in self.oracle.original.graph.live
         return coverage.blindness(output, follows_values=follows_values, must_vary=output in self.varying)
+
+    @cached_property
+    def few_shapes(self) -> FewShapes:
+        graph = Graph(transparent(self.task.original), self.domain.premises)
+        return FewShapes(self.task, self.domain, lambda point: graph.trace_at(point).work)
 
     @cached_property
     def varying(self) -> set[str]:
@@ -240,7 +246,7 @@ class Pair:
     def _require_support(self, side: Side) -> None:
         task = self.task
         try:
-            require_support(side, self.domain, task.settings.seed)
+            require_support(side, self.domain, self.few_shapes)
         except RuntimeFailure as failure:
             if side.role == "original":
                 raise Refused(f"the original does not load: {failure}") from None

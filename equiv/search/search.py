@@ -1,6 +1,7 @@
 """Writes the ledger of one pair: whole-model runs first, and then an entry for each change."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -30,6 +31,7 @@ from equiv.search.whole.sampler import Sampler
 from equiv.search.whole.shortfall import shortfall_of
 from equiv.search.whole.shrink import shrunk
 from equiv.tolerance import Feeds
+from equiv.verdict import Kind
 
 _LARGE_INPUT = 2**16  # elements; on fewer, a model that is built for so many may be running by accident
 _REFUSES = "this runtime refuses the original an input that it takes on the CPU"
@@ -190,6 +192,12 @@ def _remarks(pair: Pair, sampler: Sampler) -> Iterator[str]:
         yield f"the fixed rule alone decided, since noise cannot be measured: {problem}"
 
 
+def _named_in(complaint: str, pair: Pair) -> str | None:
+    """The result of the node that a runtime says it failed at."""
+    quoted = set(re.findall(r"""['"]([^'"]+)['"]""", complaint))
+    return next((node.output[0] for node in pair.oracle.original.graph.nodes if node.name in quoted), None)
+
+
 def _followed_up(ledger: Ledger, pair: Pair, accounting: Accounting) -> Ledger:
     """With the worst input shrunk, and a fault traced to its change."""
     settings, effort = pair.task.settings, pair.task.effort
@@ -203,6 +211,8 @@ def _followed_up(ledger: Ledger, pair: Pair, accounting: Accounting) -> Ledger:
     ledger = replace(ledger, observations=(worst.observation, *ledger.observations))
     if not worst.is_fault or worst.observation.feeds is None:
         return ledger
+    if pair.task.original_runtime and worst.kind is Kind.RUNTIME_ERROR and (named := _named_in(worst.message, pair)):
+        return replace(ledger, first_tensor=named)
     first_tensor = accounting.locate(worst.observation.feeds)
     if pair.is_a_rewrite:
         if broken := broken_declaration(pair.oracle.original, worst.observation.feeds):

@@ -3,19 +3,20 @@
 from contextlib import suppress
 
 from equiv.inputs.domain import Domain
+from equiv.inputs.expand import Example
 from equiv.isolation.steps import announce
 from equiv.oracle.side import Side
 from equiv.runtime.backend import RuntimeFailure, Unsupported
-from equiv.search.whole.few_shapes import example_of
+from equiv.search.whole.few_shapes import FewShapes
 from equiv.search.whole.rejections import Rejections
 from equiv.tolerance import Feeds
 
 
-def require_support(side: Side, domain: Domain, seed: int) -> None:
+def require_support(side: Side, domain: Domain, shapes: FewShapes) -> None:
     """Raises unless it takes some plain input. It may compile, or miss an operator, only once it has an input."""
     session, declined = side.session, None
     for sizes in ("small", "ones"):
-        if (feeds := _plain_input(side, domain, sizes, seed)) is None:
+        if (feeds := _plain_input(side, domain, shapes.example(sizes))) is None:
             continue
         announce("attempt", (0, 0, feeds))
         try:
@@ -33,12 +34,12 @@ def require_support(side: Side, domain: Domain, seed: int) -> None:
         raise declined
 
 
-def _plain_input(side: Side, domain: Domain, sizes: str, seed: int) -> Feeds | None:
+def _plain_input(side: Side, domain: Domain, example: Example) -> Feeds | None:
     if (on_cpu := side.on_cpu) is None:
         return None
-    for sample in domain.samples if sizes == "small" else ():
+    for sample in domain.samples if example.recipe.sizes == "small" else ():
         with suppress(RuntimeFailure):
             on_cpu.run(sample)
             return sample
-    found = Rejections(domain, ()).first_accepted(example_of(sizes, domain, seed), on_cpu.run)
+    found = Rejections(domain, ()).first_accepted(example, on_cpu.run)
     return found[0] if found else None

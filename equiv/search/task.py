@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from equiv.effort import Effort, for_a_form, planned
+from equiv.effort import Effort, across_runtimes, for_a_form, planned
 from equiv.graph.model import Model
 from equiv.inputs.domain import Domain
 from equiv.runtime.providers import Runtime
@@ -66,4 +66,6 @@ class Task:
     def effort(self) -> Effort:
         guest = self.runtime.provider.guest
         effort = effort_for(self.settings, self.domain, is_hunt=self.is_hunt, slowness=guest.slowness if guest else 1)
+        if guest and self.original_runtime:
+            return across_runtimes(effort, self.domain.work * guest.slowness, has_a_baseline=self.settings.has_a_baseline)
         return for_a_form(effort) if self.is_a_form else effort

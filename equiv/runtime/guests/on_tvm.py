@@ -11,12 +11,12 @@ from tvm.relax.frontend.onnx import from_onnx
 VERSION = f"apache-tvm {tvm.__version__}"
 
 
-def load(file: str, target: str = "llvm") -> Any:
+def load(file: str, target: str = "llvm", pipeline: str = "") -> Any:
     model = onnx.load(file)
     weights = {tensor.name for tensor in model.graph.initializer}
     names = [value.name for value in model.graph.input if value.name not in weights]
     module = relax.transform.DecomposeOpsForInference()(from_onnx(model))
-    module = relax.transform.LegalizeOps()(module)
+    module = (relax.get_pipeline(pipeline) if pipeline else relax.transform.LegalizeOps())(module)
     main = relax.VirtualMachine(tvm.compile(module, target=target), tvm.cpu())["main"]
 
     def run(feeds: dict[str, Any]) -> list[Any]:

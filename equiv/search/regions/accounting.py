@@ -316,7 +316,7 @@ class Accounting:
         if work:
             regions.run_all(regions.changes, [feeds], work)
         else:
-            regions.run_on_real(regions.changes, [feeds])
+            regions.run_on_real(regions.changes, [feeds], self._effort.located_changes)
         trials = list(filter(None, regions.trials.values()))
         for trial in trials if work else ():
             if not trial.differs and trial.meets_its_obligations and not self._owes_sizes(trial.change):

@@ -1,6 +1,7 @@
 """Runs the regions of a pair's changes, and grows those whose versions differ."""
 
 import contextlib
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -40,10 +41,13 @@ class Regions:
         self._at_sizes: dict[object, Trial | None] = {}
         self._work = self._effort.free_work / _FEWEST_SHARES
 
-    def run_on_real(self, changes: Sequence[Change], inputs: Sequence[Feeds]) -> None:
+    def run_on_real(self, changes: Sequence[Change], inputs: Sequence[Feeds], most_differing: float = math.inf) -> None:
         tensors = self._tensors(changes, inputs)
         for change in _with_status(changes):
-            self.trials[change] = self._run_real(change, tensors)
+            trial = self.trials[change] = self._run_real(change, tensors)
+            most_differing -= bool(trial and trial.differs)
+            if not most_differing:
+                return
 
     def run_all(
         self, changes: Sequence[Change], inputs: Sequence[Feeds], work: float, *, each_input: bool = False

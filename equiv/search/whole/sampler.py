@@ -21,7 +21,6 @@ from equiv.search.coverage import Coverage
 from equiv.search.drawing import explore
 from equiv.search.pair import Pair
 from equiv.search.whole.failures import Failures
-from equiv.search.whole.few_shapes import FewShapes
 from equiv.search.whole.figures import Tolerances
 from equiv.search.whole.original_runs import OriginalRuns
 from equiv.search.whole.rejections import Rejections
@@ -55,7 +54,7 @@ class Sampler:
         self._failures = Failures(task)
         sides = (side for side in (pair.oracle.original, pair.oracle.optimized) if side.runtime.provider.guest)
         loads_each_shape = any(side.session.backend.loads_each_shape for side in sides)
-        self._shapes = FewShapes(self._domain, task.settings.seed, effort.compiled_shapes) if loads_each_shape else None
+        self._shapes = pair.few_shapes if loads_each_shape else None
         is_shared = effort.shared_output_bytes and task.has_siblings and task.runtime.provider.traits.repeatable
         self._shared_runs = OriginalRuns(self._oracle.original, effort.shared_output_bytes) if is_shared else None
         self._deadline = time.monotonic() + (task.settings.time or float("inf"))
