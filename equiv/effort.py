@@ -60,6 +60,7 @@ class Effort:
     inputs_to_respond: int = 2  # among which an output must vary
     compiled_shapes: int  # of generated inputs, on a runtime that loads the model anew for each
     compiled_work: float = 10 * _WORK_BUDGET  # for one input there, which is some ten seconds
+    restarts_a_guest: bool = True  # so that the first input meets a runtime that has run nothing
     graphs_at_once: int
     shared_output_bytes: float  # of the original's, kept for the other passes
     noise: NoisePlan
@@ -116,6 +117,7 @@ def planned(settings: Settings, work: float, *, ports: int, samples: int, has_st
     if is_hunt:
         noise = replace(effort.noise, first_inputs=0, first_gaps=0)
         effort = replace(effort, noise=noise, telling_share=1, locating_work=0, drift_shrink_work=0)
+        effort = replace(effort, restarts_a_guest=False)
     if settings.samples_only:
         effort = _on_samples_alone(effort, samples, work)
     return effort if ports else replace(effort, inputs=1)
@@ -125,6 +127,7 @@ def for_a_form(effort: Effort) -> Effort:
     """A rule's other forms try the other sizes and ways of broadcasting, and only its smallest fault is shown."""
     return replace(
         effort,
+        restarts_a_guest=False,
         audit_inputs=8,  # sizes of 0 to 3, twice
         inputs_by_proof=dict.fromkeys(effort.inputs_by_proof, _FEWEST_INPUTS),
         noise=replace(effort.noise, first_inputs=0, first_gaps=0),
@@ -177,7 +180,7 @@ def _by_cost(settings: Settings, work: float, has_state: bool) -> Effort:
         inputs=settings.examples or (_UNLIMITED if settings.time else None),
         inputs_by_proof=_inputs_by_proof(work, is_heavy, _STEPS if has_state and not is_light else 0),
         inputs_if_idle=_pick(work, _FEWEST_INPUTS, 3, 3),
-        compiled_shapes=_pick(work, 8, 4, 3),
+        compiled_shapes=_pick(work, 10, 7, 5),
         graphs_at_once=2 if is_thrifty else 1,
         shared_output_bytes=256e6 if is_thrifty else 0,
         noise=sparing if is_thrifty else replace(unsparing, first_inputs=first),

@@ -50,6 +50,7 @@ class Symptom(Enum):
     AFTER_OLD_OVERFLOW = auto()
     NAN_ORDERED = auto()
     AT_PADDING = auto()
+    LEFT_OPEN = auto()  # by ONNX, so that two runtimes may each be right
     ZERO_SIGN = auto()
     # The original's value is finite, and the other is not.
     NOT_FINITE = auto()

@@ -78,6 +78,27 @@ class WrongOnRequest(Sound):
         return [-outputs[0]] if self.options.get("mode") == "fast" and "Softsign" in self.operators else None
 
 
+class WrongAtFirst(Sound):
+    def spoil(self, inputs, outputs):
+        return [outputs[0] * 0] if "Softsign" in self.operators and not self.seen else None
+
+
+class WrongScale(Sound):
+    def spoil(self, inputs, outputs):
+        return [outputs[0] * np.float32(1.02)] if "MatMul" in self.operators else None
+
+
+class CompilesTilesWrongly(Sound):
+    @classmethod
+    def prepare(cls, model):
+        if any(dim.dim_param for value in model.graph.input for dim in value.type.tensor_type.shape.dim):
+            raise ValueError("it needs fixed shapes")
+        return cls(model)
+
+    def spoil(self, inputs, outputs):
+        return [outputs[0] * 0] if "Softsign" in self.operators and inputs[0].shape[-1] % 8 == 0 else None
+
+
 class Saturates(Sound):
     """It is right, since ONNX leaves an overflow of integers open."""
 

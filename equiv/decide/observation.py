@@ -54,7 +54,11 @@ class Finding:
         """Whether it speaks for the optimized graph, as far as its outputs could have shown a fault."""
         provenance = self.observation.provenance
         is_odd = provenance is not None and provenance.oddity is not None
-        return not is_odd and self.severity in (Severity.AGREES, Severity.NOTE, Severity.DRIFT)
+        return not (is_odd or self.is_left_open) and self.severity in (Severity.AGREES, Severity.NOTE, Severity.DRIFT)
+
+    @property
+    def is_left_open(self) -> bool:
+        return any(entry.symptom is Symptom.LEFT_OPEN for entry in self.observation.discrepancies)
 
     @property
     def is_lead(self) -> bool:
@@ -126,6 +130,7 @@ _TABLE = {
     Symptom.OVERFLOWS: _Row(_DIFFERENT, _DIFFERENT, _EDGE, _EDGE),
     Symptom.AFTER_NEW_OVERFLOW: _Row(_DIFFERENT, _DIFFERENT, _EDGE, _EDGE),
     Symptom.AFTER_OLD_OVERFLOW: _Row(_DIFFERENT, _EDGE, _EDGE, _EDGE),
+    Symptom.LEFT_OPEN: _Row(_DIFFERENT, _EDGE, _EDGE, _EDGE),
     Symptom.AT_PADDING: _always(_EDGE),
     Symptom.ZERO_SIGN: _always(_EDGE),
     # In these the original gives no result to keep.

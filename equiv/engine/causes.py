@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from onnx import ModelProto, NodeProto
-from onnx.numpy_helper import to_array
 
 from equiv.diagnose.trials import Case
 from equiv.graph.signature import inputs, outputs
@@ -49,7 +48,8 @@ class Symptoms:
         result, proto = case.outcome.result, case.original.proto
         if is_a_runtimes:  # which has a kernel for each operator
             operators = frozenset(map(op, proto.graph.node)) - {"Constant"}
-            return cls(_narrowing(case) or _oddity(proto, result), _effect_on_a_runtime(result), operators)
+            oddity = _EARLIER if case.earlier else narrowing_in(case) or _oddity(proto, result)
+            return cls(oddity, _effect_on_a_runtime(result), operators)
         before = _kinds(proto)
         made = _kinds(case.optimized.proto) - before - _GLUE if case.optimized else frozenset()
         return cls(_oddity(proto, result), effect_of(result), before - {"Constant"}, made)
@@ -128,12 +128,9 @@ def _oddity(model: ModelProto, result: Result) -> str | None:
     return _EMPTY if any(0 in shape for shape in shapes) else None
 
 
-def _narrowing(case: Case) -> str | None:
-    """What a runtime gets wrong in every operator."""
-    if case.earlier:
-        return _EARLIER
-    result = case.outcome.result
-    arrays = [*leaves(case.feeds or {}).values(), *map(to_array, all_tensors(case.original.whole()))]
+def narrowing_in(case: Case) -> str | None:
+    """A type that a runtime computes in a narrower one, and so gets wrong in every operator."""
+    result, arrays = case.outcome.result, list(leaves(case.feeds or {}).values())
     numbers = [abs(array.astype(float)) for array in arrays if is_integer(array.dtype)]
     ports = {port.name: port.dtype for port in outputs(case.original.proto)}
     dtype = ports.get(result.mismatch.output) if result.mismatch else None
@@ -146,7 +143,7 @@ def _narrowing(case: Case) -> str | None:
     if not (result.mismatch and has_doubles and gap and dtype is not None):
         return None
     # Shrinking has rounded whatever it could.
-    fed = (value for array in leaves(case.feeds or {}).values() if array.dtype == np.float64 for value in array.flat)
+    fed = (value for array in arrays if array.dtype == np.float64 for value in array.flat)
     has_fine_digits = any(float(f"{value:.7g}") != value for value in fed)
     is_slight = is_float(dtype) and gap < _SINGLE_PRECISION * max(1, abs(float(result.mismatch.original)))
     return _DOUBLE if is_slight or has_fine_digits else None

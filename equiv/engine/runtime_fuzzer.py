@@ -10,7 +10,8 @@ from typing import Any
 from onnx import ModelProto
 
 from equiv.decide import decide
-from equiv.engine.causes import calls_a_function
+from equiv.diagnose.trials import Case
+from equiv.engine.causes import calls_a_function, narrowing_in
 from equiv.engine.faults import Faults
 from equiv.engine.fuzzer import FEWEST_GRAPHS, NAME
 from equiv.engine.subject import prepared
@@ -103,6 +104,8 @@ class RuntimeFuzzer:
             if result.verdict is Verdict.DRIFT and not target.warning:
                 target.warning = replace(result, notes=("with --strict, a drift gets a reproducer",))
             return is_compared
-        if not self._faults.explains(None, result, proto):
+        narrowing = narrowing_in(Case(model, model, None, decide(ledger, self._settings)))
+        known = [fault.symptoms.oddity for fault in self._faults.of(None, target.provider.name) if fault.symptoms]
+        if not (narrowing and narrowing in known) and not self._faults.explains(None, result, proto):
             self._faults.add(*subject.finish(worker, task, ledger), proto)
         return False

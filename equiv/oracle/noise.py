@@ -26,7 +26,13 @@ _SMALL_WHOLE = Interval(-(2**11), 2**11)  # even float16 holds these exactly
 
 class Noise:
     def __init__(
-        self, side: Side, other: Side | None, quiet: Collection[str] = (), dithered: Collection[str] = ()
+        self,
+        side: Side,
+        other: Side | None,
+        quiet: Collection[str] = (),
+        dithered: Collection[str] = (),
+        *,
+        is_across_runtimes: bool = False,
     ) -> None:
         """`other` is given if it runs on the same kernels, so that what both compute alike has the same bits.
 
@@ -34,6 +40,8 @@ class Noise:
         """
         graph, self._side = side.graph, side
         exact = whole_numbers(graph) | _size_arithmetic(graph) | _deliberate_rounding(graph) | set(quiet)
+        if is_across_runtimes:  # one divides by the scale and another multiplies by its inverse, which moves a tie
+            exact -= {name for node in graph.all_nodes if record_of(node).steps for name in node.output}
         shared = _shared(graph, other.graph) if other else set()
 
         def is_quiet(node: NodeProto) -> bool:

@@ -25,7 +25,7 @@ from equiv.oracle.padding import MaskedPositions
 from equiv.oracle.plainer import without_negative_indices, without_negative_zeros
 from equiv.oracle.side import Side
 from equiv.oracle.taint import Taint
-from equiv.runtime.backend import RuntimeFailure
+from equiv.runtime.backend import NeedsAConstant, RuntimeFailure
 from equiv.settings import Settings
 from equiv.source.stub import is_a_stub
 from equiv.tolerance import Feeds, fixed_rule, is_float, widened
@@ -43,6 +43,7 @@ _RESIDUE = 1e-3  # of its noise, below which an exact result is only what terms 
 _MOST_SHARED = 1e-3  # of a tensor's size; a larger error of one element is a flipped step, and its own
 _BEYOND = "the gap is more than rounding"
 _OPEN = "the specification leaves the original's result open"
+_LEFT_OPEN = "the outputs differ after a result that ONNX leaves open, such as an integer that overflows"
 _OF_VALUES = (Symptom.UNEXPLAINED, Symptom.BEYOND_TOLERANCE, Symptom.NOT_FINITE, Symptom.CONSTANT_LOST)
 
 
@@ -85,7 +86,9 @@ class Oracle:
         return self._noise_of(self.optimized, self.original)
 
     def _noise_of(self, side: Side, other: Side) -> Noise | ModuleNoise:
-        return ModuleNoise(side) if is_a_stub(side.model) else Noise(side, other if self._same_bits else None)
+        if is_a_stub(side.model):
+            return ModuleNoise(side)
+        return Noise(side, other if self._same_bits else None, is_across_runtimes=self.settings.cross_provider)
 
     def compare(
         self, feeds: Feeds, a: Leaves | None = None, *, runs: int | None = None, worth_noise: WorthNoise | None = None
@@ -135,6 +138,8 @@ class Oracle:
         try:
             b = self.optimized.run(run.feeds)
         except RuntimeFailure as failure:
+            if isinstance(failure, NeedsAConstant) and self.settings.cross_provider:
+                return [Discrepancy(Symptom.NO_RESULT, "this provider cannot feed an input that has a default")], []
             return [self._unless_undefined(run, Symptom.REFUSED, f"only {self._suspect} fails: {failure}")], []
         if difference := structural_difference(run.outputs, b):
             if difference[0] is Symptom.OTHER_SHAPE and self._shape_wavers(run):
@@ -190,7 +195,7 @@ class Oracle:
         self.spread(self.original, run.feeds, run.outputs, gaps)
         _close(gaps, self._taint(self.original).of_undefined(run.feeds))
         if self.settings.cross_provider and _any_open(gaps):
-            _close(gaps, self._latitude.reached(run.feeds) or {})
+            yield pointing_at(Symptom.LEFT_OPEN, _LEFT_OPEN, _close(gaps, self._latitude.reached(run.feeds) or {}))
         if self.original.function and self.original.function.uses_torch and _any_open(gaps):
             _close(gaps, self._taint(self.original).of_ties(run.feeds))
             self._allow_the_modules_rounding(run, gaps)
@@ -276,7 +281,8 @@ class Oracle:
 
     def _in_float64(self, feeds: Feeds, suspects: Suspects, own_noise: Leaves) -> tuple[Symptom, str]:
         """Of a gap that only the optimized graph's own noise covers."""
-        stays = self._stays_in_float64(feeds, suspects, own_noise)
+        # One graph on two providers is the same in float64.
+        stays = False if self.settings.cross_provider else self._stays_in_float64(feeds, suspects, own_noise)
         if stays:
             return Symptom.UNEXPLAINED, f"{_BEYOND}: it stays in float64"
         if stays is not None:

@@ -18,6 +18,10 @@ class Unsupported(RuntimeFailure):
     """A runtime in another process declined to load a graph, or says that it has not implemented some of it."""
 
 
+class NeedsAConstant(Unsupported):
+    """It takes an input with a default only as a constant, which is how its users get it."""
+
+
 class Died(RuntimeFailure):
     """A runtime in another process ended without an answer."""
 

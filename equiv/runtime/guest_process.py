@@ -20,8 +20,8 @@ from equiv.runtime.backend import Died, RuntimeFailure, Unsupported
 from equiv.runtime.guests import serve
 from equiv.runtime.providers import Guest
 
-_LAST_WORDS = 2000  # bytes of what it printed
-_DECLINES = re.compile(r"\b(un|not )(implemented|supported)\b", re.IGNORECASE)
+_LAST_WORDS = 2**15  # bytes of what it printed, which may end in a long backtrace
+_DECLINES = re.compile(r"\b(un|not )(implement|support)(ed)?\b", re.IGNORECASE)
 _RUNNING: dict[tuple[int, Guest], "GuestProcess"] = {}
 
 

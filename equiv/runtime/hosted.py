@@ -13,7 +13,7 @@ from equiv.graph.model import Model
 from equiv.graph.save import save
 from equiv.graph.signature import Port, inputs, outputs
 from equiv.graph.walk import all_graphs
-from equiv.runtime.backend import Backend, RuntimeFailure, Unsupported
+from equiv.runtime.backend import Backend, NeedsAConstant, RuntimeFailure, Unsupported
 from equiv.runtime.guest_process import GuestProcess, Handle, process_of
 from equiv.runtime.packing import drop_constants
 from equiv.runtime.providers import Guest, Runtime
@@ -53,7 +53,11 @@ class Hosted(Backend):
             del self._handles[next(reversed(self._handles))]  # the first shapes are the ones that recur
         with tempfile.TemporaryDirectory() as folder:
             save(self.given_model(feeds), file := Path(folder, "model.onnx"))
-            self._handles[self._key(feeds)] = started(self._runtime).load(file, setup_of(self._runtime))
+            try:
+                self._handles[self._key(feeds)] = started(self._runtime).load(file, setup_of(self._runtime))
+            except Unsupported as failure:
+                feeds_a_default = any(port.has_default and port.name in feeds for port in self._ports)
+                raise NeedsAConstant(str(failure)) if feeds_a_default else failure from None
 
     def run(self, feeds: Feeds) -> list[Any]:
         handle = self._handles[self._key(feeds)]

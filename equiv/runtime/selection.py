@@ -30,7 +30,7 @@ def every_provider() -> list[Provider]:
 
 def surveyed(caller: Caller) -> list[Provider]:
     providers = caller.call(every_provider, timeout=_TRIAL_TIMEOUT)
-    return [_tried(caller, configured(provider, {}), _TRIAL_TIMEOUT) for provider in providers]
+    return [_tried(caller, configured(provider, {})) for provider in providers]
 
 
 def selected(caller: Caller, settings: Settings) -> list[Provider]:
@@ -90,7 +90,7 @@ def split_option(option: str, settings: Settings) -> tuple[str, str]:
     return name, option[len(name) + 1 :]
 
 
-def _tried(caller: Caller, provider: Provider, timeout: float) -> Provider:
+def _tried(caller: Caller, provider: Provider, timeout: float = _TRIAL_TIMEOUT) -> Provider:
     if provider.problem or provider.is_baseline:
         return provider
     try:

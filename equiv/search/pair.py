@@ -74,10 +74,6 @@ def _not_loading(failure: RuntimeFailure, *, is_rewritten: bool) -> Refused:
     return Refused(f"the model does not load: {failure}")
 
 
-def _is_sampled(name: str, task: Task) -> bool:
-    return any(name in sample for sample in task.domain.samples)
-
-
 def _is_left_to_the_cpu(side: Side) -> bool:
     return bool(side.session.backend.nodes) and not side.session.backend.placed
 
@@ -99,8 +95,6 @@ class Pair:
         self.observations = [Observation.of(Symptom.DEFAULT_GONE, message) for message in gone]
         provider = task.runtime.provider
         self.notes = [] if provider.is_baseline else [f"{provider.version or provider.name}, {provider.traits}"]
-        if provider.traits.has_other_kernels:  # which take an input with a default for a constant
-            lost += [port.name for port in task.domain.ports if port.has_default and not _is_sampled(port.name, task)]
         self.domain = replace(task.domain, ports=tuple(port for port in task.domain.ports if port.name not in lost))
         self.placed, self.nodes = optimized.session.backend.placed, optimized.session.backend.nodes
         if not self.placed and not provider.guest and (task.original_runtime or _is_left_to_the_cpu(original)):
@@ -246,7 +240,7 @@ class Pair:
     def _require_support(self, side: Side) -> None:
         task = self.task
         try:
-            require_support(side, self.domain, self.few_shapes)
+            require_support(side, self.domain, self.few_shapes, task.effort)
         except RuntimeFailure as failure:
             if side.role == "original":
                 raise Refused(f"the original does not load: {failure}") from None

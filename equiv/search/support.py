@@ -2,18 +2,31 @@
 
 from contextlib import suppress
 
+from equiv.effort import Effort
 from equiv.inputs.domain import Domain
 from equiv.inputs.expand import Example
 from equiv.isolation.steps import announce
 from equiv.oracle.side import Side
 from equiv.runtime.backend import RuntimeFailure, Unsupported
+from equiv.runtime.guest_process import start_afresh
 from equiv.search.whole.few_shapes import FewShapes
 from equiv.search.whole.rejections import Rejections
 from equiv.tolerance import Feeds
 
 
-def require_support(side: Side, domain: Domain, shapes: FewShapes) -> None:
+def require_support(side: Side, domain: Domain, shapes: FewShapes, effort: Effort) -> None:
     """Raises unless it takes some plain input. It may compile, or miss an operator, only once it has an input."""
+    loads_each_shape = side.session.backend.loads_each_shape
+    if not loads_each_shape:
+        _try_plain_inputs(side, domain, shapes)
+        del side.session  # a fault of its first run must not be spent on one that is not compared
+    if effort.restarts_a_guest:
+        start_afresh(side.runtime.provider.guest)
+    if loads_each_shape:
+        _try_plain_inputs(side, domain, shapes)
+
+
+def _try_plain_inputs(side: Side, domain: Domain, shapes: FewShapes) -> None:
     session, declined = side.session, None
     for sizes in ("small", "ones"):
         if (feeds := _plain_input(side, domain, shapes.example(sizes))) is None:

@@ -67,5 +67,7 @@ class Task:
         guest = self.runtime.provider.guest
         effort = effort_for(self.settings, self.domain, is_hunt=self.is_hunt, slowness=guest.slowness if guest else 1)
         if guest and self.original_runtime:
-            return across_runtimes(effort, self.domain.work * guest.slowness, has_a_baseline=self.settings.has_a_baseline)
+            return across_runtimes(
+                effort, self.domain.work * guest.slowness, has_a_baseline=self.settings.has_a_baseline
+            )
         return for_a_form(effort) if self.is_a_form else effort

@@ -28,6 +28,12 @@ def test_the_reproducer_of_a_function_replays():
     assert (done.returncode, result["verdict"]) == (1, "different")
 
 
+def test_the_reproducer_with_an_earlier_input_replays():
+    backend = f"{ROOT / 'tests' / 'backends.py'}:RemembersAnEmptyInput"
+    done, (result,) = run_for_results("replay", FOLDERS[2] / "after_an_input", "--providers", backend, "--examples", 1)
+    assert (done.returncode, result["fault"]) == (1, "Softsign")
+
+
 @pytest.mark.torch
 def test_the_reproducer_of_a_module_replays():
     done, (result,) = run_for_results("replay", FOLDERS[2] / "of_a_module")

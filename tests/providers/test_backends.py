@@ -73,12 +73,29 @@ class TestFaults:
         assert run("replay", result.reproducer, "--providers", result.provider).returncode == 1
         assert run("replay", result.reproducer, "--providers", backend("Sound")).returncode == 0
 
+    @pytest.mark.parametrize(
+        ("name", "model"),
+        [
+            ("WrongAtFirst", MODEL),
+            ("WrongScale", "g (float[N,4] a, float[4,4] b) => (float[N,4] y) { y = MatMul(a, b) }"),
+            ("CompilesTilesWrongly", MODEL.replace("N,4", "N,L")),
+        ],
+    )
+    def test_a_fault_is_not_spent_on_a_trial_or_taken_for_its_precision(self, name, model):
+        assert across(name, model, out=None, diagnose_time=0).label == "different (values)"
+
+    def test_an_input_with_a_default_is_fed(self):
+        scaled = "g (float[N] x, float t) => (float[N] y) <float t = {1}> { y = Mul(x, t) }"
+        assert equiv.compare(scaled, scaled.replace("Mul", "Div"), providers=backend("Sound"), out=None).exit_code == 1
+
     def test_options_reach_it(self):
         options = {f"{backend('WrongOnRequest')}.mode": "fast"}
         assert across("WrongOnRequest", provider_options=options, out=None).verdict == "different"
 
     def test_an_overflow_of_integers_is_left_open_and_no_more(self):
-        assert across("Saturates", PRODUCT).verdict == "equivalent"
+        assert across("Saturates", PRODUCT, out=None).label == "drift (edge)"
+        always = {"a": (100, 120), "b": (100, 120)}
+        assert across("Saturates", PRODUCT, ranges=always, out=None).verdict == "inconclusive"
         assert across("SaturatesEarly", PRODUCT, out=None).verdict == "different"
 
     def test_a_pair_is_not_cleared_on_a_runtime_that_refuses_its_inputs(self):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import NOP_RELU, RELU, drop_relu, run, run_for_results
 
@@ -53,6 +54,13 @@ def test_a_sound_network_is_cleared_on_each_and_tvm_gets_few_shapes():
     assert (report.exit_code, len(report.results)) == (0, 4)
     tvm = next(result for result in report.results if result.provider == "tvm")
     assert (tvm.examples >= 100, any("for each shape" in limit for limit in tvm.limits)) == (True, True)
+
+
+def test_a_tie_that_rounding_moves_is_no_finding():
+    text = "g (float[N] x) => (int8[N] y) <float s = {0.500009}, int8 z = {0}> { y = QuantizeLinear(x, s, z) }"
+    near_a_tie = {"x": np.array([0.7500135, 1], np.float32)}
+    result = across(text, "tract", inputs=[near_a_tie], samples_only=True)
+    assert (result.verdict, result.measurement.gap) == ("equivalent", 1)
 
 
 def test_an_operator_that_a_runtime_lacks_is_named():

@@ -16,7 +16,7 @@ from equiv.inputs.recipe import TELLING, Recipe, recipes, with_specials
 from equiv.isolation.steps import announce
 from equiv.ledger import Limitation
 from equiv.oracle.gaps import Leaves
-from equiv.runtime.backend import RuntimeFailure
+from equiv.runtime.backend import NeedsAConstant, RuntimeFailure
 from equiv.search.coverage import Coverage
 from equiv.search.drawing import explore
 from equiv.search.pair import Pair
@@ -173,7 +173,8 @@ class Sampler:
 
     def _note_a_guests_refusal(self, feeds: Feeds, failure: RuntimeFailure) -> None:
         original = self._oracle.original
-        if original.runtime.provider.guest and not (original.function or self._oracle.origins.of(feeds).oddity):
+        is_excused = isinstance(failure, NeedsAConstant) or original.function
+        if original.runtime.provider.guest and not (is_excused or self._oracle.origins.of(feeds).oddity):
             with suppress(RuntimeFailure):
                 if on_cpu := original.on_cpu:
                     on_cpu.run(feeds)
@@ -213,8 +214,9 @@ class Sampler:
         finding = judge(observation)
         self.examples += 1
         self._kept = None if self._kept is None else outputs
-        if finding.is_void:
+        if finding.is_void or finding.is_left_open:
             self.void[finding.message] += 1
+        if finding.is_void:
             return
         self.sizes = spanning(self.sizes, point_of(feeds, self._domain))
         self._ratio = None if finding.discrepancy else finding.measurement.ratio
