@@ -12,6 +12,7 @@ from typing import Any
 
 from equiv.errors import EquivError
 from equiv.options import OPTIONS, rereadable, with_options
+from equiv.provider_names import with_its_path
 from equiv.settings import Settings
 
 CONFIG_VERSION = 1
@@ -174,4 +175,16 @@ def _anchored(table: Any, folder: Path) -> dict[str, Any]:
     def anchor(value: Any) -> Any:
         return list(map(anchor, value)) if isinstance(value, list) else str(folder / Path(str(value)).expanduser())
 
+    def from_here(path: str) -> str:
+        is_a_command = Path(path).name == path and not path.endswith(".py") and not (folder / path).exists()
+        return path if is_a_command else anchor(path)
+
+    def providers(value: Any) -> Any:
+        if isinstance(value, dict):  # their options
+            return {providers(name): options for name, options in value.items()}
+        if isinstance(value, str):
+            return ",".join(with_its_path(name.strip(), from_here) for name in value.split(","))
+        return list(map(providers, value)) if isinstance(value, list) else value
+
+    table = {key: providers(value) if key.startswith("provider") else value for key, value in table.items()}
     return {key: anchor(value) if key in _PATH_KEYS else value for key, value in table.items()}

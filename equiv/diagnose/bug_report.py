@@ -17,7 +17,7 @@ from equiv.graph.walk import all_tensors, opset
 from equiv.optimizers.family import NO_RULE
 from equiv.optimizers.spec import FAMILIES
 from equiv.oracle.gaps import leaves
-from equiv.runtime.outside import runs_code_of_the_users
+from equiv.provider_names import runs_code_of_the_users
 from equiv.runtime.providers import Provider
 from equiv.source.program import Program
 from equiv.text import printable

@@ -21,7 +21,7 @@ from equiv.ledger import Ledger
 from equiv.optimizers.family import Pipeline
 from equiv.optimizers.spec import is_available
 from equiv.options import with_options
-from equiv.runtime.outside import runs_code_of_the_users
+from equiv.provider_names import runs_code_of_the_users
 from equiv.runtime.providers import Provider
 from equiv.search.guarded import guarded_recheck, guarded_search
 from equiv.search.task import Witness

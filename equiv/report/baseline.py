@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from equiv.files import is_stream, real
+from equiv.provider_names import with_its_path
 from equiv.report.baseline_file import BaselineEntry, read_entries, write_entries
 from equiv.report.findings import CLEARED
 from equiv.scratch import locked
@@ -15,6 +16,7 @@ from equiv.verdict import WHOLE_PAIR, Report, Result, Verdict, grouped_by
 
 # The verdict of every failure under `fuzz`, where it is chance whether a fault shows as a shape, a value or a crash.
 _GUILTY = "guilty"
+_INTERPRETER = re.compile(r"/(bin|Scripts)/python[\w.]*$")
 _MOST_NAMED = 5  # of a result's new findings
 
 
@@ -116,8 +118,11 @@ class Baseline:
         verdict, kind = str(result.verdict), result.kind and str(result.kind)
         if _is_fuzzed(result) and result.fails(strict=True):
             verdict, kind = _GUILTY, None
-        entry = BaselineEntry(self._path_of(result.model) or "", _spec(result.pass_), result.provider, verdict, kind)
-        return replace(entry, cause=(_spec(result.culprit), result.fault)), entry
+        # However it was spelled, and whether by its interpreter or by its folder.
+        provider = with_its_path(result.provider, lambda path: _INTERPRETER.sub("", self._path_of(path) or path))
+        entry = BaselineEntry(self._path_of(result.model) or "", _spec(result.pass_), provider, verdict, kind)
+        culprit = result.culprit and result.culprit.replace(f"{result.provider}:", f"{provider}:")
+        return replace(entry, cause=(_spec(culprit), result.fault)), entry
 
     def _path_of(self, model: str | None) -> str | None:
         """So that the file holds from any working folder."""

@@ -16,6 +16,7 @@ from equiv.errors import EquivError
 from equiv.graph.holdings import without_values
 from equiv.optimizers.family import Stage
 from equiv.oracle.gaps import leaves
+from equiv.provider_names import runs_code_of_the_users
 from equiv.report.drawing import Drawing, side_by_side
 from equiv.report.plot import Plot, plot
 from equiv.scratch import scratch_folder
@@ -28,6 +29,7 @@ _MAX_INPUTS, _MAX_LINES, _MAX_LINE = 8, 16, 200
 @dataclass(frozen=True)
 class Exhibit:
     drawings: Sequence[Drawing] = ()  # the original, and then the optimized graph unless the pass crashed
+    sides: tuple[str, str] = ("original", "optimized")  # what the two values of the mismatch came from
     texts: Sequence[str] = ()
     plot: Plot | None = None
     inputs: Sequence[tuple[str, Array, list[str]]] = ()  # each with its name, and its values in words
@@ -50,7 +52,7 @@ def exhibit(result: Result) -> Exhibit:
         with scratch_folder() as scratch:
             stored = read_reproducer(folder, scratch, math.inf)
             if stored.programs[0]:  # only one side is a graph, if any is
-                return Exhibit(command=_command(folder, ()))
+                return Exhibit(command=_command(folder, (), stored.provider))
             if not result.private or result.withheld is None:
                 return _of_reproducer(folder, stored, result.first_tensor)
             optimized = stored.optimized and without_values(stored.optimized)
@@ -62,7 +64,8 @@ def exhibit(result: Result) -> Exhibit:
 
 def _of_reproducer(folder: Path, stored: Reproducer, focus: str | None) -> Exhibit:
     manifest = json.loads((folder / MANIFEST).read_bytes())
-    original, optimized = stored.original, stored.optimized
+    is_one_model = bool(stored.options["cross_provider"])
+    original, optimized = stored.original, None if is_one_model else stored.optimized
     arrays = list(leaves(stored.feeds or {}).items())
     # Under a fixed tolerance no noise is measured, and its zeros would mislead.
     measured = stored.options["atol"] is None and stored.options["rtol"] is None
@@ -70,13 +73,14 @@ def _of_reproducer(folder: Path, stored: Reproducer, focus: str | None) -> Exhib
     # A function handed over in Python has only its bare name, which no command line can import.
     unnamed = [name for name in users if ":" not in name]
     return Exhibit(
+        sides=("cpu", stored.provider) if is_one_model else Exhibit.sides,
         drawings=side_by_side(original.proto, optimized.proto if optimized else None, focus),
         texts=[graph_text(model) for model in (original, optimized) if model],
         plot=plot(manifest["scatter"]) if measured else None,
         inputs=[(name, value, _values(value)) for name, value in arrays[:_MAX_INPUTS]],
         more_inputs=len(arrays[_MAX_INPUTS:]),
         mismatch=manifest["mismatch"] and Mismatch(**manifest["mismatch"]),
-        command=_command(folder, stored.stages if users and not unnamed else ()),
+        command=_command(folder, stored.stages if users and not unnamed else (), stored.provider),
         remark=f"To apply {unnamed[0]} again, add --passes FILE.py:{unnamed[0]}" if unnamed else "",
     )
 
@@ -90,9 +94,10 @@ def _values(array: Array) -> list[str]:
     return lines if len(lines) <= _MAX_LINES else [*lines[:_MAX_LINES], "... the rest is in inputs.npz"]
 
 
-def _command(folder: Path, stages: Sequence[Stage]) -> str:
+def _command(folder: Path, stages: Sequence[Stage], provider: str) -> str:
     words = ["equiv", "replay", f"./{folder}" if str(folder).startswith("-") else str(folder)]
     words += ["--passes", "+".join(map(str, stages))] if stages else []
+    words += ["--providers", provider] if runs_code_of_the_users(provider) else []
     return " ".join(map(_quoted, words))
 
 

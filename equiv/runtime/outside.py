@@ -9,12 +9,13 @@ from pathlib import Path
 
 from equiv.errors import EquivError
 from equiv.graph.hashes import digest
+from equiv.provider_names import with_its_python
 from equiv.runtime.providers import ORT_GUEST, Guest, Provider
 
 _TVM = Provider(
     "tvm",
     "Apache TVM",
-    "run `pip install apache-tvm`",
+    "run `pip install apache-tvm onnx`",
     guest=Guest("on_tvm", "tvm", needs_fixed_shapes=True, slowness=100),  # it does not schedule its loops unless tuned
 )
 _TRACT = Provider("tract", "tract", "run `pip install tract`", guest=Guest("on_tract", "tract"))
@@ -37,16 +38,10 @@ def packaged() -> list[Provider]:
     ]
 
 
-def runs_code_of_the_users(name: str) -> bool:
-    """Whether a provider of this name starts an interpreter, or imports a file, that the name chooses."""
-    return "@" in name or ":" in name
-
-
 def from_its_name(name: str, known: Callable[[str], Provider]) -> Provider:
     """For `PROVIDER@PYTHON`, `file.py:NAME` and `package.module:NAME`."""
-    base, at, python = name.partition("@")
-    if at and ".py:" not in python and "/" not in base:
-        return _elsewhere(name, known(base), _interpreter(python))
+    if elsewhere := with_its_python(name):
+        return _elsewhere(name, known(elsewhere[0]), _interpreter(elsewhere[1]))
     source, _, member = name.rpartition(":")
     path = Path(source).expanduser().absolute() if source.endswith(".py") else None
     if path and not path.is_file():
@@ -60,7 +55,7 @@ def from_its_name(name: str, known: Callable[[str], Provider]) -> Provider:
         takes_exotic_types=True,
         edition=digest(path.read_bytes()) if path else "",
     )
-    return Provider(name, member, "give it ONNX's backend API, `prepare(model).run(inputs)`", guest=guest)
+    return Provider(name, member, "see docs/providers.md, which has a backend to copy", guest=guest)
 
 
 def _elsewhere(name: str, provider: Provider, python: str) -> Provider:

@@ -40,12 +40,13 @@ class _Probes:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._rng = runtime, np.random.default_rng(0)
-        self.rewrites, self.repeats = False, True
+        self.rewrites, self.repeats, self._has_answered = False, True, False
 
     def traits(self) -> Traits:
         formats = Traits(True, self.matmul(), self.quantized_matmul(), self.conv(), self.elementwise())
         self.try_arithmetic_to_fuse()
-        return self.with_special_values(replace(formats, rewrites=self.rewrites, repeats=self.repeats))
+        traits = self.with_special_values(replace(formats, rewrites=self.rewrites, repeats=self.repeats))
+        return traits if self._has_answered else Traits()
 
     def matmul(self) -> Format:
         w = self._normal(_WIDTH, _WIDTH)
@@ -122,7 +123,13 @@ class _Probes:
         proto = parse_text(f"{_HEADER}(float{list(x.shape)} x) => (float[] y) {{ {body} }}")
         proto.graph.initializer.extend(numpy_helper.from_array(np.asarray(v), name) for name, v in weights.items())
         session = Session(Model(proto, Path()), self._runtime, "probe")
-        return lambda x: np.asarray(session.run({"x": x})["y"])
+
+        def run(x: Array) -> Array:
+            y = np.asarray(session.run({"x": x})["y"])
+            self._has_answered = True
+            return y
+
+        return run
 
     def _normal(self, *shape: int) -> Array:
         return self._rng.standard_normal(shape, np.float32)

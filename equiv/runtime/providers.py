@@ -102,7 +102,7 @@ _KNOWN = (
     Provider(
         "openvino",
         _OPENVINO,
-        "install onnxruntime-openvino in place of onnxruntime",
+        "install onnxruntime-openvino in place of onnxruntime; `openvino-runtime` is OpenVINO by itself",
         {"device_type": "CPU"},
     ),
     Provider(

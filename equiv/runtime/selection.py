@@ -12,9 +12,10 @@ from equiv.graph.load import parse_text
 from equiv.graph.model import Model
 from equiv.isolation.steps import step
 from equiv.isolation.worker import Caller, WorkerFailed
+from equiv.provider_names import runs_code_of_the_users
 from equiv.runtime.backend import RuntimeFailure
 from equiv.runtime.hosted import started
-from equiv.runtime.outside import from_its_name, packaged, runs_code_of_the_users
+from equiv.runtime.outside import from_its_name, packaged
 from equiv.runtime.probes import measured
 from equiv.runtime.providers import CPU, REFERENCE, REMOTE, Provider, Runtime, configured, listed
 from equiv.runtime.session import Session
@@ -64,6 +65,10 @@ def wanted(providers: Sequence[Provider], settings: Settings) -> list[Provider]:
             return from_its_name(name, named)
         if name.endswith(".py"):
             raise EquivError(f"provider {name!r}: say which class or module in it is the backend, as in {name}:NAME")
+        if "/" in name:
+            raise EquivError(f"provider {name!r}: for the ONNX Runtime of that environment, write cpu@{name}")
+        if name.startswith("<"):
+            raise EquivError(f"provider {name}: a backend runs in a process of its own, so name it as 'file.py:NAME'")
         if name.lower() in ("azure", REMOTE.lower()):
             raise EquivError("the Azure provider calls remote endpoints, so equiv does not use it")
         if name.lower() not in by_name:
@@ -94,7 +99,7 @@ def _tried(caller: Caller, provider: Provider, timeout: float = _TRIAL_TIMEOUT) 
     if provider.problem or provider.is_baseline:
         return provider
     try:
-        if provider.guest:  # whatever it then does with a graph is a finding, and costs no other provider's results
+        if provider.guest:
             version, problem = caller.call(_start, Runtime(provider), timeout=_TRIAL_TIMEOUT)
             provider = replace(provider, version=version)
         else:
@@ -120,7 +125,9 @@ def _start(runtime: Runtime) -> tuple[str | None, str | None]:
     except RuntimeFailure as failure:
         return None, str(failure)
     guest = runtime.provider.guest
-    return version, _trial(runtime) if guest and guest.is_onnxruntime else None
+    if guest and guest.setup:  # a user's has no version, and need not have the trial's operator
+        return None, None
+    return version, _trial(runtime)
 
 
 def _trial(runtime: Runtime) -> str | None:

@@ -1,6 +1,7 @@
 """A user's own runtime."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -87,6 +88,19 @@ class TestFaults:
     def test_an_input_with_a_default_is_fed(self):
         scaled = "g (float[N] x, float t) => (float[N] y) <float t = {1}> { y = Mul(x, t) }"
         assert equiv.compare(scaled, scaled.replace("Mul", "Div"), providers=backend("Sound"), out=None).exit_code == 1
+
+    def test_a_configured_backend_and_its_baseline_hold_from_any_folder(self):
+        shutil.copy(ROOT / "tests" / "backends.py", ".")
+        Path("equiv.toml").write_text(
+            'providers = ["backends.py:WrongFusion"]\ncross-provider = true\ndiagnose-time = 0'
+        )
+        assert run("check", saved("sub/m.onnx", MODEL), "--baseline", "b.json", "--update-baseline").returncode == 0
+        assert run("check", "m.onnx", "--baseline", "../b.json", cwd="sub").returncode == 0
+        assert "backends.py:WrongFusion" in {entry.strip('",') for entry in Path("b.json").read_text().split()}
+
+    def test_an_option_that_it_does_not_take_is_an_error(self):
+        with pytest.raises(equiv.EquivError, match="speed"):
+            across("SegfaultsOnLoading", provider_options={f"{backend('SegfaultsOnLoading')}.speed": "1"})
 
     def test_options_reach_it(self):
         options = {f"{backend('WrongOnRequest')}.mode": "fast"}

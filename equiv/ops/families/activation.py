@@ -168,7 +168,9 @@ define(
     covers=covering(Slot(REALS), alpha=FINITE),
     inverse=unchanged,
 )
-_activation("Softplus")(rounding=ABSOLUTE, bounds=always(NON_NEGATIVE), meaning=_is(softplus), inverse=unchanged)
+_activation("Softplus")(
+    rounding=ABSOLUTE, rounding_elsewhere=GATED, bounds=always(NON_NEGATIVE), meaning=_is(softplus), inverse=unchanged
+)
 _activation("Softsign")(rounding=RELATIVE, bounds=_squashes, inverse=_by(lambda y: y / (1 - abs(y))))
 _activation("Tanh", USUAL, FLOATS)(
     rounding=RELATIVE, rounding_elsewhere=ABSOLUTE, bounds=_squashes, makes_nan=never, inverse=_by(np.arctanh)

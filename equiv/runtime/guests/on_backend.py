@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 import runpy
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-VERSION = f"onnx {onnx.__version__}"
+VERSION = "this backend"
 
 
 @functools.cache
@@ -26,7 +27,10 @@ def find(source: str, name: str, folder: str) -> Any:
 
 
 def check(source: str, name: str, folder: str, **options: str) -> None:
-    find(source, name, folder)
+    try:
+        inspect.signature(find(source, name, folder).prepare).bind(None, **options)
+    except TypeError as error:
+        raise TypeError(f"{name}.prepare(model) cannot be called, or is no classmethod: {error}") from None
 
 
 def load(file: str, source: str, name: str, folder: str, **options: str) -> Any:
@@ -38,6 +42,8 @@ def load(file: str, source: str, name: str, folder: str, **options: str) -> Any:
 
     def run(feeds: dict[str, Any]) -> list[Any]:
         results = prepared.run([feeds[name] for name in names])
+        if results is None:
+            raise TypeError("run(inputs) returned None, and must return the outputs")
         if isinstance(results, dict):
             return [results[name] for name in outputs]
         return [results] if isinstance(results, np.ndarray) else list(results)

@@ -23,7 +23,8 @@ class Failures:
 
     def __init__(self, task: Task) -> None:
         self._folder = task.settings.out and task.settings.out / "examples"
-        self._key = task.original.digest().encode()
+        provider = task.runtime.provider.name if task.original_runtime else ""  # whose own fault it was
+        self._key = (task.original.digest() + provider).encode()
         self._keeps_data = task.settings.keep_data
 
     def _database(self) -> DirectoryBasedExampleDatabase:
