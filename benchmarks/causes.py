@@ -19,9 +19,11 @@ WITHOUT_EQUIV = "import runpy, sys; sys.modules['equiv'] = None; runpy.run_path(
 
 
 def confirmed(folder):
-    done = subprocess.run(
-        [sys.executable, "-c", WITHOUT_EQUIV, folder / "reproduce.py"], capture_output=True, timeout=300
-    )
+    command = [sys.executable, "-c", WITHOUT_EQUIV, folder / "reproduce.py"]
+    try:
+        done = subprocess.run(command, capture_output=True, timeout=60)
+    except subprocess.TimeoutExpired:
+        return "ran out of time" in json.loads((folder / "manifest.json").read_text())["message"]
     return done.returncode not in (0, 2) and b"ModuleNotFoundError" not in done.stderr
 
 
@@ -46,8 +48,12 @@ def causes_in(report):
     passes = {result["pass"]: result for result in results}
     graphs = sum(result["graphs"] for result in passes.values())
     ordinary = sum(any(not entry["oddity"] for entry in findings) for findings in causes.values())
-    print(f"{report.name}: {sum(bool(r['fired']) for r in passes.values())} of {len(passes)} fired, {graphs:,} graphs")
-    print(f"    rules: {dict(Counter(map(outcome, passes.values())))}")
+    fired = [result["fired"] for result in passes.values()]
+    if None in passes:  # --cross-provider
+        print(f"{report.name}: {sum(fired):,} of {graphs:,} graphs loaded")
+    else:
+        print(f"{report.name}: {sum(map(bool, fired))} of {len(passes)} fired, {graphs:,} graphs")
+        print(f"    rules: {dict(Counter(map(outcome, passes.values())))}")
     print(f"    {sum(map(len, causes.values()))} findings, {len(causes)} causes, {ordinary} on an ordinary model")
     return causes
 
