@@ -1,5 +1,6 @@
 """Tells which findings are one mistake, across the rules of a tool."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -140,13 +141,14 @@ def narrowing_in(case: Case) -> str | None:
         return _WIDE_INTEGER
     gap = result.measurement.gap if result.measurement else None
     has_doubles = dtype == np.float64 or any(array.dtype == np.float64 for array in arrays)
-    if not (result.mismatch and has_doubles and gap and dtype is not None):
+    if not (result.mismatch and has_doubles and dtype is not None):
         return None
     # Shrinking has rounded whatever it could.
     fed = (value for array in arrays if array.dtype == np.float64 for value in array.flat)
     has_fine_digits = any(float(f"{value:.7g}") != value for value in fed)
-    is_slight = is_float(dtype) and gap < _SINGLE_PRECISION * max(1, abs(float(result.mismatch.original)))
-    return _DOUBLE if is_slight or has_fine_digits else None
+    size = abs(float(result.mismatch.original)) if is_float(dtype) else 0
+    is_slight = is_float(dtype) and (gap or math.inf) < _SINGLE_PRECISION * max(1, size)
+    return _DOUBLE if is_slight or has_fine_digits or size > float(np.finfo(np.float32).max) else None
 
 
 def _effect_on_a_runtime(result: Result) -> str:

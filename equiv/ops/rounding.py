@@ -23,6 +23,7 @@ class Magnitude(Enum):
     RESULT_OR_ONE = auto()  # |y| + 1
     RESULT_OR_INPUT = auto()  # |y| + |x|
     RESULT_OR_TYPICAL = auto()  # |y| + mean |y|
+    RESULT_OR_COORDINATE = auto()  # |y| + max |x|, times the longest axis: an interpolation rounds where it reads
     RESULT_OR_ZERO_POINT = auto()  # |y| + the most that a zero point of one byte stands for
 
 

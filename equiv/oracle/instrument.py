@@ -173,6 +173,11 @@ class _Writer:
             # Operands that cancel exactly did not round; `1 - mask` must stay 0.
             may_cancel = self._has_where and not self._has_other_kernels
             return self._emit("Mul", total, self._emit("Sign", size)) if may_cancel else total
+        if kind is Magnitude.RESULT_OR_COORDINATE:
+            peak = self._emit("ReduceMax", self._emit("Abs", self._widened(operands[0], elem_type)), keepdims=0)
+            lengths = self._emit("Cast", self._emit("Shape", operands[0]), to=_wide(elem_type))
+            steps = self._emit("Div", self._emit("ReduceMax", lengths, keepdims=0), self._constant(8, elem_type))
+            return self._emit("Add", size, self._emit("Mul", peak, steps))  # the amplitude is eight steps already
         if kind is Magnitude.RESULT_OR_ZERO_POINT:
             scale = self._emit("ReduceMax", self._emit("Abs", self._widened(operands[1])), keepdims=0)
             return self._emit("Add", size, self._emit("Mul", scale, self._constant(255, elem_type)))

@@ -14,8 +14,9 @@ _WHERE = "the outputs differ where the original is NaN or Inf"
 
 
 def where_the_original_is_not_finite(
-    taint: Taint, feeds: Feeds, provenance: Provenance, gaps: Sequence[Gap]
+    taint: Taint, feeds: Feeds, provenance: Provenance, gaps: Sequence[Gap], must_keep_nan: bool
 ) -> Iterator[Discrepancy | None]:
+    """A rewrite `must_keep_nan` that the graph holds. Another runtime need not: few operators define it."""
     spoilt = None if provenance.oddity or provenance.has_nan_or_inf else taint.spoilt(feeds)
     overflow = taint.of_spoilt(feeds, spoilt, infinities=True) if spoilt else {}
     floats = [widened(value) for value in leaves(feeds).values() if is_float(value.dtype)]
@@ -26,7 +27,9 @@ def where_the_original_is_not_finite(
         reached = overflow.get(gap.name, np.zeros(gap.a.size, bool))[gap.aside]
         is_plain = np.abs(b) < limits(gap.a.dtype)[1] / 2
         if spoilt == []:  # no node made it, so the graph holds this value on purpose
-            yield pointing_at(Symptom.CONSTANT_LOST, _WHERE, [(gap, gap.aside[is_plain])])
+            yield pointing_at(
+                Symptom.CONSTANT_LOST, _WHERE, [(gap, gap.aside[is_plain & (must_keep_nan | ~np.isnan(a))])]
+            )
             neither[:] = False
         passed_on = is_plain & np.where(np.isnan(a), fed_nan, fed_inf)
         for symptom, message, among in (

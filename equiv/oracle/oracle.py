@@ -160,7 +160,8 @@ class Oracle:
             if _any_open(gaps):
                 found += self._beyond_noise(run, b, gaps, breaks_the_rule)
         if any(gap.aside.size for gap in gaps):
-            found += where_the_original_is_not_finite(self._taint(self.original), run.feeds, run.provenance, gaps)
+            taint, must_keep_nan = self._taint(self.original), not self.settings.cross_provider
+            found += where_the_original_is_not_finite(taint, run.feeds, run.provenance, gaps, must_keep_nan)
         if self._same_kernels:
             found.append(pointing_at(Symptom.ZERO_SIGN, "a zero changed its sign", [(gap, gap.signs) for gap in gaps]))
         return list(filter(None, found)), gaps
@@ -269,7 +270,8 @@ class Oracle:
                 symptom = Symptom.AFTER_OLD_OVERFLOW if side is self.original else self._of_an_overflow(feeds, reached)
                 message = f"the outputs differ {cause}"
                 yield from self._by_finiteness(reached, symptom, message, Symptom.OVERFLOWS, cause)
-            if side is self.original and (spoilt or run.provenance.has_nan_or_inf) and _any_open(gaps):
+            may_hold_nan = spoilt or run.provenance.has_nan_or_inf or self.settings.cross_provider
+            if side is self.original and may_hold_nan and _any_open(gaps):
                 message = "the outputs differ where the original orders a NaN"
                 yield pointing_at(Symptom.NAN_ORDERED, message, _close(gaps, taint.of_unordered(feeds)))
 

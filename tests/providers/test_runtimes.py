@@ -63,6 +63,18 @@ def test_a_tie_that_rounding_moves_is_no_finding():
     assert (result.verdict, result.measurement.gap) == ("equivalent", 1)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'g (float[N,1] x) => (float[M,3] y) <float[2] s = {2, 3}> { y = Resize<mode="cubic", coordinate_transformation_mode="align_corners">(x, "", s) }',
+        "g (float[1,3] x) => (int64[1,1] y) <float big = {3e38}> { c = Mul(big, big)  a = Add(x, c)  s = Softmax(a)  y = ArgMin<axis=1>(s) }",
+        "g (float[8,32] x) => (float[8,32] y) { y = Softplus(x) }",
+    ],
+)
+def test_what_a_kernel_may_round_or_order_otherwise_is_at_most_a_drift(text):
+    assert across(text, "openvino-runtime", diagnose_time=0, out=None).verdict != "different"
+
+
 def test_an_operator_that_a_runtime_lacks_is_named():
     result = across("g (float[N,2,2] x) => (float[N] y) { a = Neg(x)  y = Det(a) }", "tract")
     assert (result.verdict, result.fault) == ("skipped", "Det")

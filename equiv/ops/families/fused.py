@@ -35,7 +35,7 @@ from equiv.ops.families.spatial import CONVOLUTIONS, convolved
 from equiv.ops.grid import RESULT, Grid, with_their_grids
 from equiv.ops.interval import REALS
 from equiv.ops.record import RARE, Generator, always, define, ranks, unary
-from equiv.ops.rounding import EXACT, GATED
+from equiv.ops.rounding import ABSOLUTE, EXACT, GATED
 from equiv.ops.site import Site
 from equiv.ops.step import Step
 from equiv.ops.tensors import BYTES, FLOAT, UINT8, Shape, small_size
@@ -233,12 +233,14 @@ _like_first(
     _activation(build=biased_activation),
     meaning=lambda step: step.defined(gelu(_biased(step, step.x, 1))),
     covers=covering(from_rank(1, REALS), VECTOR),
+    rounding_elsewhere=ABSOLUTE,
 )
 _like_first(
     "FastGelu",
     _activation(build=biased_activation),
     meaning=lambda step: step.defined(gelu(_biased(step, step.x, 1), "tanh")),
     covers=covering(from_rank(1, REALS), optional(VECTOR)),
+    rounding_elsewhere=ABSOLUTE,
 )
 for _name, _centred in (("SkipLayerNormalization", True), ("SkipSimplifiedLayerNormalization", False)):
     _like_first(

@@ -344,7 +344,12 @@ def resize(site: Site) -> NodeProto:
     )
 
 
-_interpolates = partial(define, rounding=Rounding(Magnitude.RESULT_OR_TYPICAL, Shake.FIRST), inverse=unchanged)
+_interpolates = partial(
+    define,
+    rounding=Rounding(Magnitude.RESULT_OR_TYPICAL, Shake.FIRST),
+    rounding_elsewhere=Rounding(Magnitude.RESULT_OR_COORDINATE, Shake.FIRST),
+    inverse=unchanged,
+)
 _RESIZING_MODES = (
     *("mode", "nearest_mode", "coordinate_transformation_mode", "keep_aspect_ratio_policy"),
     *("antialias", "cubic_coeff_a", "exclude_outside", "extrapolation_value"),

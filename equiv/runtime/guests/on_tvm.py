@@ -21,8 +21,14 @@ def load(file: str, target: str = "llvm", pipeline: str = "") -> Any:
 
     def run(feeds: dict[str, Any]) -> list[Any]:
         results = main(*(tvm.runtime.tensor(feeds[name]) for name in names))
-        results = results if len(model.graph.output) > 1 else [results]
-        # A shape comes back as a tuple, and a size as a plain number.
-        return [value.numpy() if hasattr(value, "numpy") else np.array(value, np.int64) for value in results]
+        return [as_array(value) for value in (results if len(model.graph.output) > 1 else [results])]
 
     return run
+
+
+def as_array(value: Any) -> Any:
+    if hasattr(value, "numpy"):
+        return value.numpy()
+    if isinstance(value, int) or all(isinstance(item, int) for item in value):  # a size, or a shape
+        return np.array(value, np.int64)
+    return [as_array(item) for item in value]
