@@ -168,7 +168,7 @@ class _Writer:
     def _magnitude(self, kind: Magnitude, operands: Sequence[str], y: str, elem_type: int) -> str:
         size = self._emit("Abs", y)
         if kind is Magnitude.OPERANDS:
-            sizes = (self._emit("Abs", self._widened(name, elem_type)) for name in operands)
+            sizes = (self._emit("Abs", self._widened(name, elem_type)) for name in operands if name)
             total = reduce(partial(self._emit, "Add"), sizes)  # Sum does not broadcast before opset 8
             # Operands that cancel exactly did not round; `1 - mask` must stay 0.
             may_cancel = self._has_where and not self._has_other_kernels

@@ -35,7 +35,7 @@ from equiv.ops.families.spatial import CONVOLUTIONS, convolved
 from equiv.ops.grid import RESULT, Grid, with_their_grids
 from equiv.ops.interval import REALS
 from equiv.ops.record import RARE, Generator, always, define, ranks, unary
-from equiv.ops.rounding import ABSOLUTE, EXACT, GATED
+from equiv.ops.rounding import EXACT, GATED, Magnitude, Rounding, Shake
 from equiv.ops.site import Site
 from equiv.ops.step import Step
 from equiv.ops.tensors import BYTES, FLOAT, UINT8, Shape, small_size
@@ -228,19 +228,20 @@ _like_first(
     meaning=lambda step: step.defined(step.x * sigmoid(step.x * step.get("alpha", 1.702))),
     covers=covering(Slot(REALS), alpha=FINITE),
 )
+_GATES_A_SUM = Rounding(Magnitude.OPERANDS, Shake.COMPUTED)  # the gate's absolute error is multiplied by that sum
 _like_first(
     "BiasGelu",
     _activation(build=biased_activation),
     meaning=lambda step: step.defined(gelu(_biased(step, step.x, 1))),
     covers=covering(from_rank(1, REALS), VECTOR),
-    rounding_elsewhere=ABSOLUTE,
+    rounding_elsewhere=_GATES_A_SUM,
 )
 _like_first(
     "FastGelu",
     _activation(build=biased_activation),
     meaning=lambda step: step.defined(gelu(_biased(step, step.x, 1), "tanh")),
     covers=covering(from_rank(1, REALS), optional(VECTOR)),
-    rounding_elsewhere=ABSOLUTE,
+    rounding_elsewhere=_GATES_A_SUM,
 )
 for _name, _centred in (("SkipLayerNormalization", True), ("SkipSimplifiedLayerNormalization", False)):
     _like_first(
