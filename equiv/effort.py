@@ -185,7 +185,7 @@ def _by_cost(settings: Settings, work: float, has_state: bool) -> Effort:
         shared_output_bytes=256e6 if is_thrifty else 0,
         noise=sparing if is_thrifty else replace(unsparing, first_inputs=first),
         figure_inputs=_pick(work, 1, 0, 0),
-        noisiest_inputs=0 if is_heavy else 1,
+        noisiest_inputs=0 if is_costly and shortcuts else 1,
         drift_shrink_work=_pick(work, Effort.shrink_work, 0, 0),
         early_region_inputs=1 if is_thrifty else 0,
         region_inputs=_pick(work, 3, 3, 1),

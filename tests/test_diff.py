@@ -103,3 +103,9 @@ def test_a_region_grows_over_its_readers():
     pair = diff(graph(text, "float k = {1}"), graph(text, "float k = {2}"))
     grown = pair.grown(*pair.changes, downstream=1)
     assert ([node.op_type for node in grown.before], grown.results) == (["Add", "Softmax"], (("s", "s"),))
+
+
+def test_a_fold_is_one_change_even_if_it_keeps_the_first_nodes_name():
+    original = graph("m = Mul(x, a)  s = Mul(m, b)  y = Relu(s)", "float a = {3}, float b = {7}")
+    folded = graph("m = Mul(x, c)  y = Relu(m)", "float c = {21}")
+    assert [change.results for change in diff(original, folded).changes if change.results] == [(("s", "m"),)]

@@ -33,7 +33,7 @@ def counterparts(original: Graph, optimized: Graph) -> dict[str, str]:
 
     by_number = {original.numbering.own[name]: name for name in original.position}
     for name in optimized.position:
-        pair(name, name)
+        pair(name, _end_of_a_fold(name, original, optimized))
     for name in optimized.position:
         pair(name, by_number.get(optimized.numbering.own[name], ""))
 
@@ -58,3 +58,22 @@ def counterparts(original: Graph, optimized: Graph) -> dict[str, str]:
             for new, old in zip(operands(optimized, node), operands(original, twin), strict=True):
                 pair(new, old)
     return {new: old for new, old in matched.items() if new in optimized.position}
+
+
+def _end_of_a_fold(name: str, original: Graph, optimized: Graph) -> str:
+    """A node that took in the ones after it may keep its own name, as a Conv does with a BatchNormalization."""
+    end = name
+    while end not in original.outputs and len(readers := original.readers.get(end, ())) == 1:
+        (reader,) = readers
+        is_gone = len(reader.output) == 1 and reader.output[0] not in optimized.position
+        if not is_gone or not original.dynamic.isdisjoint(set(reader.input) - {end}):
+            break
+        end = reader.output[0]
+    if end == name or name not in original.position or end not in original.position:
+        return name
+
+    def parameters(graph: Graph) -> list[str | None]:
+        return [graph.numbering.own.get(own) for own in graph.makers[name].input if own not in graph.dynamic]
+
+    old, new = ([op(node) for node in g.readers.get(own, ())] for g, own in ((original, end), (optimized, name)))
+    return end if sorted(old) == sorted(new) and parameters(original) != parameters(optimized) else name
