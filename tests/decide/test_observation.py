@@ -23,6 +23,7 @@ TABLE = {
     Symptom.WIPED_OUT: [DIFFERENT] * 4,
     Symptom.CONSTANT_LOST: [DIFFERENT] * 4,
     Symptom.INPUT_LOST: [DIFFERENT, EDGE, EDGE, EDGE],
+    Symptom.LEFT_OPEN: [DIFFERENT, EDGE, EDGE, EDGE],
     Symptom.AT_PADDING: [EDGE] * 4,
     Symptom.ZERO_SIGN: [EDGE] * 4,
     Symptom.NAN_ORDERED: [EDGE] * 4,
