@@ -51,6 +51,7 @@ class Effort:
 
     # Runs of the whole graphs.
     inputs: int | None  # None leaves it to `inputs_by_proof`
+    fills_the_time: bool  # with further ones
     inputs_by_proof: Mapping[Claim | None, int] = field(default_factory=dict)
     inputs_if_idle: int  # for a pass that did not fire: enough to see that new annotations broke nothing
     enough_inputs: int = 10  # fewer valid ones say too little of a model
@@ -120,7 +121,7 @@ def planned(settings: Settings, work: float, *, ports: int, samples: int, has_st
         effort = replace(effort, restarts_a_guest=False)
     if settings.samples_only:
         effort = _on_samples_alone(effort, samples, work)
-    return effort if ports else replace(effort, inputs=1)
+    return effort if ports else replace(effort, inputs=1, fills_the_time=False)
 
 
 def for_a_form(effort: Effort) -> Effort:
@@ -177,7 +178,8 @@ def _by_cost(settings: Settings, work: float, has_state: bool) -> Effort:
         proves=settings.proves,
         audit_inputs=3 if is_heavy else _pick(work, 64, 16, 6),
         audit_noise_inputs=_pick(work, math.inf, 2, 1),
-        inputs=settings.examples or (_UNLIMITED if settings.time else None),
+        inputs=settings.examples,
+        fills_the_time=bool(settings.time) and not settings.examples,
         inputs_by_proof=_inputs_by_proof(work, is_heavy, _STEPS if has_state and not is_light else 0),
         inputs_if_idle=_pick(work, _FEWEST_INPUTS, 3, 3),
         compiled_shapes=_pick(work, 10, 7, 5),
@@ -232,6 +234,7 @@ def _on_samples_alone(effort: Effort, samples: int, work: float) -> Effort:
     return replace(
         effort,
         inputs=samples,
+        fills_the_time=False,
         enough_inputs=1,
         generated_inputs=0,
         replayed_inputs=0,

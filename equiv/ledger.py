@@ -1,7 +1,7 @@
 """All that is known of a pair before anything is decided: each change, what it owes, and what was left out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
@@ -120,6 +120,15 @@ class Ledger:
     layers: tuple[Layer, ...] | None = None  # None unless the optimized graph was allowed its declared loss
     key: str | None = None  # of the whole pair, where there is a baseline
     rest: "Ledger | None" = None  # of the pair with each change that is at fault taken back, if that was searched
+
+    def cut_short(self, when: str) -> "Ledger":
+        """By `--time`."""
+        lack = f"the time ended {when}"
+        return replace(
+            self,
+            obligations=(*self.obligations, Obligation(False, lack, "raise --time")),
+            limitations=(*self.limitations, Limitation(lack, varies=True)),
+        )
 
     @classmethod
     def lacking(cls, lack: str) -> "Ledger":

@@ -1,9 +1,11 @@
 """What the user asked for, validated. `options` builds it from flags, keywords and configuration."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+from equiv.deadline import Deadline
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +44,15 @@ class Settings:
     # No options: the commands set these.
     has_a_baseline: bool = False
     models_are_ours: bool = False  # they were generated, or come from the corpus
+    deadline: Deadline = field(default_factory=Deadline, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        """The time starts when it is set, and a copy without it has no deadline."""
+        if bool(self.time) != self.deadline.is_set:
+            object.__setattr__(self, "deadline", Deadline.after(self.time))
+
+    def sharing_the_time(self, among: float) -> "Settings":
+        return replace(self, deadline=self.deadline.share(among))
 
     @property
     def proves(self) -> bool:

@@ -64,7 +64,7 @@ def _end_of_a_fold(name: str, original: Graph, optimized: Graph) -> str:
     """A node that took in the ones after it may keep its own name, as a Conv does with a BatchNormalization."""
     end = name
     while end not in original.outputs and len(readers := original.readers.get(end, ())) == 1:
-        (reader,) = readers
+        reader = next(iter(readers))
         is_gone = len(reader.output) == 1 and reader.output[0] not in optimized.position
         if not is_gone or not original.dynamic.isdisjoint(set(reader.input) - {end}):
             break

@@ -5,18 +5,21 @@ from contextlib import closing, nullcontext
 from dataclasses import replace
 
 from equiv.config import Config
+from equiv.deadline import Deadline
 from equiv.engine.cluster import Cluster
 from equiv.engine.events import Event, Ignored, Progress, Unreadable
 from equiv.engine.ignored import ignored
 from equiv.engine.model_check import check_subject
 from equiv.engine.request import NameCheck, pipelines_of, providers_of, sources_of
 from equiv.engine.subject import require_lossy, subject_of
+from equiv.engine.timing import in_time
 from equiv.errors import EquivError
 from equiv.graph.corpus import CorpusModel
 from equiv.graph.load import ModelSource, name_of, path_of
 from equiv.isolation.pool import Pool
 from equiv.optimizers.spec import PassSpec
 from equiv.runtime.providers import Provider
+from equiv.settings import Settings
 
 
 def check(pool: Pool, config: Config, targets: Sequence[ModelSource], passes: PassSpec) -> Iterator[Event]:
@@ -28,23 +31,29 @@ def check(pool: Pool, config: Config, targets: Sequence[ModelSource], passes: Pa
     names = NameCheck(lenient=len(sources) > 1)
     providers: dict[str, list[Provider]] = {}
     with closing(Cluster(settings.scheduler)) if settings.scheduler else nullcontext() as cluster:
+
+        def checked(source: ModelSource, own: Settings, providers: Sequence[Provider]) -> Iterator[Event]:
+            with pool.folder() as folder:
+                subject = subject_of(pool, source, folder, own, names)
+                if cluster:
+                    yield from cluster.check(subject, pipelines)
+                else:
+                    yield from check_subject(pool, subject, pipelines, providers)
+
         for done, source in enumerate(sources):
             yield Progress(f"{name_of(source)}: loading", done, len(sources))
             own = config.settings(path_of(source))
             require_lossy(own, pipelines)
-            own = replace(
-                own, time=own.time and own.time / len(sources), models_are_ours=isinstance(source, CorpusModel)
-            )
+            own = replace(own, models_are_ours=isinstance(source, CorpusModel))
+            if own.time == settings.time and not cluster:
+                own = replace(own, deadline=settings.deadline).sharing_the_time(len(sources) - done)
+            elif own.time:
+                own = replace(own, time=own.time / len(sources), deadline=Deadline())
             asked = repr((own.providers, own.provider_options, own.custom_ops))
             if asked not in providers and not cluster:
                 providers[asked] = providers_of(pool, own)
             try:
-                with pool.folder() as folder:
-                    subject = subject_of(pool, source, folder, own, names)
-                    if cluster:
-                        yield from cluster.check(subject, pipelines)
-                    else:
-                        yield from check_subject(pool, subject, pipelines, providers[asked])
+                yield from in_time(pool, own, checked(source, own, providers.get(asked, [])), name_of(source))
             except EquivError as error:
                 name = name_of(source)
                 yield Unreadable(str(error) if name in str(error) or len(sources) == 1 else f"{name}: {error}")

@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from equiv.deadline import Deadline
 from equiv.diagnose.reproducer import MANIFEST
 from equiv.engine.events import Event, Ignored, SoFar, Unreadable
 from equiv.engine.model_check import check_subject
 from equiv.engine.request import providers_of
 from equiv.engine.subject import Subject
+from equiv.engine.timing import in_time
 from equiv.graph.model import Model
 from equiv.isolation.pool import Pool, warm_pool
 from equiv.isolation.worker import Stopped
@@ -102,5 +104,6 @@ def remote_check(
     with pool.folder() as folder:
         for name, data in weights.items():
             (folder / name).write_bytes(data)
+        providers, settings = providers_of(pool, settings), replace(settings, deadline=Deadline())  # on this clock
         subject = replace(subject, model=Model(subject.model.proto, folder), settings=settings)
-        yield from check_subject(pool, subject, pipelines, providers_of(pool, settings))
+        yield from in_time(pool, settings, check_subject(pool, subject, pipelines, providers), subject.name)

@@ -11,6 +11,7 @@ from equiv.engine.ignored import ignored
 from equiv.engine.request import NameCheck, providers_of
 from equiv.engine.sources import as_a_model, name_of_either, subject_for
 from equiv.engine.subject import Subject, loaded, prepared, require_lossy, with_providers_compared
+from equiv.engine.timing import in_time
 from equiv.errors import EquivError, unknown_name
 from equiv.graph.load import ModelSource, path_of
 from equiv.graph.model import Model
@@ -30,6 +31,15 @@ def compare(pool: Pool, config: Config, original: Any, optimized: Any) -> Iterat
     named = None if is_a_source(optimized) else path_of(as_a_model(optimized if has_a_source else original))
     settings = replace(config.settings(named), cross_provider=False)
     yield Progress(f"{name_of_either(original)}: loading")
+    events = _compared(pool, config, settings, (original, optimized), named)
+    yield from in_time(pool, settings, events, name_of_either(original), name_of_either(optimized))
+
+
+def _compared(
+    pool: Pool, config: Config, settings: Settings, pair: tuple[Any, Any], named: Path | None
+) -> Iterator[Event]:
+    original, optimized = pair
+    has_a_source = is_a_source(original)
     with pool.folder() as folder:
         if has_a_source:
             subject = subject_for(pool, original, optimized, folder, settings)
@@ -55,17 +65,18 @@ def compare_models(
 ) -> Generator[Event, None, list[Result]]:
     """Yields the results, and returns them too. `name` is the optimized model's."""
     settings = subject.settings
-    subject = replace(subject, settings=replace(settings, time=settings.time and settings.time / len(providers)))
     results: list[Result] = []
     yield SoFar(lambda: results)
     for done, provider in enumerate(providers):
         yield Progress(f"{subject.name}: comparing on {provider.name}", done, len(providers))
+        subject = replace(subject, settings=settings.sharing_the_time(len(providers) - done))
         task = subject.task(optimized, subject.runtime(provider))
         with pool.worker() as worker:
             ledger = search_to_the_end(worker, task)
             results.append(replace(subject.result(ledger, provider, None, optimized), optimized=name))
             yield Progress(f"{subject.name}: diagnosing", done, len(providers))
-            result, diagnosis = subject.finish(worker, task, ledger)
+            with settings.deadline.paused():
+                result, diagnosis = subject.finish(worker, task, ledger)
         results[-1] = replace(result, optimized=name)
         if diagnosis:
             yield diagnosis

@@ -96,7 +96,7 @@ class _Stages:
             return self._failed(ExportStage.RUNTIME, self._checked(export.final, "ort:default")) or whole
         providers = [own for own in chosen if own.name == failing[0].provider]
         # The same inputs come in the same order, so a stage that has the fault shows it as early.
-        self._settings = replace(self._settings, examples=max(failing[0].examples, _FEWEST_INPUTS))
+        self._settings = replace(self._settings, examples=max(failing[0].examples, _FEWEST_INPUTS), time=None)
         for stage, program in ((ExportStage.CAPTURE, export.captured), (ExportStage.DECOMPOSITION, export.decomposed)):
             other = program()
             if other is not None and (found := self._failed(stage, self._against(export.final, [CPU], other))):

@@ -1,11 +1,13 @@
 """Checks every pipeline on one model, doing nothing twice."""
 
+import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, as_completed
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+from equiv.deadline import Deadline, TimeEnded
 from equiv.decide import decide
 from equiv.diagnose.diagnosis import Diagnosis
 from equiv.engine.calibration import calibrated
@@ -50,9 +52,9 @@ def check_subject(
     if settings.cross_provider:
         yield from compare_models(pool, subject, subject.model, besides_the_cpu(providers))
         return
-    workers, time = subject.budget.workers(subject.domain, pool.size), settings.time and settings.time / len(providers)
+    workers = subject.budget.workers(subject.domain, pool.size)
     with pool.narrowed(workers):
-        results = yield from ModelCheck(pool, subject, workers).run(pipelines, providers, time)
+        results = yield from ModelCheck(pool, subject, workers).run(pipelines, providers, settings.deadline)
     yield from with_providers_compared(results, settings.strict)
 
 
@@ -67,21 +69,19 @@ class ModelCheck:
         self._so_far: dict[tuple[str | None, str], Result] = {}
 
     def run(
-        self, pipelines: Sequence[Pipeline], providers: Sequence[Provider], time: float | None
+        self, pipelines: Sequence[Pipeline], providers: Sequence[Provider], deadline: Deadline
     ) -> Steps[list[Result]]:
-        """`time` is for each provider."""
         subject, results = self._subject, []
         pipelines = [calibrated(pipeline, subject, self._pool) for pipeline in pipelines]
         yield SoFar(self._so_far.values)
-        for provider in providers:
-            if provider.name not in self._problems:
-                with self._pool.worker() as worker:
-                    runtime, timeout = subject.runtime(provider), subject.settings.timeout
-                    self._problems[provider.name] = load_problem(worker, subject.model, runtime, timeout)
-            if problem := self._problems[provider.name]:
-                results += [subject.result(Ledger(obstacle=problem), provider, pipeline) for pipeline in pipelines]
-            else:
-                results += yield from self._run_on(provider, pipelines, time)
+        for done, provider in enumerate(providers):
+            try:
+                results += yield from self._run_on(provider, pipelines, deadline.share(len(providers) - done))
+            except TimeEnded:
+                cut = Ledger().cut_short("before the passes had all been applied")
+                results += [
+                    self._so_far.get((p.label, provider.name)) or subject.result(cut, provider, p) for p in pipelines
+                ]
             self._note(*results)
         return results
 
@@ -98,20 +98,31 @@ class ModelCheck:
         for pipeline, model in triage.results().items():
             self._candidates[pipeline.stages, ""] = Candidate(pipeline, Applied(model))
 
-    def _run_on(self, provider: Provider, pipelines: Sequence[Pipeline], time: float | None) -> Steps[list[Result]]:
+    def _run_on(self, provider: Provider, pipelines: Sequence[Pipeline], deadline: Deadline) -> Steps[list[Result]]:
+        if problem := self._problem(provider):
+            return [self._subject.result(Ledger(obstacle=problem), provider, pipeline) for pipeline in pipelines]
         yield from self._apply(pipelines, provider)
         family = [pipeline for pipeline in pipelines if round_trip_of(pipeline) == ROUND_TRIP]
-        found = yield from self._search([*pipelines, *([ROUND_TRIP] if family else [])], provider, time)
+        found = yield from self._search([*pipelines, *([ROUND_TRIP] if family else [])], provider, deadline)
         # A round trip that breaks the model speaks for its whole family.
         trip_broke = family and decide(found[ROUND_TRIP], self._subject.settings).result.fails()
         stand_ins = {pipeline: ROUND_TRIP if trip_broke and pipeline in family else pipeline for pipeline in pipelines}
-        futures = {
-            pipeline: self._pool.submit(partial(self._finish, pipeline, provider, found[pipeline]))
-            for pipeline in dict.fromkeys(stand_ins.values())
-        }
-        finished = yield from self._gathered("diagnosing", futures, lambda _, done: self._note(done[0]))
+        with deadline.paused():
+            futures = {
+                pipeline: self._pool.submit(partial(self._finish, pipeline, provider, found[pipeline]))
+                for pipeline in dict.fromkeys(stand_ins.values())
+            }
+            finished = yield from self._gathered("diagnosing", futures, lambda _, done: self._note(done[0]))
         yield from (diagnosis for _, diagnosis in finished.values() if diagnosis)
         return [replace(finished[stand_ins[pipeline]][0], pass_=pipeline.label) for pipeline in pipelines]
+
+    def _problem(self, provider: Provider) -> str | None:
+        if provider.name not in self._problems:
+            subject = self._subject
+            with self._pool.worker() as worker:
+                runtime, timeout = subject.runtime(provider), subject.settings.timeout
+                self._problems[provider.name] = load_problem(worker, subject.model, runtime, timeout)
+        return self._problems[provider.name]
 
     def _apply(self, pipelines: Sequence[Pipeline], provider: Provider) -> Steps[None]:
         subject, runtime = self._subject, self._subject.runtime(provider, self._workers)
@@ -135,24 +146,24 @@ class ModelCheck:
         self._candidates |= yield from self._gathered("applying passes", futures, note)
 
     def _search(
-        self, pipelines: Sequence[Pipeline], provider: Provider, time: float | None
+        self, pipelines: Sequence[Pipeline], provider: Provider, deadline: Deadline
     ) -> Steps[dict[Pipeline, Ledger]]:
         """Runs one search for each distinct graph that the passes made."""
         searches = {pipeline: self._search_for(pipeline, provider) for pipeline in pipelines}
         new = {search: p for p, search in searches.items() if search.identity and search not in self._ledgers}
         full = [search for search in new if search.fired]
-        share = time and time * min(self._workers, len(full)) / max(len(full), 1)
         # The searches of a last, incomplete round have more cores each.
         last_round = full[len(full) - len(full) % self._workers :]
         futures = {}
         for search in sorted(new, key=lambda search: search.fired):
             task = self._task(new[search], provider, len(last_round) if search in last_round else self._workers)
-            settings = replace(task.settings, time=share if search.fired else None)
+            settings = task.settings if search.fired else replace(task.settings, time=None)
             graph = self._candidate(new[search], provider).fingerprint
             if not search.fired and graph and graph.structure == self._original.structure:
                 settings = replace(settings, examples=task.effort.inputs_if_idle)
+            rounds_left = math.ceil((len(full) - full.index(search)) / self._workers) if search.fired else 1
             task = replace(task, settings=settings, has_siblings=search.fired and len(full) > 1)
-            futures[search] = self._pool.submit(partial(search_to_the_end, task=task))
+            futures[search] = self._pool.submit(partial(_searched, task, deadline, rounds_left))
 
         def note(search: _Search, ledger: Ledger) -> None:
             self._ledgers[search] = ledger
@@ -206,6 +217,13 @@ class ModelCheck:
                 note(keys[future], future.result())
             yield Progress(text, done, len(futures))
         return {key: future.result() for key, future in futures.items()}
+
+
+def _searched(task: Task, deadline: Deadline, rounds_left: int, worker: Worker) -> Ledger:
+    """Its share of the time is taken as it starts, so it gets what earlier searches left."""
+    return search_to_the_end(
+        worker, replace(task, settings=replace(task.settings, deadline=deadline.share(rounds_left)))
+    )
 
 
 def _application(pipeline: Pipeline, provider: Provider) -> _Application:

@@ -1,6 +1,6 @@
 """`optimize`: applies the passes that check out, and writes the result once it has been checked too."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,12 +13,15 @@ from equiv.engine.model_check import ModelCheck
 from equiv.engine.repair import repaired
 from equiv.engine.request import one_source, pipelines_of, providers_of
 from equiv.engine.subject import prepared, require_lossy, subject_of
-from equiv.graph.load import path_of
+from equiv.engine.timing import in_time
+from equiv.graph.load import ModelSource, name_of, path_of
 from equiv.graph.model import Model
 from equiv.graph.save import require_savable, save
 from equiv.graph.walk import all_nodes
 from equiv.isolation.pool import Pool
+from equiv.optimizers.family import Pipeline
 from equiv.optimizers.spec import FAMILIES
+from equiv.settings import Settings
 
 
 def optimize(pool: Pool, config: Config, target: str, out: Path, passes: str) -> Iterator[Event]:
@@ -30,6 +33,13 @@ def optimize(pool: Pool, config: Config, target: str, out: Path, passes: str) ->
     pipelines = pipelines_of(pool, passes, settings, left_out_of_all=unportable)
     require_lossy(settings, pipelines)
     yield from ignored("optimize", pool, config, [path], pipelines)
+    events = _optimized(pool, settings, source, out, pipelines)
+    yield from in_time(pool, settings, events, name_of(source))
+
+
+def _optimized(
+    pool: Pool, settings: Settings, source: ModelSource, out: Path, pipelines: Sequence[Pipeline]
+) -> Iterator[Event]:
     providers = providers_of(pool, settings)
     with pool.folder() as folder:
         start = subject = subject_of(pool, source, folder, settings)
@@ -43,7 +53,8 @@ def optimize(pool: Pool, config: Config, target: str, out: Path, passes: str) ->
                 converts = pipeline.uses("convert")
                 if converts:
                     pipeline = yield from repaired(pool, subject, pipeline, providers[0])
-                results = yield from step.run([pipeline], providers, settings.time and settings.time / len(pipelines))
+                share = settings.deadline.share(len(pipelines) - index + 1)  # the final model takes one too
+                results = yield from step.run([pipeline], providers, share)
                 kept = tuple(sorted(name for stage in pipeline.stages if converts for name in stage.off))
                 yield from (replace(result, kept=kept) for result in results)
                 if converts and not is_fit_to_keep(results, settings.strict):

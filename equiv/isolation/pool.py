@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self, TypeVar
 
+from equiv.deadline import Deadline
 from equiv.isolation.reaper import Reaper
 from equiv.isolation.serve import import_for_good
 from equiv.isolation.worker import PRELOAD, Worker
@@ -61,6 +62,17 @@ class Pool:
             yield worker
         finally:
             self._idle.put(worker)
+
+    @contextmanager
+    def held_to(self, deadline: Deadline) -> Iterator[None]:
+        """Past it, a call raises TimeEnded."""
+        for worker in self._workers:
+            worker.time = deadline
+        try:
+            yield
+        finally:
+            for worker in self._workers:
+                worker.time = Deadline()
 
     @contextmanager
     def narrowed(self, size: int) -> Iterator[None]:

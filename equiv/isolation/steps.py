@@ -3,9 +3,13 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
+from equiv.deadline import Deadline, TimeEnded
+
 listeners: list[Callable[[str, Any], None]] = []
+_deadline: ContextVar[Deadline | None] = ContextVar("deadline", default=None)
 
 
 def announce(topic: str, content: Any) -> None:
@@ -16,8 +20,20 @@ def announce(topic: str, content: Any) -> None:
 @contextmanager
 def step(label: str) -> Iterator[None]:
     """One pass call, load or run. `--timeout` applies to each."""
+    if (deadline := _deadline.get()) and deadline.is_overdue:
+        raise TimeEnded
     announce("step", label)
     try:
         yield
     finally:
         announce("step", None)
+
+
+@contextmanager
+def until(deadline: Deadline) -> Iterator[None]:
+    """Once it is overdue, the next step in the block raises TimeEnded."""
+    token = _deadline.set(deadline)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)

@@ -21,6 +21,7 @@ from typing import Any, Protocol, TypeVar
 
 import psutil
 
+from equiv.deadline import Deadline, TimeEnded
 from equiv.errors import EquivError
 from equiv.isolation.fork import Forked
 from equiv.isolation.reaper import Reaper, kill_tree
@@ -72,7 +73,8 @@ class Worker:
         self._stopped = False
         self._deadline: float | None = None
         self._quiet_deadline: float | None = None  # outside a step it holds only for a suspended process
-        self._timed_out = self._was_suspended = False
+        self._timed_out = self._was_suspended = self._was_cut_short = False
+        self.time = Deadline()  # of the whole check; the other two are of one step
         self._used = False
         self.announced: dict[str, Any] = {}  # by the call in progress
         # Set after a first death: crashes come in runs, and a restart takes as long as importing ONNX.
@@ -94,6 +96,8 @@ class Worker:
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
         """`function(*arguments)` in the worker, with `timeout` seconds for each of its steps."""
+        if self.time.is_overdue:
+            raise TimeEnded
         request = pickle.dumps((self._working_folder(), function, arguments), pickle.HIGHEST_PROTOCOL)
         inherited = self._used and self._process is not None
         result: T
@@ -157,7 +161,7 @@ class Worker:
         assert process.stdin and process.stdout
         announced: dict[str, Any] = {}
         self.announced = announced
-        self._used, self._timed_out, self._was_suspended = True, False, False
+        self._used, self._timed_out, self._was_suspended, self._was_cut_short = True, False, False, False
         self._quiet_deadline = time.monotonic() + timeout
         try:
             self._log.seek(0)
@@ -197,6 +201,8 @@ class Worker:
         self._used, self._respawns = False, sys.platform == "linux"
         if self._stopped:
             return Stopped()
+        if self._was_cut_short:
+            return TimeEnded()
         if self._timed_out:
             cause = f"ran out of time after {timeout:g} s (--timeout)"
         elif self._was_suspended:
@@ -216,6 +222,10 @@ class Worker:
                 return kill_tree(process.pid)
             if _is_past(self._quiet_deadline) and self._is_suspended(process):
                 self._was_suspended = True
+                return kill_tree(process.pid)
+            is_busy = self._deadline or self._quiet_deadline
+            if is_busy and self.time.is_long_overdue and "found" not in self.announced:  # what follows is diagnosis
+                self._was_cut_short = True
                 return kill_tree(process.pid)
             time.sleep(0.1)
 

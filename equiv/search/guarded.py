@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from equiv.deadline import TimeEnded
 from equiv.decide import judge
 from equiv.inputs.origins import Origins
 from equiv.isolation.worker import Caller, InProcess, WorkerFailed
@@ -60,6 +61,8 @@ def _guarded(caller: Caller, task: Task, job: Callable[[Task], Ledger]) -> Ledge
         try:
             ledger = caller.call(job, task, timeout=task.settings.timeout)
             return replace(ledger, observations=ledger.observations + warnings)
+        except TimeEnded:
+            return Ledger(observations=warnings).cut_short("before the two models could be compared")
         except WorkerFailed as failure:
             if found := failure.announced.get("found"):  # it died while shrinking
                 return found  # type: ignore[no-any-return]

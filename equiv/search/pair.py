@@ -7,6 +7,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from equiv.deadline import TimeEnded
 from equiv.diff.changes import Change, Diff
 from equiv.diff.parameters import moved
 from equiv.errors import unknown_name
@@ -21,6 +22,7 @@ from equiv.inputs.expand import Example, expand, point_of
 from equiv.inputs.limits import Limit, crossings
 from equiv.inputs.origins import Origins
 from equiv.inputs.recipe import Recipe
+from equiv.isolation.steps import until
 from equiv.ledger import Ledger
 from equiv.observation import Observation, Symptom
 from equiv.ops.demands import Special
@@ -28,7 +30,7 @@ from equiv.ops.record import always
 from equiv.oracle.oracle import Oracle
 from equiv.oracle.padding import MaskedPositions
 from equiv.oracle.side import Side
-from equiv.prover.prover import Proof, prove
+from equiv.prover.prover import Proof, prove, unproved
 from equiv.runtime.backend import Died, RuntimeFailure
 from equiv.runtime.providers import Runtime
 from equiv.runtime.randomness import seeded
@@ -141,7 +143,11 @@ class Pair:
         if not (self.is_a_rewrite and task.effort.proves):
             return Proof(obstacle="only two graphs on one provider can be proved equal")
         sides = self.oracle.original, self.oracle.optimized
-        found = audited_proof(self.diff, Ground(sides, self.domain, task.settings, task.effort, task.deaths))
+        try:
+            with until(task.settings.deadline):
+                found = audited_proof(self.diff, Ground(sides, self.domain, task.settings, task.effort, task.deaths))
+        except TimeEnded:
+            return unproved(self.diff, "the time ended first")
         if found.claim and self.oracle.original.model is not task.original:  # their draws were replaced
             models = task.original, task.optimized
             as_given = prove(self._diff_of(*(Graph(transparent(model)) for model in models)), task.settings)

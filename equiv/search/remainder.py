@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from equiv.deadline import TimeEnded
 from equiv.decide import decide, judge_change
 from equiv.diff.keys import ChangeKeys, key_of_a_pair
 from equiv.diff.undo import undone
@@ -73,7 +74,7 @@ def _is_different(ledger: Ledger, task: Task) -> bool:
 def _without(caller: Caller, task: Task, entries: Sequence[Entry]) -> Model | None:
     try:
         return caller.call(_undone, task, {entry.key for entry in entries}, timeout=task.settings.timeout)
-    except WorkerFailed:
+    except (WorkerFailed, TimeEnded):
         return None
 
 
@@ -92,5 +93,5 @@ def _undone(task: Task, keys: set[str]) -> Model | None:
 def _key_of_the_pair(caller: Caller, task: Task) -> str:
     try:
         return caller.call(key_of_a_pair, task.original, task.optimized, timeout=task.settings.timeout)
-    except WorkerFailed:  # it is too broken to read
+    except (WorkerFailed, TimeEnded):  # it may be too broken to read
         return task.optimized.digest()[:24]

@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from equiv.deadline import TimeEnded
 from equiv.decide import findings_in, judge, worst_of
 from equiv.graph.model import Model
 from equiv.inputs.domain import Domain
 from equiv.inputs.expand import plan
 from equiv.inputs.recipe import Recipe
-from equiv.isolation.steps import announce
+from equiv.isolation.steps import announce, until
 from equiv.ledger import Ledger, Obligation
 from equiv.oracle.gaps import leaves
 from equiv.oracle.side import Side
@@ -37,6 +38,7 @@ _LARGE_INPUT = 2**16  # elements; on fewer, a model that is built for so many ma
 _REFUSES = "this runtime refuses the original an input that it takes on the CPU"
 _SEE_WHY = "--cross-provider shows where, and --dim or --range can rule such inputs out"
 _STOPPED = "the search ended at the first difference"
+_OUT_OF_TIME = "the time ended before it had its turn; raise --time"
 
 
 def search(task: Task) -> Ledger:
@@ -60,12 +62,23 @@ def proof_or_search(task: Task) -> Ledger:
 
 
 def _searched(pair: Pair) -> Ledger:
-    task, sampler = pair.task, Sampler(pair)
+    sampler, insides = Sampler(pair), Insides(pair)
     accounting = Accounting(pair, sampler)
+    try:
+        with until(pair.task.settings.deadline):
+            ledger = _gathered(pair, sampler, accounting, insides)
+    except TimeEnded:
+        ledger = _with_changes(_of_the_runs(pair, sampler, None), pair, accounting, left_out=_OUT_OF_TIME)
+        ledger = ledger.cut_short("before all that the changes call for had run")
+    return insides.entered_in(_followed_up(ledger, pair, accounting))
+
+
+def _gathered(pair: Pair, sampler: Sampler, accounting: Accounting, insides: Insides) -> Ledger:
+    task = pair.task
     sampler.begin()
-    (insides := Insides(pair)).look_on_plain_inputs()
+    insides.look_on_plain_inputs()
     if insides.guilty:
-        return insides.entered_in(_followed_up(_of_the_runs(pair, sampler, None), pair, accounting))
+        return _of_the_runs(pair, sampler, None)
     if not accounting.failed:
         accounting.try_regions(_for_regions(pair, sampler)[: task.effort.early_region_inputs])
     if not accounting.failed:
@@ -76,6 +89,8 @@ def _searched(pair: Pair) -> Ledger:
         accounting.take_each_node()
     if not (accounting.failed or shortfall):
         accounting.settle(_for_regions(pair, sampler))
+    if not (accounting.failed or shortfall):
+        sampler.use_up_the_time()
     ledger = _with_changes(_of_the_runs(pair, sampler, shortfall), pair, accounting)
     if not accounting.failed:
         ledger = replace(
@@ -84,8 +99,7 @@ def _searched(pair: Pair) -> Ledger:
             blindness=None if pair.is_a_rewrite or shortfall else accounting.blindness(),
             measurement=figures(pair, sampler.coverage, sampler.tolerances.measurement(), accounting.resolution),
         )
-    ledger = _followed_up(replace(ledger, limitations=(*ledger.limitations, *untried)), pair, accounting)
-    return insides.entered_in(ledger)
+    return replace(ledger, limitations=(*ledger.limitations, *untried))
 
 
 def hunt(task: Task) -> Ledger:
@@ -170,8 +184,8 @@ def _of_the_runs(pair: Pair, sampler: Sampler, shortfall: str | None) -> Ledger:
     return with_rejections(ledger, pair.task, sampler.refused_samples)
 
 
-def _with_changes(ledger: Ledger, pair: Pair, accounting: Accounting) -> Ledger:
-    left_out = _STOPPED if accounting.failed else ledger.shortfall
+def _with_changes(ledger: Ledger, pair: Pair, accounting: Accounting, left_out: str | None = None) -> Ledger:
+    left_out = _STOPPED if accounting.failed else left_out or ledger.shortfall
     return replace(
         ledger,
         entries=accounting.all_entries(left_out) if pair.is_a_rewrite else None,

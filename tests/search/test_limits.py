@@ -1,9 +1,13 @@
 """What the machine, or an earlier run, did to a check is said."""
 
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
+import pytest
 from support import NO_RELU, RELU, compared, run, saved
 
+import equiv
 from equiv.decide import decide
 from equiv.engine.subject import prepared
 from equiv.graph.load import load
@@ -60,3 +64,24 @@ def test_a_death_in_one_region_weakens_no_other(tmp_path):
     assert (found, limits) == (untouched, ("the runtime died on 1 set of operands for 'a'",))
     assert states(Death(("a",), 5, of_the_optimized=True, timed_out=False))[0] == untouched | {"a": "open"}
     assert states(Death(("a",), 5, of_the_optimized=False, timed_out=True))[0] == untouched | {"a": "open"}
+
+
+def test_the_time_holds_for_a_pass_and_is_no_crash():
+    Path("slow.py").write_text("import time\n\ndef run(model):\n    time.sleep(600)\n")
+    report = equiv.check(RELU, "slow.py:run", providers="cpu", time=0.1)
+    (result,) = report.results
+    assert (report.exit_code, result.limits) == (3, ("the time ended before the passes had all been applied",))
+
+
+@pytest.mark.parametrize("options", [{}, {"lossy": True}], ids=str)
+def test_what_the_time_cuts_off_is_never_cleared(options):
+    # Each turn of the loop takes a product of two matrices, so that no machine runs a thousand samples in two seconds.
+    text = """g (float[256,256] x) => (float[256,256] y) <int64 turns = {200}, bool on = {1}> {
+        z = Loop(turns, on, x) <body = b (int64 i, bool c, float[256,256] a) => (bool d, float[256,256] e) {
+            d = Identity(c)  m = MatMul(a, x)  e = Tanh(m) }>
+        %s }"""
+    pair = text % "y = Sin(z)", text % "s = Sin(z)  h = Cast<to = 10>(s)  y = Cast<to = 1>(h)"
+    samples = [{"x": np.zeros((256, 256), np.float32)}] * 1000
+    result = compared(*pair, inputs=samples, time=0.1, **options)
+    assert (result.verdict, result.examples < 1000) == ("inconclusive", True)
+    assert any(limit.startswith("the time ended before") for limit in result.limits)

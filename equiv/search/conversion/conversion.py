@@ -1,17 +1,20 @@
 """Writes the ledger of a conversion to fewer bits. docs/quantized-models.md explains it."""
 
 import re
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from equiv.deadline import TimeEnded
 from equiv.decide import findings_in, worst_of
 from equiv.errors import EquivError
 from equiv.graph.cut import transparent
 from equiv.graph.index import Graph
 from equiv.graph.model import Model
 from equiv.inputs.expand import point_of
+from equiv.isolation.steps import until
 from equiv.ledger import Ledger, Obligation
 from equiv.lossy import emulate
 from equiv.lossy.codes import has_fewer_bits
@@ -104,7 +107,7 @@ class Conversion:
         """None if there is no input."""
         pair, survey, guessed = self.pair, None, set[str]()
         original, optimized = map(self._without_saturation, (pair.oracle.original, pair.oracle.optimized))
-        for batch in self._batches(inputs):
+        for batch in self._in_the_time(inputs):
             if survey is None:
                 stand_ins, guessed = find_cuts(original, optimized, self._as_given, batch[0].feeds)
                 layers = Layers(original.graph, optimized.graph, stand_ins, original.outputs)
@@ -115,7 +118,11 @@ class Conversion:
         return survey
 
     def ledger(self) -> Ledger:
-        survey = self.survey(self.scoring.inputs())
+        try:
+            with until(self.pair.task.settings.deadline):
+                survey = self.survey(self.scoring.inputs())
+        except TimeEnded:
+            return self.of_the_runs().cut_short("before the loss of each layer was measured")
         ledger = self.of_the_runs()
         if survey is None or self.scoring.refusals:
             return replace(ledger, quality=None, quality_from=None)
@@ -198,6 +205,17 @@ class Conversion:
             return side
         self._notes.append("this processor's uint8 by int8 kernels saturate, which only the quality includes")
         return replace(side.derived(shifted, f"shifted {side.role}"), outputs=side.outputs)
+
+    def _in_the_time(self, inputs: Iterator[ScoredInput]) -> Iterator[list[ScoredInput]]:
+        """A batch that is cut short shows nothing, so further inputs start only if the last would fit again."""
+        task = self.pair.task
+        while True:
+            start = time.monotonic()
+            yield from self._batches(inputs)
+            has_room = time.monotonic() - start < task.settings.deadline.left
+            if not (task.effort.fills_the_time and has_room) or self.scoring.refusals:
+                return
+            inputs = self.scoring.further_inputs()
 
     def _batches(self, inputs: Iterator[ScoredInput]) -> Iterator[list[ScoredInput]]:
         batch, taken = [], 0.0

@@ -1,6 +1,5 @@
 """Runs both whole graphs of a conversion, on the user's samples and on plain generated inputs."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -76,7 +75,8 @@ class Scoring:
         self.examples = self.empty = self.steps = self.reshaped = 0
         self.sizes: dict[str, tuple[int, int]] = {}
         self.refused_samples: dict[int, str] = {}
-        self._deadline = time.monotonic() + (self._settings.time or 0)
+        self._drawn = 0  # recipes
+        self._has_samples = False  # that gave something to compare
 
     def inputs(self, *, typical_only: bool = False) -> Iterator[ScoredInput]:
         """Those for the layers. It scores each as it goes."""
@@ -87,6 +87,11 @@ class Scoring:
                     yield from self._steps(entry.feeds, a, b)
         for entry, a in self._masked() if not typical_only else ():
             self._score(entry, a, entry.feeds)
+
+    def further_inputs(self) -> Iterator[ScoredInput]:
+        """A few more, for as long as there is time."""
+        found = filter(None, (self._generate(typical_only=False)[0] for _ in range(_FEWEST) if not self.refusals))
+        return (entry for entry, a in found if self._score(entry, a, entry.feeds) is not None)
 
     @property
     def is_from_samples(self) -> bool:
@@ -105,7 +110,7 @@ class Scoring:
             yield Observation.of(Symptom.OVER_BUDGET, breaches[0] + more)
 
     def limitations(self) -> Iterator[Limitation]:
-        if self._settings.time and self._effort.generated_inputs:
+        if self._effort.fills_the_time:
             yield Limitation(f"the time ended after {counted(self.examples, 'input')}", varies=True)
 
     def _wiped_out(self) -> Iterator[Observation]:
@@ -145,21 +150,28 @@ class Scoring:
             yield self._input(dict(feeds), is_typical=True, sample=names[at] if names else None), a
 
     def _generated(self, typical_only: bool) -> Iterator[tuple[ScoredInput, Leaves]]:
-        has_samples, work, wanted = self.is_from_samples, 0.0, self._settings.examples or 0
-        if typical_only and has_samples:
+        work, wanted = 0.0, self._settings.examples or 0
+        self._has_samples = self.is_from_samples
+        if typical_only and self._has_samples:
             return
         for at in range(self._effort.generated_inputs if self._domain.ports else 1):
-            recipe, is_typical = _RECIPES[at % len(_RECIPES)]
             is_planned = at < _FEWEST or (at < self._effort.conversion_rounds * len(_RECIPES) and work < _WORK_BUDGET)
             is_owed = self.examples < wanted and at < _ATTEMPTS_PER_INPUT * wanted
-            if self.refusals or not (is_planned or is_owed or time.monotonic() < self._deadline):
+            if self.refusals or not (is_planned or is_owed):
                 return
-            example, cost = self._affordable(replace(recipe, seed=(self._settings.seed << 32) + at))
+            found, cost = self._generate(typical_only=typical_only)
             work += cost
-            if typical_only and not is_typical:
-                continue
-            if found := self.rejections.first_accepted(example, self._run_attending):
-                yield self._input(found[0], is_typical=is_typical and not has_samples), found[1]
+            if found:
+                yield found
+
+    def _generate(self, *, typical_only: bool) -> tuple[tuple[ScoredInput, Leaves] | None, float]:
+        """The next input with the original's outputs, if it accepts one, and the work of a run."""
+        at, self._drawn = self._drawn, self._drawn + 1
+        recipe, is_typical = _RECIPES[at % len(_RECIPES)]
+        example, cost = self._affordable(replace(recipe, seed=(self._settings.seed << 32) + at))
+        if (is_typical or not typical_only) and (found := self.rejections.first_accepted(example, self._run_attending)):
+            return (self._input(found[0], is_typical=is_typical and not self._has_samples), found[1]), cost
+        return None, cost
 
     def _masked(self) -> Iterator[tuple[ScoredInput, Leaves]]:
         """A row of nothing but padding, and the special values. What they give is arbitrary, but must stay finite."""

@@ -1,6 +1,5 @@
 """Feeds inputs through both whole graphs, and keeps what they show."""
 
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
@@ -8,6 +7,7 @@ from dataclasses import replace
 
 from hypothesis import strategies as st
 
+from equiv.deadline import Deadline
 from equiv.decide import Finding, judge
 from equiv.inputs.dimensions import SIZE_KINDS, STEP_KINDS, spanning
 from equiv.inputs.expand import Example, expand, plan, point_of
@@ -57,7 +57,9 @@ class Sampler:
         self._shapes = pair.few_shapes if loads_each_shape else None
         is_shared = effort.shared_output_bytes and task.has_siblings and task.runtime.provider.traits.repeatable
         self._shared_runs = OriginalRuns(self._oracle.original, effort.shared_output_bytes) if is_shared else None
-        self._deadline = time.monotonic() + (task.settings.time or float("inf"))
+        self._deadline = task.settings.deadline
+        self._filling: Deadline | None = None  # until when inputs run beyond the planned ones
+        self._told, self._seed = _FIRST_PLAIN, task.settings.seed << 32
         self._attempts = self._replayed = self.examples = self.generated = 0
         self._ran_out_of_time = False
         self._ratio: float | None = None
@@ -94,17 +96,29 @@ class Sampler:
             self._run_until_a_fault(with_wide_integers(domain, seed))
 
     def sample(self, aimed: Sequence[Example]) -> None:
-        """The `aimed` examples, the other telling ones, and then draws."""
-        effort, seed = self._task.effort, self._task.settings.seed << 32
-        most = max(0, int(effort.telling_share * self._pair.examples) - len(aimed))
-        self._run_until_done([*aimed, *self._telling(most)[_FIRST_PLAIN:]])
+        """The `aimed` examples, the other telling ones, and then draws. Half of the time is kept for the regions."""
+        self._run_until_done(aimed)
+        most = max(0, int(self._task.effort.telling_share * self._pair.examples) - len(aimed))
+        self._sample(most, self._deadline.share(2))
+
+    def use_up_the_time(self) -> None:
+        if self._task.effort.fills_the_time:
+            self._sample(0, self._deadline)
+
+    def _sample(self, telling: int, share: Deadline) -> None:
+        if self._task.effort.fills_the_time:
+            self._filling, telling = share, len(TELLING)
+        for example in self._telling(telling)[self._told :]:
+            if not self._done():
+                self._told += 1
+                self._scored(example)
         has_specials = any(values.specials for values in self._domain.values.values())
         starts = st.sampled_from([None, *range(len(self._domain.samples))])
         strategy = st.builds(self._planned, recipes(size_kinds=_DRAWN_SIZES, specials=has_specials), starts)
         while not self._done():
-            draws = min(_ROUND, self._pair.examples - self.examples)
-            explore(self._scored, strategy, max(draws, _FIRST_PLAIN), seed, self._done)
-            seed += 1
+            draws = _ROUND if self._filling else min(_ROUND, self._pair.examples - self.examples)
+            explore(self._scored, strategy, max(draws, _FIRST_PLAIN), self._seed, self._done)
+            self._seed += 1
 
     def run(self, example: Example) -> Feeds | None:
         """The input, or that of a stand-in, if the plan allows it and the original accepted one."""
@@ -269,9 +283,11 @@ class Sampler:
     def _done(self) -> bool:
         if self.failed or self._is_hopeless() or self.generated >= self._task.effort.generated_inputs:
             return True
-        if self.examples >= self._pair.examples or self.refused_by_a_guest:
+        is_planned = self.examples < self._pair.examples
+        if self.refused_by_a_guest or not (is_planned or self._filling):
             return True
-        self._ran_out_of_time = self.examples > 0 and time.monotonic() > self._deadline
+        deadline = self._deadline if is_planned else self._filling or self._deadline
+        self._ran_out_of_time = self.examples > 0 and not deadline.left
         return self._ran_out_of_time
 
 
