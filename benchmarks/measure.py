@@ -32,7 +32,7 @@ def equiv(*arguments):
 
 
 def measure(*commands, expect=0):
-    """Runs the commands in turn. Each must exit with the status to `expect`."""
+    """Runs the commands in turn. Each must exit with the status to `expect`, or with one of several."""
     start = time.perf_counter()
     peaks = [_peak_bytes(command, expect) for command in commands]
     return Cost(time.perf_counter() - start, *(max(each) / 1e6 for each in zip(*peaks, strict=True)))
@@ -56,7 +56,7 @@ def _peak_bytes(command, expect):
                     disk = max(disk, sum(file.stat().st_size for file in Path(scratch).rglob("*")))
                 due = start + (time.perf_counter() - start) / _CENSUS_SHARE
             time.sleep(_TICK_SECONDS)
-        if process.returncode != expect:
+        if process.returncode not in (expect if isinstance(expect, tuple) else (expect,)):
             log.seek(0)
             sys.exit(f"{command} exited with {process.returncode}:\n{log.read()[-3000:]}")
     return memory, disk

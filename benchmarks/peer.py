@@ -1,4 +1,4 @@
-"""The two jobs as a Polygraphy user does them, and the least that they could cost."""
+"""The jobs as a Polygraphy user does them, and the least that they could cost."""
 
 import subprocess
 import sys
@@ -16,23 +16,16 @@ NOT_PRESERVING = {
 }
 
 
-def record(model):
-    shapes = [f"{name}:[2,32]" for name in INPUTS]
-    ranges = [f"{name}:[0,{high}]" for name, high in INPUTS.items()]
+TOKENS = (
+    *("--input-shapes", *(f"{name}:[2,32]" for name in INPUTS)),
+    *("--val-range", *(f"{name}:[0,{high}]" for name, high in INPUTS.items())),
+)
+IMAGE = "--input-shapes", "pixel_values:[1,3,224,224]"
+
+
+def record(model, inputs=TOKENS):
     saving = "--save-inputs", "inputs.json", "--save-outputs", "outputs.json"
-    return [
-        BIN / "polygraphy",
-        "run",
-        model,
-        "--onnxrt",
-        "--iterations",
-        "100",
-        "--input-shapes",
-        *shapes,
-        "--val-range",
-        *ranges,
-        *saving,
-    ]
+    return [BIN / "polygraphy", "run", model, "--onnxrt", "--iterations", "100", *inputs, *saving]
 
 
 def replay(model):

@@ -1,4 +1,8 @@
-"""Speed and memory. Usage: run.py [peer] [small] [scaling] [speech] [large]; with no name, the first three."""
+"""Speed and memory. Usage: run.py [SUITE...]; with no name, peer, small and scaling.
+
+The suites fold, sweeps, speech and deadlines need minilm.onnx, resnet50_bn.onnx, distilgpt2_past.onnx,
+whisper_encoder.onnx and piper.onnx in the folder that EQUIV_MODELS names, and vision needs those of vision_exports.py.
+"""
 
 import contextlib
 import os
@@ -14,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxoptimizer
 import peer
 import psutil
 from measure import equiv, in_turns, measure
@@ -26,16 +31,29 @@ from decoders import decoder
 
 ROUNDS = 3
 PINNED = "--dim", "batch_size=2", "--dim", "sequence_length=32"
+ONE_RUN = """
+import sys, numpy, onnxruntime
+onnxruntime.InferenceSession(sys.argv[1]).run(None, {"input_features": numpy.ones((1, 80, 3000), "float32")})
+"""
+
+
+def real(name):
+    return Path(os.environ["EQUIV_MODELS"], f"{name}.onnx")
+
+
+def slimmed(path):
+    if not Path("slim").exists():  # installed apart, since it would change the versions that a plain install gives
+        subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", "slim", "onnxslim"], check=True)
+    slimming = [sys.executable, "-c", "import sys, onnxslim; onnxslim.slim(sys.argv[1], 'slim.onnx')", path]
+    subprocess.run(slimming, env={**os.environ, "PYTHONPATH": "slim"}, check=True, stdout=subprocess.DEVNULL)
+    return "slim.onnx"
 
 
 def beside_the_peer():
     from huggingface_hub import hf_hub_download
 
     shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), "minilm.onnx")
-    # Installed apart, since it would change the versions that a plain install gives.
-    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", "slim", "onnxslim"], check=True)
-    slimming = "import onnxslim; onnxslim.slim('minilm.onnx', 'slim.onnx')"
-    subprocess.run([sys.executable, "-c", slimming], env={**os.environ, "PYTHONPATH": "slim"}, check=True)
+    slimmed("minilm.onnx")
     runs, call = peer.floor("minilm.onnx")
     every_pass = "check", "minilm.onnx", "--passes", "onnxoptimizer:all", *PINNED
     jobs = {
@@ -53,6 +71,45 @@ def beside_the_peer():
             each = ", ".join(f"{b.seconds / a.seconds:.2f}" for a, b in zip(costs, slow, strict=True))
             print(f"    {label:16}{cost}   ratio {statistics.median_low(slow).seconds / cost.seconds:.2f} ({each})")
     print(f"floor: 100 runs of one graph on one thread {runs:.1f} s; one onnxoptimizer call {call:.2f} s")
+
+
+def on_images(label, original, optimized, rounds):
+    theirs = [peer.record(original, peer.IMAGE), peer.replay(optimized)]
+    costs = in_turns([equiv("compare", original, optimized)], theirs, rounds=rounds)
+    ours, slow = map(statistics.median_low, costs)
+    print(f"{label}: Polygraphy {slow}\n    equiv {ours}   ratio {slow.seconds / ours.seconds:.2f}")
+
+
+def fold():
+    passes = ["fuse_bn_into_conv", "eliminate_deadend", "eliminate_unused_initializer"]
+    onnx.save(onnxoptimizer.optimize(onnx.load(real("resnet50_bn")), passes), "folded.onnx")
+    on_images("ResNet-50 with BatchNormalization folded", real("resnet50_bn"), "folded.onnx", ROUNDS)
+
+
+def vision():
+    for name in ("mobilenet", "vit", "detector"):
+        on_images(f"{name} against onnxslim's output", real(name), slimmed(real(name)), 1)
+
+
+def sweeps():
+    loop = measure([sys.executable, peer.__file__, real("minilm")])
+    print(f"Polygraphy's loop over onnxoptimizer on MiniLM {loop}")
+    for name in ("minilm", "resnet50_bn", "distilgpt2_past", "whisper_encoder", "piper"):
+        cost = measure(equiv("check", real(name), "--passes", "all"), expect=(0, 1, 3))
+        print(f"check --passes all on {name:16}{cost}   {cost.seconds / loop.seconds:.2f} of the loop")
+
+
+def deadlines():
+    jobs = {
+        "compare --lossy on MiniLM": ("compare", real("minilm"), real("minilm_int8"), "--lossy"),
+        "convert:int8-static on ResNet-50": ("check", real("resnet50_bn"), "--passes", "convert:int8-static"),
+        "every pass on ResNet-50": ("check", real("resnet50_bn"), "--passes", "all"),
+        "every pass on Piper": ("check", real("piper"), "--passes", "all"),
+        "ort:extended on Whisper's encoder": ("check", real("whisper_encoder"), "--passes", "ort:extended"),
+    }
+    for job, arguments in jobs.items():
+        costs = {limit: measure(equiv(*arguments, "--time", limit), expect=(0, 3)) for limit in (2, 10)}
+        print(f"{job}: " + ", ".join(f"{cost.seconds:.1f} s under --time {limit}" for limit, cost in costs.items()))
 
 
 def small_jobs():
@@ -123,9 +180,10 @@ def scaled(source, target, pick):
 
 
 def speech():
-    """Needs whisper_encoder.onnx and piper.onnx in the folder that EQUIV_MODELS names."""
-    whisper, piper = (Path(os.environ["EQUIV_MODELS"], f"{name}.onnx") for name in ("whisper_encoder", "piper"))
-    print(f"Whisper's encoder under ort:extended {measure(equiv('check', whisper, '--passes', 'ort:extended'))}")
+    whisper, piper = real("whisper_encoder"), real("piper")
+    checking, running = equiv("check", whisper, "--passes", "ort:extended"), [sys.executable, "-c", ONE_RUN, whisper]
+    cost, plain = map(statistics.median_low, in_turns([checking], [running], rounds=ROUNDS))
+    print(f"Whisper's encoder under ort:extended {cost}; {cost.seconds / plain.seconds:.0f} times one run, {plain}")
     faults = {
         whisper: lambda tensor: list(tensor.dims) == [384, 1536],
         piper: lambda tensor: tensor.name.startswith("dp.") and len(tensor.dims) == 3,
@@ -161,7 +219,17 @@ def large_model():
         print(f"{label} {measure(equiv('compare', original, twin), expect=int(bool(wrong)))}")
 
 
-SUITES = {"peer": beside_the_peer, "small": small_jobs, "scaling": scaling, "speech": speech, "large": large_model}
+SUITES = {
+    "peer": beside_the_peer,
+    "small": small_jobs,
+    "scaling": scaling,
+    "fold": fold,
+    "vision": vision,
+    "sweeps": sweeps,
+    "deadlines": deadlines,
+    "speech": speech,
+    "large": large_model,
+}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - SUITES.keys():
