@@ -75,8 +75,9 @@ def beside_the_peer():
 
 def on_images(label, original, optimized, rounds):
     theirs = [peer.record(original, peer.IMAGE), peer.replay(optimized)]
-    costs = in_turns([equiv("compare", original, optimized)], theirs, rounds=rounds)
-    ours, slow = map(statistics.median_low, costs)
+    # Polygraphy's tolerance fails the detector on two inputs of a hundred, after it has run them all.
+    costs = [(measure(equiv("compare", original, optimized)), measure(*theirs, expect=(0, 1))) for _ in range(rounds)]
+    ours, slow = map(statistics.median_low, zip(*costs, strict=True))
     print(f"{label}: Polygraphy {slow}\n    equiv {ours}   ratio {slow.seconds / ours.seconds:.2f}")
 
 

@@ -41,12 +41,15 @@ class NoisePlan:
     first_gaps: int = 0  # measured whatever their size
     record_factor: float = 0  # a later gap within the fixed rule is measured if it is so many times the largest yet
     precedents: float = math.inf  # once noise has explained so many gaps beyond the fixed rule, their like pass
+    presumed_rounding: float = 0  # as a share of rtol: a gap within it gets no noise
 
 
 @dataclass(frozen=True, kw_only=True)
 class Effort:
     proves: bool
     audit_inputs: int  # on which a proof is checked a second time
+    audit_work: float  # within which those after the first three must fit
+    reused_audit_inputs: int  # that count among the runs of the whole graphs, so that they need not run again
     audit_noise_inputs: float  # of those, so many may have their noise measured for one change
 
     # Runs of the whole graphs.
@@ -65,6 +68,7 @@ class Effort:
     graphs_at_once: int
     shared_output_bytes: float  # of the original's, kept for the other passes
     noise: NoisePlan
+    rounding_once_proved: float  # the `presumed_rounding` of the outputs
     figure_inputs: int  # run again to state the smallest fault that shows, even where nothing rounds
     noisiest_inputs: int  # run again to find the noisiest operator
     shrink_work: float = 3e9  # a second or so; reduction shrinks what is larger
@@ -81,6 +85,7 @@ class Effort:
     large_region: float  # elements, from which a region gets `large_region_noise`
     region_noise: NoisePlan
     large_region_noise: NoisePlan
+    rounding_of_a_proved_region: float  # the `presumed_rounding` of a large one
     alike_regions: float  # of the proved ones that are alike but for their weights, so many get free operands
     swept_sizes: int  # in a row, from the least
     woken_units: int  # of a region's gates
@@ -177,6 +182,8 @@ def _by_cost(settings: Settings, work: float, has_state: bool) -> Effort:
     return Effort(
         proves=settings.proves,
         audit_inputs=3 if is_heavy else _pick(work, 64, 16, 6),
+        audit_work=_HEAVY_WORK if is_costly else math.inf,
+        reused_audit_inputs=2 if is_costly and shortcuts else 0,
         audit_noise_inputs=_pick(work, math.inf, 2, 1),
         inputs=settings.examples,
         fills_the_time=bool(settings.time) and not settings.examples,
@@ -186,6 +193,9 @@ def _by_cost(settings: Settings, work: float, has_state: bool) -> Effort:
         graphs_at_once=2 if is_thrifty else 1,
         shared_output_bytes=256e6 if is_thrifty else 0,
         noise=sparing if is_thrifty else replace(unsparing, first_inputs=first),
+        # Measured noise lets about as much pass at the outputs of ResNet-50 and Whisper, and after one of their layers.
+        rounding_once_proved=0.5 if is_costly else 0,
+        rounding_of_a_proved_region=0.1,
         figure_inputs=_pick(work, 1, 0, 0),
         noisiest_inputs=0 if is_costly and shortcuts else 1,
         drift_shrink_work=_pick(work, Effort.shrink_work, 0, 0),

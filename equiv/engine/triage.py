@@ -5,14 +5,14 @@ alone, so passes that undo each other or fire only alone are no trap. A sketch i
 a group on the whole model, give just what they give on the sketch, which shows that none needed to read a weight.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from onnx import ModelProto
+from onnx import ModelProto, ValueInfoProto
 
 from equiv.engine.candidates import ROUND_TRIP
 from equiv.engine.subject import Subject
 from equiv.graph.model import PROTOBUF_LIMIT, Model, externalized, is_external, location, make_external, make_inline
-from equiv.graph.walk import all_tensors
+from equiv.graph.walk import all_tensors, producers, reads
 from equiv.isolation.pool import Pool
 from equiv.isolation.steps import step
 from equiv.isolation.worker import Worker, WorkerFailed
@@ -22,6 +22,7 @@ from equiv.optimizers.onnxoptimizer import OnnxOptimizer
 from equiv.runtime.providers import Runtime
 
 _WORTH_IT_PASSES = 4  # the checks of the sketches take three calls on the whole model
+_LONG_NODES, _PIECE_NODES = 2000, 300  # one call takes a sixth of a second, and one on all the pieces far less
 _TAG = b"equiv's weight: "
 
 
@@ -39,7 +40,9 @@ class Triage:
             make_inline(tensor, _TAG + location(tensor).encode())
         self._sketch = sketch.SerializeToString()
         pipelines = self._pipelines = list(dict.fromkeys([ROUND_TRIP, *pipelines]))
-        sketches = dict(zip(pipelines, pool.map(lambda w, p: self._sketched(w, [p]), pipelines), strict=True))
+        sketches = self._of_those_that_look_idle(sketch)
+        others = [entry for entry in pipelines if entry not in sketches]
+        sketches |= zip(others, pool.map(lambda w, p: self._sketched(w, [p]), others), strict=True)
         restored = {sketch: self._restored(sketch) for sketch in set(sketches.values()) if sketch}
         self._models = {entry: model for entry in pipelines if (model := restored.get(sketches[entry] or b""))}
 
@@ -60,6 +63,23 @@ class Triage:
         believed = idle + firing * all(backwards) if together else self._agreeing(idle)
         return {entry: self._models[entry] for entry in believed}
 
+    def _of_those_that_look_idle(self, sketch: ModelProto) -> dict[Pipeline, bytes | None]:
+        """onnxoptimizer reads a graph in quadratic time, so on a long one each pass first gets short pieces.
+
+        That is only a guess. Those that change no piece must then change nothing together, in either order.
+        """
+        if len(sketch.graph.node) < _LONG_NODES:
+            return {}
+        pieces = [piece.SerializeToString() for piece in _pieces(sketch)]
+
+        def on_pieces(worker: Worker, entry: Pipeline) -> list[bytes | None]:
+            return [self._sketched(worker, [entry], piece) for piece in pieces]
+
+        trip, *others = self._pool.map(on_pieces, self._pipelines)
+        idle = [entry for entry, own in zip(self._pipelines[1:], others, strict=True) if own == trip]
+        whole, *together = self._pool.map(self._sketched, [[ROUND_TRIP], idle, idle[::-1]])
+        return dict.fromkeys([ROUND_TRIP, *(idle if together == [whole, whole] else ())], whole)
+
     def _agreeing(self, group: list[Pipeline]) -> list[Pipeline]:
         if self._pool.submit(lambda worker: self._agree(worker, group)).result():
             return group
@@ -75,10 +95,10 @@ class Triage:
         whole = apply(worker, together, self._subject.model, Runtime(), self._subject.settings.timeout).model
         return whole is not None and whole.digest() == expected.digest()
 
-    def _sketched(self, worker: Worker, group: Sequence[Pipeline]) -> bytes | None:
+    def _sketched(self, worker: Worker, group: Sequence[Pipeline], piece: bytes | None = None) -> bytes | None:
         stages = [entry.stages[0] for entry in group]
         try:
-            return worker.call(_optimize, self._sketch, stages, timeout=self._subject.settings.timeout)
+            return worker.call(_optimize, piece or self._sketch, stages, timeout=self._subject.settings.timeout)
         except WorkerFailed:
             return None
 
@@ -91,6 +111,22 @@ class Triage:
             elif _TAG in tensor.raw_data:  # the pass made something of a weight
                 return None
         return externalized(proto, folder)
+
+
+def _pieces(proto: ModelProto) -> Iterator[ModelProto]:
+    graph, declared = proto.graph, {value.name: value for value in (*proto.graph.input, *proto.graph.value_info)}
+    for start in range(0, len(graph.node), _PIECE_NODES):
+        nodes, later = graph.node[start : start + _PIECE_NODES], graph.node[start + _PIECE_NODES :]
+        read, made = dict.fromkeys(name for node in nodes for name in reads(node) if name), producers(nodes)
+        wanted = {name for node in later for name in reads(node)} | {value.name for value in graph.output}
+        piece = ModelProto(ir_version=proto.ir_version, opset_import=proto.opset_import)
+        piece.graph.node.extend(nodes)
+        piece.graph.initializer.extend(tensor for tensor in graph.initializer if tensor.name in read)
+        known = made.keys() | {tensor.name for tensor in piece.graph.initializer}
+        piece.graph.input.extend(declared.get(name, ValueInfoProto(name=name)) for name in read if name not in known)
+        piece.graph.value_info.extend(declared[name] for name in made if name in declared)
+        piece.graph.output.extend(ValueInfoProto(name=name) for name in made if name in wanted)
+        yield piece
 
 
 def _optimize(sketch: bytes, stages: Sequence[Stage]) -> bytes | None:

@@ -52,7 +52,7 @@ def widest(gaps: Sequence[Gap]) -> Measurement:
 
 
 def _measured(gap: Gap, at: int) -> Measurement:
-    if gap.resolution is None:
+    if gap.resolution is None or gap.is_presumed_rounding:
         return Measurement(finite_or_none(gap.size[at]))
     size, noise = float(gap.size[at]), float(gap.noise[at])
     ratio, smallest_fault = finite_or_none(size / noise if noise else None), finite_or_none(MARGIN * gap.resolution)

@@ -99,8 +99,8 @@ def shifts_between(before: Leaves, after: Leaves) -> dict[str, float]:
     return {name: float("inf") if np.isinf(value).any() else rms(value) for name, value in moved.items()}
 
 
-def thinned(values: Array) -> Array:
-    return values.reshape(-1)[:: (values.size // _SAMPLE) | 1]
+def thinned(values: Array, count: int = _SAMPLE) -> Array:
+    return values.reshape(-1)[:: (values.size // count) | 1]
 
 
 class Gap:
@@ -108,19 +108,22 @@ class Gap:
 
     def __init__(self, name: str, a: Array, b: Array, *, is_index: bool = False) -> None:
         self.name, self.a, self.b, self._is_index = name, a, b, is_index
-        self.size = np.zeros(a.size, np.float32) if identical(a, b) else distance(a, b)
+        is_identical = identical(a, b)
+        self.size = np.zeros(a.size, np.float32) if is_identical else distance(a, b)
         self.noise = np.zeros_like(self.size)
         self.resolution: float | None = None
+        self.is_presumed_rounding = False
         self.aside = np.empty(0, np.intp)  # where they differ and the original is not finite
         self.signs = np.empty(0, np.intp)  # where they are zeros of opposite sign
-        if is_float(a.dtype) and not identical(a, b):
+        if is_float(a.dtype) and not is_identical:
             x, y = widened(a).reshape(-1), widened(b).reshape(-1)
+            apart, flipped = np.flatnonzero(np.isinf(self.size)), np.flatnonzero(np.signbit(x) != np.signbit(y))
             # Some kernels, MaxPool among them, give the largest number for an infinite one.
-            saturated = np.isinf(y) & (x == np.sign(y) * limits(a.dtype)[1])
-            self.aside = np.flatnonzero((~np.isfinite(x) | saturated) & (self.size > 0))
+            saturated = np.isinf(y[apart]) & (x[apart] == np.sign(y[apart]) * limits(a.dtype)[1])
+            self.aside = apart[~np.isfinite(x[apart]) | saturated]
             self.size[self.aside] = 0
-            self.signs = np.flatnonzero((x == 0) & (y == 0) & (np.signbit(x) != np.signbit(y)))
-        self.open = np.flatnonzero(self.size)
+            self.signs = flipped[(x[flipped] == 0) & (y[flipped] == 0)]
+        self.open = np.flatnonzero(self.size != 0)
 
     def magnitude(self, where: Any = slice(None)) -> Array:
         values = self.a.reshape(-1)[where]
@@ -145,7 +148,7 @@ class Gap:
     def relative(self) -> float:
         """The largest gap against the tensor's size."""
         largest = float(self.size.max(initial=0))
-        return largest and largest / (rms(thinned(self.magnitude())) or 1e-300)
+        return largest and largest / (rms(self.magnitude(slice(None, None, (self.a.size // _SAMPLE) | 1))) or 1e-300)
 
     def allow(self, moved: Array) -> None:
         """Takes in how far one noisy run moved each element."""
@@ -159,6 +162,10 @@ class Gap:
             # An index that noise can change at all may land anywhere.
             explained = noise > 0 if self._is_index else self.size[self.open] <= MARGIN * noise
         self.open = self.open[~explained]
+
+    def presume_rounding(self, resolution: float) -> None:
+        """In place of measuring noise."""
+        self.open, self.resolution, self.is_presumed_rounding = self.open[:0], resolution, True
 
     def allow_stragglers(self, long_row: float) -> None:
         """Closes the elements that noise reached and by chance moved little, if most of their row moved further."""

@@ -58,7 +58,10 @@ class Side:
 
     @contextmanager
     def running(self, feeds: Feeds) -> Iterator[None]:
-        """Runs on these feeds in the background, for a `run` inside the block to collect."""
+        """If a core is to spare, runs on these feeds in the background, for a `run` inside the block to collect."""
+        if not self.runtime.overlap or self.stateful:
+            yield
+            return
         with ThreadPoolExecutor(1) as thread:
             self._started = thread.submit(self.session.run, feeds)
             try:
@@ -67,6 +70,16 @@ class Side:
                 started, self._started = self._started, None
                 with step(f"run {self.role}"):
                     wait([started] if started else [])
+
+    @contextmanager
+    def having_given(self, values: dict[str, Any]) -> Iterator[None]:
+        """The first `run` inside the block gives these."""
+        self._started = Future()
+        self._started.set_result(values)
+        try:
+            yield
+        finally:
+            self._started = None
 
     def values(self, feeds: Feeds) -> dict[str, Any]:
         started, self._started = self._started, None

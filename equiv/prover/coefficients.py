@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -27,6 +27,7 @@ _MAX_CANCELLED = 2**9  # from here on, adding a number and taking it away rounds
 _OWN_ROUNDING = 2.0**-50  # of this module's float64, with room
 _LARGEST_WHOLE = 2**53  # below which float64 holds every integer
 _SPREAD = 2**20  # elements to which constants may broadcast each other
+_BLOCK = 2**13  # elements; a dozen such arrays fit in a megabyte
 
 
 class Folds(NamedTuple):
@@ -95,12 +96,17 @@ class Arithmetic:
             return b if a.number == 1 else a
         extents, (x, r), (y, s) = self._lined_up(a, b)
         product = x * y
-        radius = 0 if r is None else r * abs(y)
-        radius = radius if s is None else radius + s * (abs(x) if r is None else abs(x) + r)
         is_negation = -1 in (a.number, b.number)
-        if not is_negation and not self._is_exact(operator.mul, a, b, product):
-            radius = radius + (abs(product) * (self._eps / 2) + self._tiny * ((x != 0) & (y != 0)))
+        rounds = not is_negation and not self._is_exact(operator.mul, a, b, product)
+        radius = np.empty_like(product) if rounds or r is not None or s is not None else 0
+        if isinstance(radius, np.ndarray):
+            for *block, out in _in_blocks(x, y, 0.0 if r is None else r, 0.0 if s is None else s, into=radius):
+                out[...] = self._radius_of_a_product(*block, rounds=rounds)
         return _made(("*", a.key, b.key), extents, product, radius, a.folds.then(b.folds, Folds(not is_negation)))
+
+    def _radius_of_a_product(self, x: Array, y: Array, r: Array, s: Array, *, rounds: bool) -> Array:
+        radius: Array = r * abs(y) + s * (abs(x) + r)
+        return radius + (abs(x * y) * (self._eps / 2) + self._tiny * ((x != 0) & (y != 0))) if rounds else radius
 
     def plus(self, a: Coefficient, b: Coefficient, *, is_bias: bool) -> Coefficient:
         extents, (x, r), (y, s) = self._lined_up(a, b)
@@ -160,18 +166,18 @@ class Arithmetic:
     def deviation(self, old: Coefficient, new: Coefficient, is_bias: bool) -> float | None:
         """In ULPs, if `new` is `old` or a rounding of it. A constant that was not folded must not have moved."""
         _, (x, r), (y, s) = self._lined_up(old, new)
-        gap, radius = abs(x - y), (0 if r is None else r) + (0 if s is None else s)
-        peak = max(float(abs(y).max()), float(abs(x).max()))
-        noise = radius * (_OWN_ROUNDING / self._eps)
-        if np.max(noise) > _MOST_EPSILONS * self._eps * peak:  # so much cancelled that float64 cannot tell
-            return None
+        peak, widest = float(np.max([x.max(), -x.min(), y.max(), -y.min()])), 0.0
         was_folded = old.folds != new.folds and old.folds.combinations >= new.folds.combinations
-        most = _MOST_EPSILONS * (self._eps * (peak if is_bias else abs(x)) + self._tiny)
-        allowed = np.minimum(radius, most if was_folded else noise)
-        if not (gap <= allowed).all():
-            return None
-        at = np.unravel_index(np.argmax(gap), gap.shape)
-        return float(gap[at] / (self._eps * peak)) if gap[at] and was_folded else 0
+        for before, after, *radii in _in_blocks(x, y, 0.0 if r is None else r, 0.0 if s is None else s):
+            gap, radius = abs(before - after), radii[0] + radii[1]
+            noise = radius * (_OWN_ROUNDING / self._eps)
+            if noise.max() > _MOST_EPSILONS * self._eps * peak:  # so much cancelled that float64 cannot tell
+                return None
+            most = _MOST_EPSILONS * (self._eps * (peak if is_bias else abs(before)) + self._tiny)
+            if not (gap <= np.minimum(radius, most if was_folded else noise)).all():
+                return None
+            widest = max(widest, float(gap.max()))
+        return widest / (self._eps * peak) if widest and was_folded else 0
 
     def _lined_up(self, a: Coefficient, b: Coefficient) -> tuple[list[Size], Any, Any]:
         """Extents that both can be laid over, and the elements and the radius of each, ready to broadcast."""
@@ -216,6 +222,14 @@ class WholeArithmetic(Arithmetic):
     def deviation(self, old: Coefficient, new: Coefficient, is_bias: bool) -> float | None:
         _, (x, _), (y, _) = self._lined_up(old, new)
         return 0 if (x == y).all() else None
+
+
+def _in_blocks(*arrays: Any, into: Array | None = None) -> Iterator[Any]:
+    """Broadcast, and flat. Blocks stay in the processor's cache, where a weight in float64 would not."""
+    operands = [*arrays] if into is None else [*arrays, into]
+    modes: Any = [["writeonly" if operand is into else "readonly"] for operand in operands]
+    with np.nditer(operands, ["external_loop", "buffered"], modes, buffersize=_BLOCK) as blocks:
+        yield from blocks
 
 
 def _whole(source: Hashable, extents: Sequence[Size], elements: Array) -> Coefficient:

@@ -1,5 +1,6 @@
 """Keeps account of what the inputs on which two graphs agreed could have shown."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,7 +8,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from equiv.effort import Effort, NoisePlan
-from equiv.graph.hashes import digest
 from equiv.graph.index import Graph
 from equiv.ops import record_of
 from equiv.ops.demands import Values
@@ -101,7 +101,7 @@ class Coverage:
             return
         # The distinct values, since a saturated output still grows with the batch.
         values = np.unique(thinned(gap.a).astype(str if gap.a.dtype.kind == "O" else float))
-        entry.contents.add(digest(values.tobytes()))
+        entry.contents.add(hashlib.sha256(values.tobytes()).hexdigest())
         if len(entry.contents) > 1 or (gap.a.dtype.kind == "b" and len(values) > 1):
             entry.varies = True
         elif len(entry.contents) >= self._effort.inputs_to_respond:

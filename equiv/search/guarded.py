@@ -95,10 +95,10 @@ def _sparing_the_cause(task: Task, failure: WorkerFailed) -> Task | None:
     """The task to try next, where the death says nothing of the whole graphs yet."""
     if failure.step and failure.step.endswith(FOLDING):  # the constant may lie in a branch that never runs
         return replace(task, settings=replace(task.settings, proofs=False))
-    if death := death_in_a_region(failure):
-        return replace(task, deaths=(*task.deaths, death)) if len(task.deaths) < MAX_DEATHS_IN_REGIONS else None
     if task.runtime.overlap:  # either graph may have killed it
         return replace(task, runtime=replace(task.runtime, overlap=False))
+    if death := death_in_a_region(failure):
+        return replace(task, deaths=(*task.deaths, death)) if len(task.deaths) < MAX_DEATHS_IN_REGIONS else None
     return None
 
 

@@ -35,11 +35,13 @@ from equiv.runtime.backend import Died, RuntimeFailure
 from equiv.runtime.providers import Runtime
 from equiv.runtime.randomness import seeded
 from equiv.search.audit.audit import Ground
+from equiv.search.audit.record import Audited
 from equiv.search.coverage import Coverage, varying
 from equiv.search.proving import audited_proof
 from equiv.search.support import require_support
 from equiv.search.task import Task, Witness
 from equiv.search.whole.few_shapes import FewShapes
+from equiv.search.whole.original_runs import OriginalRuns
 from equiv.tolerance import Array, Feeds
 from equiv.verdict import Claim
 
@@ -83,7 +85,7 @@ def _is_left_to_the_cpu(side: Side) -> bool:
 class Pair:
     def __init__(self, task: Task, witness: Witness | None = None) -> None:
         """Raises Refused."""
-        self.task = task
+        self.task, self.audited = task, Audited()
         declared = [port.name for port in outputs(task.original.proto)]
         for name in task.settings.outputs:
             if name not in declared:
@@ -130,6 +132,12 @@ class Pair:
         return FewShapes(self.task, self.domain, lambda point: graph.trace_at(point).work)
 
     @cached_property
+    def shared_runs(self) -> OriginalRuns | None:
+        task, room = self.task, self.task.effort.shared_output_bytes
+        is_shared = room and task.has_siblings and task.runtime.provider.traits.repeatable
+        return OriginalRuns(self.oracle.original, room) if is_shared else None
+
+    @cached_property
     def varying(self) -> set[str]:
         return varying(self.oracle.original.graph)
 
@@ -143,9 +151,10 @@ class Pair:
         if not (self.is_a_rewrite and task.effort.proves):
             return Proof(obstacle="only two graphs on one provider can be proved equal")
         sides = self.oracle.original, self.oracle.optimized
+        ground = Ground(sides, self.domain, task.settings, task.effort, task.deaths, self.shared_runs, self.audited)
         try:
             with until(task.settings.deadline):
-                found = audited_proof(self.diff, Ground(sides, self.domain, task.settings, task.effort, task.deaths))
+                found = audited_proof(self.diff, ground)
         except TimeEnded:
             return unproved(self.diff, "the time ended first")
         if found.claim and self.oracle.original.model is not task.original:  # their draws were replaced

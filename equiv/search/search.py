@@ -202,7 +202,8 @@ def _remarks(pair: Pair, sampler: Sampler) -> Iterator[str]:
     if pair.oracle.ignored:
         yield f"the graphs cannot share their random draws, so of {pair.oracle.ignored} only the shapes were compared"
     has_gaps = any(not entry.exact for entry in sampler.coverage.outputs.values())
-    if has_gaps and not pair.task.settings.fixed_rule_only and (problem := pair.oracle.noise.problem):
+    is_judged_by_noise = has_gaps and not pair.task.settings.fixed_rule_only and not sampler.coverage.thrift.presumed
+    if is_judged_by_noise and (problem := pair.oracle.noise.problem):
         yield f"the fixed rule alone decided, since noise cannot be measured: {problem}"
 
 

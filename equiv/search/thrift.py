@@ -15,6 +15,7 @@ class Thrift:
         self._records: dict[str, float] = {}
         self._precedents: dict[str, list[float]] = {}
         self.unmeasured = 0  # inputs with a gap
+        self.presumed = 0  # to be rounding
 
     def worth_noise(self, gaps: Sequence[Gap], breaks_the_rule: bool) -> bool:
         sizes = {gap.name: gap.relative for gap in gaps if gap.open.size}
@@ -34,6 +35,7 @@ class Thrift:
     def learn(self, gaps: Sequence[Gap]) -> None:
         """From a comparison that showed no fault."""
         self.unmeasured += any(gap.open.size and gap.resolution is None for gap in gaps)
+        self.presumed += any(gap.is_presumed_rounding and gap.size.any() for gap in gaps)
         for gap in gaps:
             is_explained = gap.resolution is not None and gap.size.any() and not gap.open.size
             if is_explained and gap.size.max() * _ROOM < gap.noise.max():

@@ -7,6 +7,7 @@ import equiv
 from equiv.engine.subject import prepared
 from equiv.graph.load import load
 from equiv.isolation.worker import InProcess
+from equiv.oracle.closeness import share_of_rtol
 from equiv.settings import Settings
 
 # Large enough for the shortcuts. Only reading the weights shows that `ones` does nothing and that two are alike.
@@ -75,3 +76,40 @@ def test_the_noise_shortcuts_let_no_rare_small_fault_through(error):
     for off, fails in ((1, False), (1 + error, True)):
         optimized = model(text % (1, off), w=weight * np.float32(0.3), large=large)
         assert compared(original, optimized, shortcuts=True).fails() == fails
+
+
+def test_a_mask_does_not_make_a_gap_look_small():
+    scores = normal(64, 64)
+    masked = np.where(np.arange(64) < 60, np.float32(-3e38), scores)
+    assert share_of_rtol({"y": masked}, {"y": masked + np.float32(1e-2)}) > 1
+    assert share_of_rtol({"y": scores}, {"y": np.nextafter(scores, np.float32(9))}) < 0.01
+    assert 0 < share_of_rtol({"y": np.zeros(2, np.float32)}, {"y": -np.zeros(2, np.float32)}) < 0.01
+    for odd in (np.nan, np.inf):
+        spoilt = np.where(np.arange(64) == 3, np.float32(odd), scores)
+        assert share_of_rtol({"y": scores}, {"y": spoilt}) == share_of_rtol({"y": spoilt}, {"y": scores}) == np.inf
+        assert share_of_rtol({"y": spoilt}, {"y": spoilt * np.float32(1 + 1e-6)}) < 0.1
+
+
+@pytest.mark.slow
+def test_a_proof_spares_a_costly_model_its_noise_and_still_shows_lost_precision():
+    weight = normal(1024, 1024) / 32
+    original = model(LAYERS % (600, 600, "m = MatMul(s, v)  y = Mul(m, k)"), w=weight, v=weight)
+    result = compared(original, model(LAYERS % (600, 600, "y = MatMul(s, v)"), w=weight, v=weight * np.float32(0.3)))
+    assert (result.verdict, result.proof) == ("equivalent", "real")
+    assert any("well within rtol" in limit for limit in result.limits)
+    shifted = "p = Add(b, far)  q = Add(s, far)  y = Sub(p, q)"
+    pair = (model(LAYERS % (600, 600, end), w=weight, far=np.float32(400)) for end in ("y = Sub(b, s)", shifted))
+    assert compared(*pair).label == "drift (less-stable)"
+
+
+@pytest.mark.slow
+def test_on_a_long_graph_a_pass_that_fires_only_across_two_pieces_is_not_taken_for_idle():
+    def verdicts(place):
+        operators = ["Sin"] * 2000
+        operators[place : place + 2] = ["Transpose<perm = [1, 0]>"] * 2
+        body = "  ".join(f"t{at + 1} = {name}(t{at})" for at, name in enumerate(operators))
+        proto = model(f"g (float[2,768] t0) => (float[2,768] y) {{ {body}  y = MatMul(t2000, w) }}", w=normal(768, 768))
+        results = equiv.check(proto, "onnxoptimizer:each", providers="cpu", out=None).results
+        return {result.pass_: result.verdict for result in results if result.verdict != "unchanged"}
+
+    assert verdicts(299) == verdicts(100) == {"onnxoptimizer:fuse_consecutive_transposes": "equivalent"}

@@ -1,9 +1,10 @@
 """Tries to refute a proof by running the whole graphs, and both versions of each change."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -21,15 +22,19 @@ from equiv.oracle.side import Side
 from equiv.runtime.backend import RuntimeFailure
 from equiv.search.audit.examples import examples, is_within_ranges
 from equiv.search.audit.level import Claims, Level
+from equiv.search.audit.record import Audited, AuditedRun
 from equiv.search.audit.versions import Versions, draws_among
 from equiv.search.task import Death
+from equiv.search.whole.original_runs import OriginalRuns
 from equiv.search.whole.rejections import Rejections
 from equiv.settings import Settings
-from equiv.tolerance import Feeds
+from equiv.tolerance import Array, Feeds
 from equiv.verdict import Claim
 
 _PLACE = ("equiv/audit",)  # which stands for a region's results where a run kills the worker
 _ATTEMPTS_PER_INPUT = 3  # many of the sizes are meant to be at the edge of what the original takes
+_FEWEST_INPUTS = 3  # the smallest sizes, unequal ones, and an empty input
+_NEGLIGIBLE = 0.01  # of the work so far
 
 
 class Refutation(NamedTuple):
@@ -46,6 +51,8 @@ class Ground:
     settings: Settings
     effort: Effort
     deaths: Sequence[Death] = ()
+    shared_runs: OriginalRuns | None = None
+    audited: Audited = field(default_factory=Audited)  # which the audit fills
 
 
 class Audit:
@@ -56,7 +63,8 @@ class Audit:
             graph.proto.graph, (o for node in graph.nodes if draws_among(graph, [node]) for o in node.output)
         )
         sides = [_on_the_cpu(side, [name for name in side.outputs if name not in drawn]) for side in ground.sides]
-        self._original = sides[0]
+        self._original, self._optimized = sides
+        self._are_the_searchs_sides = all(own is given for own, given in zip(sides, ground.sides, strict=True))
         self._whole = Versions(sides, claims.whole, ground.effort) if claims.whole else None
         self._level = Level(diff, diff.changes, claims, sides[0], ground.effort)
         self._deaths = {death.run: death for death in ground.deaths if death.region == _PLACE}
@@ -70,11 +78,15 @@ class Audit:
 
     def run(self) -> None:
         domain, effort, most = self._ground.domain, self._ground.effort, self._ground.effort.audit_inputs
-        for feeds in islice(self._generated(), min(effort.generated_inputs, _ATTEMPTS_PER_INPUT * most)):
+        work = 0.0
+        for example in islice(self._generated(), min(effort.generated_inputs, _ATTEMPTS_PER_INPUT * most)):
             if self.inputs == most or None in self.refutations:
                 return
-            with contextlib.suppress(RuntimeFailure):
-                self._try(feeds())
+            cost = self._diff.graphs[0].trace_at(example.point).work if effort.audit_work < math.inf else 0
+            if self.inputs < _FEWEST_INPUTS or work + cost <= effort.audit_work or cost < _NEGLIGIBLE * work:
+                with contextlib.suppress(RuntimeFailure):
+                    self._try(self._feeds(example), example)
+                    work += cost
         for sample in sorted(domain.samples, key=lambda sample: sum(leaf.size for leaf in leaves(sample).values())):
             if not self.inputs:
                 with contextlib.suppress(RuntimeFailure):
@@ -83,25 +95,26 @@ class Audit:
             sizes = dict.fromkeys(dim for tensor in self._diff.graphs[0].constants.values() for dim in tensor.dims)
             Rejections(domain, tuple(sizes)[:most]).first_accepted(plan(Recipe("positive"), domain), self._try)
 
-    def _generated(self) -> Iterator[Callable[[], Feeds]]:
-        domain, changes = self._ground.domain, self._diff.changes
-        changed = [node for c in changes for node in c.before], [node for c in changes for node in c.after]
-        marks = landmarks(domain, list(zip(self._diff.graphs, changed, strict=True)))
+    def _generated(self) -> Iterator[Example]:
         is_exact = Claim.EXACT in (self._claims.whole, *self._claims.changes.values())
+        for example in examples(self._diff, self._ground.domain, self._ground.settings, is_exact=is_exact):
+            yield example
+            if not self.inputs:
+                yield replace(example, tame=True)
 
-        def feeds(example: Example) -> Feeds:
-            try:
-                return expand(example, domain, marks)
-            except (ValueError, ZeroDivisionError):
-                raise RuntimeFailure("no values fit these sizes") from None
+    @cached_property
+    def _landmarks(self) -> dict[str, Array]:
+        changes = self._diff.changes
+        changed = [node for c in changes for node in c.before], [node for c in changes for node in c.after]
+        return landmarks(self._ground.domain, list(zip(self._diff.graphs, changed, strict=True)))
 
-        for example in examples(self._diff, domain, self._ground.settings, is_exact=is_exact):
-            before = self.inputs
-            yield partial(feeds, example)
-            if self.inputs == before == 0:
-                yield partial(feeds, replace(example, tame=True))
+    def _feeds(self, example: Example) -> Feeds:
+        try:
+            return expand(example, self._ground.domain, self._landmarks)
+        except (ValueError, ZeroDivisionError):
+            raise RuntimeFailure("no values fit these sizes") from None
 
-    def _try(self, feeds: Feeds) -> Leaves:
+    def _try(self, feeds: Feeds, example: Example | None = None) -> Leaves:
         """Raises RuntimeFailure if this input shows nothing."""
         self._attempts += 1
         is_empty = any(not leaf.size for leaf in leaves(feeds).values())
@@ -113,16 +126,31 @@ class Audit:
         if death or (is_empty and self._is_fatal_when_empty) or not is_within_ranges(feeds, self._ground.settings):
             raise RuntimeFailure("the input is left out")
         announce("region", (_PLACE, self._attempts))
+        shared = self._ground.shared_runs if self._are_the_searchs_sides else None
         try:
-            outputs = self._original.run(feeds)
-            self.inputs += 1
-            for change, why in self._level.refutations(feeds) if not self._level.is_idle else ():
-                self._refute(change, why, feeds)
-            if self._whole and (found := self._whole.refutation(feeds, outputs)):
-                self._refute(None, found, feeds)
+            with self._optimized.running(feeds) if self._whole else contextlib.nullcontext():
+                outputs = (shared or self._original).run(feeds)
+                self.inputs += 1
+                for change, why in self._level.refutations(feeds, is_accepted=True) if not self._level.is_idle else ():
+                    self._refute(change, why, feeds)
+                if self._whole and (found := self._whole.refutation(feeds, outputs)):
+                    self._refute(None, found, feeds)
         finally:
             announce("region", None)
+        if example and not is_empty:
+            self._keep(example, feeds, outputs)
         return outputs
+
+    def _keep(self, example: Example, feeds: Feeds, outputs: Leaves) -> None:
+        runs, found = self._ground.audited.runs, self._whole.found if self._whole else None
+        has_only_tensors = found is not None and found.keys() == set(self._optimized.outputs)
+        if (
+            found
+            and has_only_tensors
+            and self._are_the_searchs_sides
+            and len(runs) < self._ground.effort.reused_audit_inputs
+        ):
+            runs.append(AuditedRun(example, feeds, outputs, found, self._level.shares_of_rtol))
 
     def _refute(self, change: Change | None, why: str, feeds: Feeds) -> None:
         domain = self._ground.domain

@@ -14,6 +14,7 @@ from equiv.effort import Effort
 from equiv.graph.signature import tensor_type
 from equiv.graph.walk import dependents
 from equiv.ops.fact import UNKNOWN
+from equiv.oracle.closeness import share_of_rtol
 from equiv.oracle.gaps import leaves
 from equiv.oracle.side import Side
 from equiv.runtime.backend import RuntimeFailure
@@ -43,6 +44,7 @@ class Level:
         inner = ((change, body) for change in changes for body in claims.bodies.get(change, ()))
         self._inner = [(change, body, Level(body.diff, body.changes, claims, like, effort)) for change, body in inner]
         self._inner = [entry for entry in self._inner if not entry[2].is_idle]
+        self.shares_of_rtol: dict[Change, float] = {}  # on the last input
         self._probe: Side | None = None
         self._versions: dict[Change, Versions] = {}
 
@@ -50,10 +52,11 @@ class Level:
     def is_idle(self) -> bool:
         return not (self._changes or self._inner)
 
-    def refutations(self, feeds: Feeds) -> Iterator[tuple[Change, str]]:
-        """Nothing, if the original's graph rejects these inputs."""
+    def refutations(self, feeds: Feeds, *, is_accepted: bool = False) -> Iterator[tuple[Change, str]]:
+        """Nothing, if the original's graph rejects these inputs. The caller may know that it does not."""
+        self.shares_of_rtol = {}
         try:
-            tensors = self._tensors(feeds)
+            tensors = self._tensors(feeds, is_accepted)
         except RuntimeFailure:
             return
         for claim, (together, members) in self._groups.items():
@@ -83,10 +86,11 @@ class Level:
             return members
         names = dict(zip(together.results, together.names, strict=True))
 
-        def agrees(end: End) -> bool:
-            return plainly_agree(leaves({"": tensors[end[0]]}), leaves({"": found[names[end]]}), claim)
+        def share(end: End) -> float:
+            return share_of_rtol(leaves({"": tensors[end[0]]}), leaves({"": found[names[end]]}))
 
-        return [change for change in members if not all(map(agrees, change.results))]
+        self.shares_of_rtol |= {change: max(map(share, change.results)) for change in members}
+        return [change for change in members if not plainly_agree(claim, self.shares_of_rtol[change])]
 
     def _versions_of(self, change: Change, claim: Claim, tensors: Feeds) -> Versions:
         if change not in self._versions:
@@ -100,14 +104,15 @@ class Level:
         defaults = (name for name, port in self._diff.graphs[0].ports.items() if port.has_default and name in tensors)
         return {name: tensors[name] for name in (*change.all_operands, *defaults)}
 
-    def _tensors(self, feeds: Feeds) -> Feeds:
+    def _tensors(self, feeds: Feeds, is_accepted: bool) -> Feeds:
         graph = self._diff.graphs[0]
         if self._probe is None:
             changes = [*self._changes, *(together for together, _ in self._groups.values())]
             wanted = [name for change in changes for name in (*change.all_operands, *dict(change.results))]
             wanted += [name for outer, body, _ in self._inner for name in (*outer.all_operands, *body.starts.values())]
-            # Where the whole of it runs, since a proof may rest on what a later node demands.
-            names = [name for name in (*wanted, *graph.outputs) if name not in feeds or graph.ports[name].has_default]
+            # The whole of it has to run, since a proof may rest on what a later node demands.
+            wanted += [] if is_accepted else graph.outputs
+            names = [name for name in wanted if name not in feeds or graph.ports[name].has_default]
             fed = [name for name, port in graph.ports.items() if not port.has_default]
             inputs = [ValueInfoProto(name=name, type=self._type(name, feeds)) for name in fed]
             self._probe = self._like.derived(graph.extract(names, inputs), "probe of the original")

@@ -14,12 +14,13 @@ from equiv.graph.walk import all_nodes
 from equiv.inputs.origins import Origins
 from equiv.ops import record_of
 from equiv.ops.call import attempt
-from equiv.oracle.gaps import Leaves, distance, identical, leaves, rms, structural_difference
+from equiv.oracle.closeness import share_of_rtol
+from equiv.oracle.gaps import Leaves, leaves, structural_difference
 from equiv.oracle.oracle import Oracle
 from equiv.oracle.side import Side
 from equiv.runtime.backend import RuntimeFailure
 from equiv.settings import Settings
-from equiv.tolerance import Array, Feeds, fixed_rule, is_float, widened
+from equiv.tolerance import Feeds, is_float, widened
 from equiv.verdict import Claim
 
 _MODERATE = 1e3  # below it, the order of a sum does not decide which way it overflows
@@ -30,6 +31,7 @@ class Versions:
         self.original, self.optimized = sides
         self._claim, self._oracle = claim, Oracle(self.original, self.optimized, Settings(), effort.region_noise)
         self._closer_looks = effort.audit_noise_inputs
+        self.found: Leaves | None = None  # by the optimized version, on the last input
 
     def refutation(self, feeds: Feeds, expected: Leaves) -> str | None:
         """`expected` is what the original gives."""
@@ -37,8 +39,9 @@ class Versions:
             found = self.optimized.run(feeds)
         except RuntimeFailure:
             found = None
+        self.found = found
         if found is not None and not structural_difference(expected, found):
-            if plainly_agree(expected, found, self._claim):
+            if plainly_agree(self._claim, share_of_rtol(expected, found)):
                 return None
             if (why := _beyond_any_rounding(feeds, expected, found, self._claim)) or not self._closer_looks:
                 return why
@@ -66,25 +69,15 @@ def _beyond_any_rounding(feeds: Feeds, expected: Leaves, found: Leaves, claim: C
     return None
 
 
-def plainly_agree(expected: Leaves, found: Leaves, claim: Claim) -> bool:
-    if structural_difference(expected, found):
-        return False
-    pairs = ((value, found[name]) for name, value in expected.items())
-    return all(identical(a, b) or (claim is Claim.REAL and _are_close(a, b)) for a, b in pairs)
+def plainly_agree(claim: Claim, share: float) -> bool:
+    """Of two results that are this share of rtol apart."""
+    return share <= (1 if claim is Claim.REAL else 0)
 
 
 def draws_among(graph: Graph, nodes: Iterable[NodeProto]) -> bool:
     """Whether two runs of these nodes need not agree."""
     rules = ((node, record_of(node).random) for node in all_nodes(nodes))
     return any(rule and attempt(rule, graph.call(node)) is not False for node, rule in rules)
-
-
-def _are_close(a: Array, b: Array) -> bool:
-    if not is_float(a.dtype):
-        return False
-    sizes = np.nan_to_num(np.abs(widened(a)).reshape(-1), posinf=0)
-    with np.errstate(over="ignore"):
-        return bool((distance(a, b) <= fixed_rule(a.dtype)[1] * (sizes + rms(sizes))).all())
 
 
 def _rank(value: Any) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from equiv.decide import Finding, judge
 from equiv.diff.describe import listed
 from equiv.ledger import Entry
-from equiv.oracle.gaps import distance, identical, rms
+from equiv.oracle.closeness import relative_gap
 from equiv.oracle.oracle import Oracle
 from equiv.oracle.side import Side
 from equiv.runtime.backend import RuntimeFailure
@@ -20,7 +20,7 @@ from equiv.search.inside.lineup import Pairs, forced, is_telling, lined_up, lost
 from equiv.search.pair import Pair
 from equiv.source.program import Program
 from equiv.source.stub import port_like, stub
-from equiv.tolerance import Array, Feeds, epsilon, is_float, widened
+from equiv.tolerance import Array, Feeds, epsilon, is_float
 from equiv.verdict import SourceLine
 
 _PLAINLY_ROUNDING = 4  # epsilons of an element and of its tensor's size, which need no noise to explain them
@@ -209,11 +209,8 @@ def _operators(flow: Flow, positions: Sequence[int]) -> list[str]:
 def _plainly_agree(a: Array, b: Array) -> bool:
     if (a.size, a.dtype) != (b.size, b.dtype):
         return False
-    if not is_float(a.dtype) or identical(a.reshape(-1), b.reshape(-1)):
-        return bool(np.array_equal(a.flat, b.flat, equal_nan=is_float(a.dtype)))
-    sizes = np.nan_to_num(abs(widened(a)).reshape(-1), posinf=0)
-    typical = min(rms(sizes), 4 * float(np.median(sizes)))
-    return bool((distance(a, b) <= _PLAINLY_ROUNDING * epsilon(a.dtype) * (sizes + typical)).all())
+    most = _PLAINLY_ROUNDING * epsilon(a.dtype) if is_float(a.dtype) else 0
+    return relative_gap(a.reshape(-1), b.reshape(-1)) <= most
 
 
 def _louder(feeds: Feeds) -> Iterator[Feeds]:

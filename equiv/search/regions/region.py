@@ -64,6 +64,8 @@ class Region:
         self._elements = max((value.size for value in self._arrays.values()), default=0)
         is_large = self._elements > self._effort.large_region
         plan = self._effort.large_region_noise if is_large else self._effort.region_noise
+        if is_large and pair.claim_for(change):
+            plan = replace(plan, presumed_rounding=self._effort.rounding_of_a_proved_region)
         any_axis = {(name, axis) for name, value in self._arrays.items() for axis in range(value.ndim)}
         origins = Origins(may_be_empty=any_axis, specials=specials_of(original.graph))
         self.oracle = Oracle(original, optimized, replace(whole.settings, atol=None, rtol=None), plan, origins)
@@ -81,6 +83,12 @@ class Region:
             if not self.trial.differs:
                 can_run |= self._run(source, tensors, Differs.IN_THE_MODEL)
         return self.trial if can_run else None
+
+    def run_real_unless_audited(self) -> Trial | None:
+        """The audit of its proof may have run it on these very tensors."""
+        share, audited = self.oracle.plan.presumed_rounding, self._pair.audited
+        gaps = (audited.share_of_rtol(source, self._change) for source, _ in self._operands)
+        return self.trial if share and all(gap <= share for gap in gaps) else self.run_real()
 
     def run_all(
         self, goals: Goals, work: float, seen: Sighting | None, *, must_vary: bool, is_proved: bool

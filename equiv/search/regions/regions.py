@@ -66,7 +66,7 @@ class Regions:
             if agreeing[kind] < self._effort.alike_regions:
                 trial = self._run(change, tensors, change, self._work)
             elif self._pair.claim_for(change):
-                trial = self._run_real(change, some)
+                trial = self._run_real(change, some, unless_audited=True)
             else:
                 trial = self._run(change, some, change, work / max(len(changes), _FEWEST_SHARES) / _FEWEST_SHARES)
             self.trials[change] = trial
@@ -119,11 +119,13 @@ class Regions:
             if all(end in grown.results or self._diff.cut_of(0, end[0]) in grown.opened for end in change.results)
         ]
 
-    def _run_real(self, change: Change, tensors: Sequence[tuple[Feeds, Feeds]]) -> Trial | None:
+    def _run_real(
+        self, change: Change, tensors: Sequence[tuple[Feeds, Feeds]], *, unless_audited: bool = False
+    ) -> Trial | None:
         if not tensors:
             return None
         region = Region(self._pair, change, tensors)
-        trial = region.run_real()
+        trial = region.run_real_unless_audited() if unless_audited else region.run_real()
         self.runs += region.runs
         return trial
 

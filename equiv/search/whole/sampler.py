@@ -17,12 +17,12 @@ from equiv.isolation.steps import announce
 from equiv.ledger import Limitation
 from equiv.oracle.gaps import Leaves
 from equiv.runtime.backend import NeedsAConstant, RuntimeFailure
+from equiv.search.audit.record import AuditedRun
 from equiv.search.coverage import Coverage
 from equiv.search.drawing import explore
 from equiv.search.pair import Pair
 from equiv.search.whole.failures import Failures
 from equiv.search.whole.figures import Tolerances
-from equiv.search.whole.original_runs import OriginalRuns
 from equiv.search.whole.rejections import Rejections
 from equiv.search.whole.steps import run_steps
 from equiv.search.whole.wide_integers import with_wide_integers
@@ -55,8 +55,6 @@ class Sampler:
         sides = (side for side in (pair.oracle.original, pair.oracle.optimized) if side.runtime.provider.guest)
         loads_each_shape = any(side.session.backend.loads_each_shape for side in sides)
         self._shapes = pair.few_shapes if loads_each_shape else None
-        is_shared = effort.shared_output_bytes and task.has_siblings and task.runtime.provider.traits.repeatable
-        self._shared_runs = OriginalRuns(self._oracle.original, effort.shared_output_bytes) if is_shared else None
         self._deadline = task.settings.deadline
         self._filling: Deadline | None = None  # until when inputs run beyond the planned ones
         self._told, self._seed = _FIRST_PLAIN, task.settings.seed << 32
@@ -86,8 +84,13 @@ class Sampler:
         self._run_samples()
         if not self.failed and (refuting := self._pair.proof.refuted_by):
             self.run_feeds(refuting)
+        if not self.failed and self._pair.proof.claim:
+            self._oracle.plan = replace(self._oracle.plan, presumed_rounding=self._task.effort.rounding_once_proved)
         if domain.feedbacks:
             run_steps(domain, seed, lambda example: None if self._done() else self._run_keeping(example))
+        for run in self._pair.audited.runs:
+            if not self._done():
+                self._take_over(run)
         self._run_until_done(self._telling(_FIRST_PLAIN))
         if self._pair.changed_outputs:  # however few inputs there are to be, since no proof covers these
             special = with_specials(values.specials for values in domain.values.values())
@@ -141,12 +144,11 @@ class Sampler:
         if self._attempts in self._task.fatal:
             self.rejections.reject("the runtime died or hung")
             return False
-        optimized, shared = self._oracle.optimized, self._shared_runs
-        at_once = optimized.runtime.overlap and not optimized.stateful and not (shared and shared.has(feeds))
+        optimized, shared = self._oracle.optimized, self._pair.shared_runs
         announce("status", self._status())
         announce("attempt", (self._attempts, self.examples, feeds))
         try:
-            with optimized.running(feeds) if at_once else nullcontext():
+            with nullcontext() if shared and shared.has(feeds) else optimized.running(feeds):
                 outputs = (shared or self._oracle.original).run(feeds)
                 self._compare(feeds, outputs, example)
         except RuntimeFailure as failure:
@@ -184,6 +186,12 @@ class Sampler:
             yield Limitation(f"the runtime died or hung on {counted(len(self._task.fatal), 'input')}")
         if unmeasured := 0 if self._task.settings.fixed_rule_only else self.coverage.thrift.unmeasured:
             yield Limitation(f"noise was not measured on {counted(unmeasured, 'input')} with a gap like earlier ones")
+        if presumed := self.coverage.thrift.presumed:
+            yield Limitation(f"noise was not measured on {counted(presumed, 'input')} with a gap well within rtol")
+
+    def _take_over(self, run: AuditedRun) -> None:
+        with self._oracle.optimized.having_given(run.optimized):
+            self._compare(run.feeds, run.original, run.example)
 
     def _note_a_guests_refusal(self, feeds: Feeds, failure: RuntimeFailure) -> None:
         original = self._oracle.original
