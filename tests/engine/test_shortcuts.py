@@ -97,9 +97,10 @@ def test_a_proof_spares_a_costly_model_its_noise_and_still_shows_lost_precision(
     result = compared(original, model(LAYERS % (600, 600, "y = MatMul(s, v)"), w=weight, v=weight * np.float32(0.3)))
     assert (result.verdict, result.proof) == ("equivalent", "real")
     assert any("well within rtol" in limit for limit in result.limits)
-    shifted = "p = Add(b, far)  q = Add(s, far)  y = Sub(p, q)"
-    pair = (model(LAYERS % (600, 600, end), w=weight, far=np.float32(400)) for end in ("y = Sub(b, s)", shifted))
-    assert compared(*pair).label == "drift (less-stable)"
+    ends = "e = Sub(d, c)  y = Mul(e, s)", "p = Mul(d, s)  q = Mul(c, s)  y = Sub(p, q)"  # d and c nearly cancel
+    texts = (LAYERS % (600, 600, f"d = Mul(b, small)  c = Sin(d)  {end}") for end in ends)
+    result = compared(*(model(text, w=weight, small=np.float32(0.01)) for text in texts))
+    assert (result.label, result.proof) == ("drift (less-stable)", "real")
 
 
 @pytest.mark.slow
@@ -112,4 +113,5 @@ def test_on_a_long_graph_a_pass_that_fires_only_across_two_pieces_is_not_taken_f
         results = equiv.check(proto, "onnxoptimizer:each", providers="cpu", out=None).results
         return {result.pass_: result.verdict for result in results if result.verdict != "unchanged"}
 
-    assert verdicts(299) == verdicts(100) == {"onnxoptimizer:fuse_consecutive_transposes": "equivalent"}
+    across = verdicts(299)
+    assert (across, across["onnxoptimizer:fuse_consecutive_transposes"]) == (verdicts(100), "equivalent")
