@@ -9,11 +9,11 @@ from equiv.engine import compare as comparing
 from equiv.engine import prove as proving
 from equiv.engine.events import collect
 from equiv.engine.export import collect_export
-from equiv.engine.keywords import for_python, keywords_in_errors
 from equiv.errors import EquivError
 from equiv.graph.load import ModelSource
 from equiv.isolation.pool import Pool, warm_pool
 from equiv.optimizers.spec import PassSpec
+from equiv.report.wording import for_python, keywords_in_errors
 from equiv.verdict import Report
 
 

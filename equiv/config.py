@@ -10,6 +10,7 @@ from fnmatch import fnmatch, fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from equiv.advice import Flag
 from equiv.errors import EquivError
 from equiv.options import OPTIONS, rereadable, with_options
 from equiv.provider_names import with_its_path
@@ -57,14 +58,15 @@ class Config:
     def settings(self, model: Path | None = None) -> Settings:
         settings = self.as_given(model)
         if settings.require_proof and not settings.proves:
-            off = "shortcuts" if settings.proofs else "proofs"
+            off, on = (Flag.NO_SHORTCUTS, Flag.SHORTCUTS) if settings.proofs else (Flag.NO_PROOFS, Flag.PROOFS)
             raise EquivError(
-                f"--require-proof cannot be met with {off} off (--no-{off}, or `{off} = false` in the configuration); "
-                f"add --{off}"
+                f"{Flag.REQUIRE_PROOF} cannot be met with {off}, which may come from the configuration; add {on}"
             )
         left_to_models = model is None and any("inputs" in table for table in self.per_model.values())
         if settings.samples_only and not settings.inputs and not left_to_models:
-            raise EquivError(f"{f'{model}: ' if model else ''}--samples-only needs samples; give them with --inputs")
+            raise EquivError(
+                f"{f'{model}: ' if model else ''}{Flag.SAMPLES_ONLY} needs samples; give them with {Flag.INPUTS}"
+            )
         beside = model and model.absolute().parent / "tokenizer.json"
         if settings.inputs and not settings.tokenizer and beside and beside.is_file():
             return replace(settings, tokenizer=beside)
@@ -107,7 +109,7 @@ def find_config(options: Mapping[str, Any]) -> Config:
                 config = _validated({} if table is None else table, flags, path.absolute().parent)
                 unread = [*_unread(document, path), *([] if file else _shadowed(path))]
                 if file and not (config.shared or config.per_model):
-                    unread.append(f"{path}: it holds no setting for equiv, so --config has no effect")
+                    unread.append(f"{path}: it holds no setting for equiv, so {Flag.CONFIG} has no effect")
                 return replace(config, file=path, is_named=bool(file), unread=tuple(unread))
         except EquivError as error:
             raise EquivError(f"{path}: {error}") from None

@@ -27,15 +27,16 @@ class Deadline:
     """A share of the time. Sampling keeps to the share; what a change owes may go on until the whole time ends."""
 
     _clock: _Clock = field(default_factory=_Clock)
+    seconds: float | None = None  # of the whole time
     _reserved: float = 0  # seconds, for what comes after this share
 
     @classmethod
     def after(cls, seconds: float | None) -> "Deadline":
-        return cls(_Clock(time.monotonic() + (seconds or math.inf)))
+        return cls(_Clock(time.monotonic() + (seconds or math.inf)), seconds)
 
     @property
     def is_set(self) -> bool:
-        return self._clock.ends < math.inf
+        return self.seconds is not None
 
     @property
     def left(self) -> float:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+from equiv.advice import Flag
 from equiv.settings import Settings
 from equiv.verdict import Claim
 
@@ -23,9 +24,9 @@ _FEWEST_INPUTS = 24  # each kind of value up to the edge cases gets one
 _STEPS = 3  # of a model with a state: a prompt, and a token on each of two states
 _UNLIMITED = 10**9  # inputs, which no run reaches
 
-_SUPPLY = "supply a sample that reaches it with --inputs, or see whether a narrower --range or --dim rules it out"
-_SUPPLY_LARGE = "that is too large to run, so supply it with --inputs, raise --max-input-mb, or rule it out with --dim"
-_SUPPLY_OR_GENERATE = "add a sample that reaches it to --inputs, or drop --samples-only"
+_SUPPLY = f"give an input that reaches it with {Flag.INPUTS}, or rule the case out with {Flag.RANGE} or {Flag.DIM}"
+_SUPPLY_LARGE = f"give so large an input with {Flag.INPUTS}, raise {Flag.MAX_INPUT_MB}, or rule it out with {Flag.DIM}"
+_SUPPLY_OR_GENERATE = f"add a sample that reaches it to {Flag.INPUTS}, or drop {Flag.SAMPLES_ONLY}"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
+from equiv.advice import Flag
 from equiv.observation import Observation
 from equiv.verdict import Claim, Layer, Measurement, Quality, SourceLine
 
@@ -118,6 +119,7 @@ class Ledger:
     quality: Mapping[str, Quality] | None = None
     quality_from: str | None = None
     layers: tuple[Layer, ...] | None = None  # None unless the optimized graph was allowed its declared loss
+    was_cut_short: bool = False  # by the time limit
     key: str | None = None  # of the whole pair, where there is a baseline
     rest: "Ledger | None" = None  # of the pair with each change that is at fault taken back, if that was searched
 
@@ -126,7 +128,8 @@ class Ledger:
         lack = f"the time ended {when}"
         return replace(
             self,
-            obligations=(*self.obligations, Obligation(False, lack, "raise --time")),
+            was_cut_short=True,
+            obligations=(*self.obligations, Obligation(False, lack, f"raise {Flag.TIME}")),
             limitations=(*self.limitations, Limitation(lack, varies=True)),
         )
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from equiv.advice import Flag
 from equiv.errors import EquivError, unknown_name
 from equiv.settings import Settings
 
@@ -20,8 +21,8 @@ test_run_options: dict[str, Any] = {}
 _MOST_DRAWN_SAMPLES, _MOST_DRAWN_BYTES = 100_000, 2e9
 
 
-def flag_of(name: str) -> str:
-    return OPTIONS[name].usage.split()[0].partition("/")[0]
+def flag_of(name: str) -> Flag:
+    return Flag.named(OPTIONS[name].usage.split()[0].partition("/")[0])
 
 
 def with_options(settings: Settings, options: Mapping[str, Any], *, are_flags: bool = False) -> Settings:

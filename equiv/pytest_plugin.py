@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from equiv.advice import AS_FLAGS
 from equiv.errors import EquivError
 from equiv.options import test_run_options, with_options
 from equiv.settings import Settings
@@ -83,7 +84,7 @@ def _usage_errors() -> Iterator[None]:
     try:
         yield
     except EquivError as error:
-        raise pytest.UsageError(f"equiv: {error}") from None
+        raise pytest.UsageError(f"equiv: {AS_FLAGS(str(error))}") from None
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -47,8 +47,8 @@ class Settings:
     deadline: Deadline = field(default_factory=Deadline, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        """The time starts when it is set, and a copy without it has no deadline."""
-        if bool(self.time) != self.deadline.is_set:
+        """The time starts when it is set, or set to another length."""
+        if self.time != self.deadline.seconds:
             object.__setattr__(self, "deadline", Deadline.after(self.time))
 
     def sharing_the_time(self, among: float) -> "Settings":

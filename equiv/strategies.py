@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from onnx import ModelProto
 
 from equiv.diagnose.bug_report import graph_text
-from equiv.engine.keywords import keywords_in_errors
 from equiv.engine.request import NameCheck, one_source
 from equiv.errors import EquivError, unknown_name
 from equiv.fuzz.analysis import analyse
@@ -32,6 +31,7 @@ from equiv.inputs.landmarks import landmarks
 from equiv.inputs.recipe import Recipe, recipes
 from equiv.ops.dice import Dice
 from equiv.options import with_options
+from equiv.report.wording import keywords_in_errors
 from equiv.search.whole.thinning import sieves, thinned
 from equiv.settings import Settings
 

@@ -10,26 +10,25 @@ from typing import Any
 
 import hypothesis
 
+from equiv.advice import AS_KEYWORDS
 from equiv.config import Config
 from equiv.diagnose.bug_report import graph_text
-from equiv.diagnose.diagnosis import Diagnosis
 from equiv.engine.candidates import Candidate, Fingerprint, round_trip_of
 from equiv.engine.check import check
 from equiv.engine.compare import compare
 from equiv.engine.events import collect
 from equiv.engine.export import collect_export
-from equiv.engine.keywords import for_python, keywords_in_errors, names_in, reworded
 from equiv.engine.prove import prove
 from equiv.engine.request import one_source, pipelines_of, sources_of
 from equiv.errors import EquivError
 from equiv.graph.corpus import CorpusModel, corpus
 from equiv.graph.load import ModelSource, load
-from equiv.graph.model import Model
 from equiv.isolation.pool import warm_pool
 from equiv.optimizers.spec import PassSpec
 from equiv.options import test_run_options
 from equiv.report.assertion import failure_message
 from equiv.report.findings import CLEARED
+from equiv.report.wording import for_python, keywords_in_errors
 from equiv.runtime.providers import Runtime
 from equiv.verdict import Report, Verdict
 
@@ -58,7 +57,7 @@ def assert_equivalent(
         report, _, diagnosis = collect(compare(warm_pool(), config, original, optimized), config.settings())
     report = for_python(report, stacklevel=2)
     if not report.ok:
-        raise AssertionError(_failure(report, diagnosis))
+        raise AssertionError(failure_message(report, diagnosis))
     return report
 
 
@@ -71,7 +70,7 @@ def assert_export_preserves(
         report, _, diagnosis = collect_export(module, args, kwargs, options, _config)
     report = for_python(report, stacklevel=2)
     if not report.ok:
-        raise AssertionError(_failure(report, diagnosis))
+        raise AssertionError(failure_message(report, diagnosis))
     return report
 
 
@@ -105,7 +104,7 @@ def assert_rule_holds(rule: Any, **options: Any) -> Report:
         report, _, diagnosis = collect(prove(warm_pool(), config, rule), config.settings())
     report = for_python(report, stacklevel=2)
     if not report.ok:
-        raise AssertionError(_failure(report, diagnosis))
+        raise AssertionError(failure_message(report, diagnosis))
     return report
 
 
@@ -123,7 +122,8 @@ def assert_pass_does_not_fire(the_pass: PassSpec, model: ModelSource, **options:
             candidate = Candidate.of(worker, original, pipeline, runtime, settings.timeout)
             optimized = candidate.applied.model
             if optimized is None:
-                raise AssertionError(f"{candidate.applied.crash or candidate.applied.refusal}\n{graph_text(original)}")
+                cause = AS_KEYWORDS(str(candidate.applied.crash or candidate.applied.refusal))
+                raise AssertionError(f"{cause}\n{graph_text(original)}")
             trip = round_trip_of(pipeline)
             baseline = Candidate.of(worker, original, trip, runtime, settings.timeout) if trip else None
             if candidate.fired(Fingerprint(original), baseline):
@@ -141,20 +141,15 @@ def _assert_preserves(the_pass: PassSpec, sources: list[ModelSource], options: d
         raise EquivError("\n".join(report.errors))
     # Among many models, some cannot run on a provider and some tell nothing; only a single one must be decided.
     if report.exit_code == 1 or (len(sources) == 1 and not report.ok):
-        raise AssertionError(_failure(report, diagnosis))
+        raise AssertionError(failure_message(report, diagnosis))
     if not any(result.verdict in (*CLEARED, Verdict.DRIFT) for result in report.results):
         # A drawn model need not hold the pattern. Hypothesis itself fails a property whose draws are all rejected.
         if hypothesis.currently_in_test_context():
             hypothesis.reject()
         with pool.folder() as folder:
             model = load(sources[0], folder) if len(sources) == 1 else None
-            raise AssertionError(f"{if_idle}\n{_failure(report, diagnosis, model)}")
+            raise AssertionError(f"{if_idle}\n{failure_message(report, diagnosis, model)}")
     return report
-
-
-def _failure(report: Report, diagnosis: Diagnosis | None, model: Model | None = None) -> str:
-    findings, gap, graphs = failure_message(report, diagnosis, model).partition("\n\n")
-    return reworded(findings, (name for result in report.results for name in names_in(result))) + gap + graphs
 
 
 def _config(options: dict[str, Any]) -> Config:

@@ -109,6 +109,7 @@ class Changes:
     unproved: str | None  # what kept the whole from being proved
     assumptions: tuple[str, ...]
     withheld: tuple[str, ...] | None = None  # as a result's
+    models: str = ""  # their names
 
 
 class Item(NamedTuple):
@@ -186,7 +187,9 @@ class Result:
     fault: str | None = None  # tells a culprit's faults apart: the reproducer's operators, or where it crashed
     reproducer: str | None = None
     message: str = ""
+    advice: str | None = None  # what to do about a finding
     origin: Origin | None = None  # of the input behind a finding
+    input: tuple[str, ...] = ()  # a line for each of its tensors
     notes: tuple[str, ...] = ()
     limits: tuple[str, ...] = ()  # what narrowed the check, or widened it
     mismatch: Mismatch | None = None
@@ -222,6 +225,7 @@ class Result:
     split: Mapping[str, tuple[str, ...]] | None = None  # of other runtimes, by whose result they give
     earlier_inputs: tuple[Mapping[str, tuple[int, ...]], ...] = ()  # the shapes of those that a finding comes after
     # The JSON report leaves these out.
+    was_cut_short: bool = field(default=False, repr=False)  # by the time limit
     is_on_a_guest: bool = field(default=False, repr=False)
     items: tuple[Item, ...] = field(default=(), repr=False)
     withheld: tuple[str, ...] | None = field(
@@ -242,7 +246,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         fields = {name.rstrip("_"): value for name, value in asdict(self).items()}
-        del fields["items"], fields["withheld"], fields["is_on_a_guest"]
+        del fields["items"], fields["withheld"], fields["is_on_a_guest"], fields["was_cut_short"]
         for figures in (fields["quality"] or {}).values():
             for name in [name for name in ("top1", "kl") if figures[name] is None]:
                 del figures[name]

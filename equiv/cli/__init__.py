@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from equiv.advice import AS_FLAGS
 from equiv.cli import checking, listing
 from equiv.cli.interrupts import SIGNALS
 from equiv.cli.streams import make_forgiving
@@ -39,7 +40,7 @@ def main() -> None:
     try:
         cli(prog_name="equiv")
     except EquivError as error:
-        click.echo(f"error: {printable(str(error))}", err=True)
+        click.echo(f"error: {printable(AS_FLAGS(str(error)))}", err=True)
         sys.exit(2)
     finally:
         gc.freeze()  # or the interpreter would scan every module once more as it ends

@@ -20,11 +20,15 @@ _FILES = {
     "markdown": "Write a summary for a pull request, or add it to $GITHUB_STEP_SUMMARY.",
     "baseline": "Known findings, which do not fail the run.",
 }
+_SWITCHES = {
+    "update_baseline": "Record this run's findings in --baseline.",
+    "verbose": "Also print the measurements, and all that each result rests on.",
+}
 # Those of every command that reaches verdicts.
 SHARED = (
     *(name for name in OPTIONS if name not in ("cross_provider", "rename", "scheduler", "keep_going")),
     *_FILES,
-    "update_baseline",
+    *_SWITCHES,
 )
 
 
@@ -44,10 +48,8 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
 def _option(name: str) -> Callable[[F], F]:
     if name in _FILES:
         return click.option(f"--{name}", type=FILE, help=_FILES[name])
-    if name == "update_baseline":
-        return click.option(
-            "--update-baseline", is_flag=True, default=None, help="Record this run's findings in --baseline."
-        )
+    if name in _SWITCHES:
+        return click.option(f"--{name.replace('_', '-')}", is_flag=True, default=None, help=_SWITCHES[name])
     flag, *value = OPTIONS[name].usage.split()
     kind = {"metavar": value[0], "multiple": "..." in value} if value else {"is_flag": True, "default": None}
     return click.option(flag, help=OPTIONS[name].help, **kind)

@@ -1,5 +1,6 @@
 """The commands that only describe."""
 
+import pkgutil
 import sys
 import textwrap
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import click
 
+from equiv.advice import AS_FLAGS
 from equiv.cli.clashes import Reads, require_unread, require_writable
 from equiv.cli.flags import FILE, given, options
 from equiv.cli.run import printing_beside
@@ -15,6 +17,11 @@ from equiv.isolation.pool import Pool
 from equiv.text import counted, printable
 
 _LISTING_SECONDS = 300  # it imports every tool, perhaps from a cold disk
+_DIFF_WRITERS = {
+    "json": "changes:write_diff",
+    "html": "html:write_diff_html",
+    "markdown": "markdown:write_diff_markdown",
+}
 
 
 @click.command()
@@ -90,33 +97,37 @@ def inspect(model: str, **flags: Any) -> None:
         from equiv.report.terminal import print_problems
 
         source = one_source(model)
-        print_problems([], config.unused([path_of(source)]))
+        print_problems([], list(map(AS_FLAGS, config.unused([path_of(source)]))))
         for line in inspection(subject_of(pool, source, folder, config.settings(path_of(source)))):
-            click.echo(printable(line))
+            click.echo(printable(AS_FLAGS(line)))
 
 
 @click.command()
 @click.argument("original")
 @click.argument("optimized")
 @options("rename", "outputs", "dims", "ranges", "custom_ops", "keep_data", "config")
-@click.option("--json", "file", type=FILE, help="Write the changes as JSON.")
-def diff(original: str, optimized: str, file: Path | None, **flags: Any) -> None:
+@click.option("--json", type=FILE, help="Write the changes as JSON.")
+@click.option("--html", type=FILE, help="Write a self-contained page that draws them.")
+@click.option("--markdown", type=FILE, help="Write them for a pull request, or add them to $GITHUB_STEP_SUMMARY.")
+def diff(original: str, optimized: str, **flags: Any) -> None:
     """List what changed between two models, and what is proved: exit 1 if anything changed."""
-    writes, config = given({"--json": file}), find_config(given(flags))
+    writes = given({f"--{name}": flags.pop(name) for name in _DIFF_WRITERS})
+    config = find_config(given(flags))
     require_writable(writes)
     settings = config.settings(Path(original))
     with Pool(1) as pool:
         pool.warm_up(1)
         from equiv.engine.diff import diff
-        from equiv.report.changes import diff_lines, write_diff
+        from equiv.report.changes import diff_lines
         from equiv.report.discretion import discreet_changes
         from equiv.report.terminal import print_problems
+        from equiv.report.wording import worded_changes
 
-        print_problems([], config.unused([Path(original)]))
+        print_problems([], list(map(AS_FLAGS, config.unused([Path(original)]))))
         require_unread(pool, writes, Reads([original, optimized]), config)
-        changes = diff(pool, original, optimized, settings)
-    if file:
-        write_diff(discreet_changes(changes), file)
+        changes = worded_changes(diff(pool, original, optimized, settings), AS_FLAGS)
+    for flag, file in writes.items():
+        pkgutil.resolve_name(f"equiv.report.{_DIFF_WRITERS[flag[2:]]}")(discreet_changes(changes), file)
     with printing_beside(writes.values()):
         for line in diff_lines(changes):
             click.echo(printable(line))

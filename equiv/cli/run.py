@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from equiv.advice import AS_FLAGS
 from equiv.cli.clashes import MODEL_FLAG, Reads, require_unread, require_writable
 from equiv.cli.flags import given
 from equiv.cli.interrupts import SIGNALS, Interrupted
@@ -44,6 +45,7 @@ def run(
     flags = given(flags)
     writes = {f"--{name}": flags.pop(name) for name in _WRITERS if name in flags}
     baseline_file, update = flags.pop("baseline", None), flags.pop("update_baseline", False)
+    verbose = flags.pop("verbose", False)
     if update and not baseline_file:
         raise EquivError("--update-baseline needs --baseline FILE")
     if command == "fuzz" and baseline_file and not flags.setdefault("keep_going", True):
@@ -66,7 +68,7 @@ def run(
         with suppress(Interrupted), SIGNALS.allowed():
             baseline = baseline_file and Baseline(baseline_file, may_be_absent=update)
             collector.take(with_progress(engine(pool, config, *arguments), pool.activity))
-    collected = _delivered(collector.collected(), baseline, writes)
+    collected = _delivered(collector.collected(), baseline, writes, verbose)
     if SIGNALS.exit_code:
         sys.exit(SIGNALS.exit_code)
     return collected
@@ -85,10 +87,13 @@ def printing_beside(files: Iterable[Path]) -> AbstractContextManager[object]:
     return redirect_stdout(sys.stderr) if STDOUT in map(standard_stream, files) else nullcontext()
 
 
-def _delivered(collected: "Collected", baseline: "Baseline | None", writes: Mapping[str, Path]) -> "Collected":
+def _delivered(
+    collected: "Collected", baseline: "Baseline | None", writes: Mapping[str, Path], verbose: bool
+) -> "Collected":
     """Writes and prints. A file that cannot be written is one more error, and costs no other."""
     from equiv.report import terminal
     from equiv.report.discretion import discreet
+    from equiv.report.wording import worded
 
     report, errors = collected.report, list[str]()
 
@@ -105,11 +110,12 @@ def _delivered(collected: "Collected", baseline: "Baseline | None", writes: Mapp
             updates = baseline.update(report)
             jobs.append((writes["--baseline"], partial(baseline.save, report)))
         report = baseline.applied(report)
-    show, extras = partial(terminal.print_report, report), {}
+    report = worded(report, AS_FLAGS)
+    show, extras = partial(terminal.print_report, report, verbose=verbose), {}
     if MODEL_FLAG in writes:
         from equiv.report.optimization import outcome_text, print_optimization
 
-        show = partial(print_optimization, report, collected.written)
+        show = partial(print_optimization, report, collected.written, verbose=verbose)
         extras["markdown"] = {"outcome": outcome_text(report, collected.written)}
     for name, writer in _WRITERS.items():
         if file := writes.get(f"--{name}"):

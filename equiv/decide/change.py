@@ -9,6 +9,8 @@ from equiv.ledger import Differs, Effect, Entry, Obligation, Suspicion
 from equiv.settings import Settings
 from equiv.verdict import Claim, Group, Kind
 
+_HIDDEN = "; the error reaches the model's outputs, though the rounding of later nodes makes it hard to see there"
+
 
 @dataclass(frozen=True)
 class Standing:
@@ -35,14 +37,16 @@ def judge_change(entry: Entry, settings: Settings) -> Standing:
     if settings.fixed_rule_only:  # the user's tolerance is for the outputs alone
         findings = []
     elif suspicion and suspicion.effect is Effect.WHEN_MAGNIFIED:
-        hidden = _remarked(suspicion, "; the outputs depend on it, but their rounding hides it")
+        hidden = _remarked(suspicion, _HIDDEN)
         return Standing(State.DIFFERENT, findings=(hidden,))
     if suspicion and _takes_degenerate_operands(suspicion):
-        remark = f", on operands that no input of the model gave ({suspicion.operands})"
+        remark = f", but only for values that no tried input produced inside the model ({suspicion.operands})"
         findings.append(replace(_remarked(suspicion, remark), severity=Severity.DRIFT, kind=Kind.EDGE))
     lack = _lack(entry, settings)
     if lack and entry.proof:
-        return Standing(State.OPEN, f"a run overrules its proof: {lack}", findings=tuple(findings))
+        return Standing(
+            State.OPEN, f"it was proved, but a run casts doubt on the proof: {lack}", findings=tuple(findings)
+        )
     if lack:
         return Standing(State.OPEN, lack, findings=tuple(findings))
     return Standing(State.PROVED if entry.proof else State.TESTED, entry.reason, entry.proof, tuple(findings))
@@ -80,9 +84,10 @@ def _takes_degenerate_operands(suspicion: Suspicion) -> bool:
 
 def _unresolved(suspicion: Suspicion) -> str:
     if suspicion.grown is Differs.IN_THE_MODEL:
-        return "its two versions differ on the original's tensors, and the outputs do not respond"
-    hint = f"none entered {suspicion.unentered}" if suspicion.unentered else f"such as {suspicion.operands}"
-    return f"its two versions differ on operands that no input was found to give ({hint})"
+        return "the old and the new nodes give different results inside the model, yet no output changed"
+    if suspicion.unentered:
+        return f"the old and the new nodes differ in {suspicion.unentered}, which no tried input entered"
+    return f"the old and the new nodes differ when {suspicion.operands}, which no tried input brought about"
 
 
 def _first_unmet(obligations: Sequence[Obligation]) -> str | None:

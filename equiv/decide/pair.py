@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from equiv.advice import Flag
 from equiv.decide.change import groups_of, judge_change, tally
 from equiv.decide.excuses import items_of
 from equiv.decide.grades import Severity, State
@@ -62,6 +63,7 @@ def decide(ledger: Ledger, settings: Settings) -> Outcome:
         quality=ledger.quality,
         quality_from=ledger.quality_from,
         layers=ledger.layers,
+        was_cut_short=ledger.was_cut_short or bool(ledger.rest and ledger.rest.was_cut_short),
     )
     return Outcome(replace(result, items=items_of(ledger, result, settings)), finding)
 
@@ -137,8 +139,8 @@ def _standing_proof(ledger: Ledger, findings: Sequence[Finding], groups: Sequenc
 def _open_message(groups: Sequence[Group]) -> str:
     first, others = groups[0], sum(group.count for group in groups) - 1
     place = f" at {first.tensors[0]!r}" if first.tensors else ""
-    more = f", and {others:,} more" if others else ""
-    return f"the change {first.pattern}{place} is open{more}: {first.reason}"
+    more = f" (and {others:,} more)" if others else ""
+    return f"the change {first.pattern}{place}{more} could not be confirmed: {first.reason}"
 
 
 def _notes(ledger: Ledger, findings: Sequence[Finding], verdict: Verdict, settings: Settings) -> Iterator[str]:
@@ -161,7 +163,7 @@ def _poor_quality(ledger: Ledger, budget: Mapping[str, float]) -> str | None:
 
     def warning(name: str, what: str, value: str, limit: str) -> str:
         scope, prefix = (" for it", f"{name}:") if budget else ("", "")
-        advice = f"no budget is set{scope}, so this passes; to fail it, add --budget {prefix}{limit}"
+        advice = f"no budget is set{scope}, so this passes; to fail it, add {Flag.BUDGET.set_to(prefix + limit)}"
         return f"warning: the {what} of {name!r} is only {value}; {advice}"
 
     for name, quality in unbudgeted.items():

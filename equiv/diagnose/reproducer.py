@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from equiv.advice import AS_FLAGS
 from equiv.diagnose.bug_report import markdown, runtime_markdown, source_report
 from equiv.diagnose.diagnosis import Diagnosis
 from equiv.diagnose.fault import fault_of
@@ -139,7 +140,7 @@ def _fill(caller: Caller, folder: Path, model_name: str, task: Task, diagnosis: 
         save(case.optimized, folder / "optimized.onnx")
     layout = write_inputs(folder / "inputs.npz", case.feeds or {})
     earlier = write_earlier_inputs(folder / "earlier.npz", case.earlier) if case.earlier else []
-    result = case.outcome.result.to_dict()
+    result = _recorded(case.outcome.result)
     stages = case.pipeline.stages if case.pipeline else ()
     outputs = [name for name in settings.outputs if name in Graph(case.original).outputs]
     manifest = {
@@ -150,7 +151,7 @@ def _fill(caller: Caller, folder: Path, model_name: str, task: Task, diagnosis: 
         "culprit": diagnosis.culprit,
         "fault": fault_of(case),
         "provider": task.runtime.provider.name,
-        **{key: result[key] for key in ("verdict", "kind", "origin", "message", "mismatch", "measurement")},
+        **result,
         "first_tensor": diagnosis.first_tensor,
         "inputs": None if case.feeds is None else layout,
         "earlier": earlier,
@@ -175,18 +176,23 @@ def _fill(caller: Caller, folder: Path, model_name: str, task: Task, diagnosis: 
     (folder / "report.md").write_text(text, encoding="utf-8")
 
 
+def _recorded(result: Result) -> dict[str, Any]:
+    fields = result.to_dict() | {"message": AS_FLAGS(result.message)}
+    return {key: fields[key] for key in ("verdict", "kind", "origin", "message", "mismatch", "measurement")}
+
+
 def _fill_for_a_source(folder: Path, whole: Result, task: Task, case: SourceCase) -> None:
     save(case.model, folder / "optimized.onnx")
     programs = {"original": case.program, "optimized": case.other}
     layouts = {role: write_program(program, folder, role) for role, program in programs.items() if program}
-    result = case.result.to_dict()
+    result = _recorded(case.result)
     manifest = {
         "format": _WITH_PROGRAMS,
         "model": Path(whole.model).name,
         "private": list(case.private),
         "stages": [],
         **{key: whole.to_dict()[key] for key in ("culprit", "fault", "source", "provider")},
-        **{key: result[key] for key in ("verdict", "kind", "origin", "message", "mismatch", "measurement")},
+        **result,
         "inputs": write_inputs(folder / "inputs.npz", case.feeds),
         "options": {name: getattr(task.settings, name) for name in _OPTIONS} | {"outputs": list(case.program.outputs)},
         "use_checker": False,

@@ -5,6 +5,7 @@ from typing import Self
 
 import psutil
 
+from equiv.advice import Flag
 from equiv.errors import EquivError
 from equiv.graph.model import PROTOBUF_LIMIT, Model
 from equiv.inputs.domain import Domain
@@ -37,7 +38,7 @@ class Budget:
     def require_room(self, domain: Domain) -> None:
         if self.is_chosen and domain.least_bytes > self.for_a_run - 1:
             least = (self._fixed(1) + domain.least_bytes) / 1e9
-            raise EquivError(f"its weights and its smallest run take about {least:.2g} GB; raise --max-memory")
+            raise EquivError(f"its weights and its smallest run take about {least:.2g} GB; raise {Flag.MAX_MEMORY}")
 
     def workers(self, domain: Domain, most: int) -> int:
         """How many can apply a pass, or compare, at once."""

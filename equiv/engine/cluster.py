@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 from onnx import ModelProto
 
+from equiv.advice import Flag
 from equiv.diagnose.reproducer import MANIFEST
 from equiv.engine.cluster_job import Job, JobOutput, outputs_so_far, remote_check
 from equiv.engine.events import Event, Progress, SoFar, Unreadable
@@ -35,13 +36,15 @@ class Cluster:
         try:
             import distributed
         except ImportError:
-            raise EquivError("--scheduler needs Dask: run `pip install distributed`") from None
+            raise EquivError(f"{Flag.SCHEDULER} needs Dask: run `pip install distributed`") from None
         try:
             _require_a_listener(address)
             self._client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
             self._client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
         except (OSError, ValueError) as error:
-            raise EquivError(f"--scheduler {address}: no scheduler with a worker answers: {brief(error)}") from None
+            raise EquivError(
+                f"{Flag.SCHEDULER} {address}: no scheduler with a worker answers: {brief(error)}"
+            ) from None
         self._threads = sum(self._client.nthreads().values())
         self._pending: deque[tuple[Any, str, Settings]] = deque()
         self._results: list[Result] = []

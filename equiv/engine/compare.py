@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from equiv.advice import Flag
 from equiv.config import Config
 from equiv.engine.events import Event, Ignored, Progress, SoFar
 from equiv.engine.ignored import ignored
@@ -51,7 +52,7 @@ def _compared(
         require_lossy(settings)
         yield from ignored("compare", pool, config, [named])
         if has_a_source and settings.rename:
-            yield Ignored("--rename has no effect on a Python reference")
+            yield Ignored(f"{Flag.RENAME} has no effect on a Python reference")
         providers = [CPU] if subject.other_function else providers_of(pool, settings)
         yield from compare_models(pool, subject, after, providers, name_of_either(optimized))
 
@@ -94,5 +95,5 @@ def loaded_pair(
         ports = [value.name for value in (*model.proto.graph.input, *model.proto.graph.output)]
         for name in names:
             if name not in ports:
-                raise unknown_name(f"input or output of the {role} in --rename:", name, ports)
+                raise unknown_name(f"input or output of the {role} in {Flag.RENAME}:", name, ports)
     return before, renamed(after, new_names)

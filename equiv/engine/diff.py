@@ -46,7 +46,8 @@ def diff(pool: Pool, original: ModelSource, optimized: ModelSource, settings: Se
         while True:
             try:
                 with pool.worker() as worker:
-                    return worker.call(_changes, *models, settings, task, timeout=settings.timeout)
+                    changes = worker.call(_changes, *models, settings, task, timeout=settings.timeout)
+                return replace(changes, models=f"{name_of(original)} vs {name_of(optimized)}")
             except WorkerFailed as failure:
                 task = _after(failure, task)
 

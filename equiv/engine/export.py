@@ -25,12 +25,6 @@ if TYPE_CHECKING:
 
 Events = list[Event]
 _FEWEST_INPUTS = 10
-_ADVICE = {
-    ExportStage.CAPTURE: (
-        "the export holds only the way that the example took through Python code, such as one side of an `if`; "
-        "write that with tensors or torch.cond, or rule the other inputs out with --dim or --range",
-    )
-}
 _CLEARED = (Verdict.EQUIVALENT, Verdict.DRIFT)
 
 
@@ -138,9 +132,7 @@ class _Stages:
         if not any(result.fails(strict) for result in _results(events)):
             return []
         return [
-            replace(e, stage=stage, notes=(*_ADVICE.get(stage, ()), *e.notes))
-            if isinstance(e, Result) and e.fails(strict)
-            else e
+            replace(e, stage=stage) if isinstance(e, Result) and e.fails(strict) else e
             for e in events
             if isinstance(e, Result | Diagnosis | Unreadable)
         ]

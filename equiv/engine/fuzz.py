@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from onnx import ModelProto
 
+from equiv.advice import Flag
 from equiv.config import Config
 from equiv.engine.campaign import campaign
 from equiv.engine.cluster import Cluster
@@ -25,16 +26,16 @@ from equiv.verdict import Result, Verdict, grouped_by
 def fuzz(pool: Pool, config: Config, targets: Sequence[ModelSource], passes: PassSpec | None) -> Iterator[Event]:
     settings = config.settings()
     if settings.samples_only:
-        raise EquivError("fuzz generates its graphs and inputs, so it cannot take --samples-only")
+        raise EquivError(f"fuzz generates its graphs and inputs, so it cannot take {Flag.SAMPLES_ONLY}")
     if settings.cross_provider and passes:  # the configuration's is meant for `check`
         settings = replace(settings, cross_provider=bool(config.flags.get("cross_provider")))
     if settings.cross_provider:
         settings, pipelines = replace(settings, keep_going=True), []
-        yield from [Ignored("--passes has no effect with --cross-provider")] if passes else ()
+        yield from [Ignored(f"{Flag.PASSES} has no effect with {Flag.CROSS_PROVIDER}")] if passes else ()
     elif passes:
         pipelines = pipelines_of(pool, passes, settings)
     else:
-        raise EquivError("fuzz needs --passes SPEC, or --cross-provider")
+        raise EquivError(f"fuzz needs {Flag.PASSES} SPEC, or {Flag.CROSS_PROVIDER}")
     yield from ignored("fuzz", pool, config, [], pipelines)
     settings = replace(settings, inputs=(), outputs=())  # they would fit no generated graph
     seeds = [seed for source in sources_of(targets) for seed in _seeds(pool, source, settings.seed)]

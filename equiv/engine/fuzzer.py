@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from onnx import ModelProto
 
+from equiv.advice import Flag
 from equiv.decide import decide
 from equiv.engine.candidates import Candidate, fired_on
 from equiv.engine.causes import calls_a_function
@@ -38,7 +39,7 @@ _EXAMPLES = (28, 10, 10, 10)
 _DORMANT, _GUILTY = 0.1, 0.15
 _FORMS_VARIED = 40  # of those on which a rule fires, so many go on to be mutated
 FEWEST_GRAPHS = 10  # fewer say nothing of whether a pass can fire, or go wrong
-_FORMS_LEFT = "the time ended before each form of its pattern was tried; raise --time, or run `equiv prove`"
+_FORMS_LEFT = f"the time ended before each form of its pattern was tried; raise {Flag.TIME}, or run `equiv prove`"
 _OUR_OWN = "equiv had proved this pair equal, so the bug is equiv's own or a kernel's; please report the reproducer"
 
 
@@ -63,7 +64,7 @@ class Target:
     def results(self, faults: Faults, settings: Settings) -> list[Result]:
         doubt = None
         if self.graphs < FEWEST_GRAPHS:
-            doubt = "the time ended before the pass had its turn; raise --time"
+            doubt = f"the time ended before the pass had its turn; raise {Flag.TIME}"
         elif not self.fired:
             doubt = "the pass never fired; give it a model on which it does, as in `equiv fuzz MODEL --passes ...`"
         elif not self.compared:
@@ -244,7 +245,7 @@ class Fuzzer:
         target.compared += result.verdict in (Verdict.EQUIVALENT, Verdict.APPROXIMATE, Verdict.DRIFT)
         if not result.fails(self._settings.strict):
             if result.verdict is Verdict.DRIFT and not target.warning:
-                target.warning = replace(result, notes=("with --strict, a drift gets a reproducer",))
+                target.warning = replace(result, notes=(f"with {Flag.STRICT}, a drift gets a reproducer",))
             return True
         if self._faults.explains(self.pipeline, result, model.proto):
             return False

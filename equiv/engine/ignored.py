@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from equiv.advice import Flag
 from equiv.config import Config
 from equiv.engine.events import Ignored
 from equiv.engine.request import providers_of
@@ -43,9 +44,9 @@ def ignored(
 
 
 def without_effect(command: str, pool: Pool, settings: Settings, pipelines: Sequence[Pipeline]) -> Iterator[str]:
-    causes = dict.fromkeys(["examples", "time"] * settings.samples_only, "with --samples-only")
+    causes = dict.fromkeys(["examples", "time"] * settings.samples_only, f"with {Flag.SAMPLES_ONLY}")
     if not any(is_a(entry, ".txt") for entry in settings.inputs):
-        causes["tokenizer"] = "without a .txt of prompts in --inputs"
+        causes["tokenizer"] = f"without a .txt of prompts in {Flag.INPUTS}"
     exact = [pipeline.label for pipeline in pipelines if not pipeline.uses("convert")]
     if not settings.lossy and (exact or not pipelines):
         passes = f" on {exact[0]}" + f" and {len(exact) - 1} more" * (len(exact) > 1) if exact else ""
@@ -60,9 +61,9 @@ def without_effect(command: str, pool: Pool, settings: Settings, pipelines: Sequ
         for option in settings.provider_options:
             provider, key = split_option(option, settings)
             if provider.lower() not in run:
-                yield f"--provider-option {option!r} has no effect, since {provider} is not run; see --providers"
+                yield f"{Flag.PROVIDER_OPTION} {option!r} has no effect, since {provider} is not run"
                 continue
             with pool.worker() as worker:
                 is_unknown = worker.call(lacks_option, run[provider.lower()], key, timeout=settings.timeout)
             if is_unknown:
-                yield f"--provider-option {option!r} has no effect, since {provider} has no such option"
+                yield f"{Flag.PROVIDER_OPTION} {option!r} has no effect, since {provider} has no such option"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, as_completed
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -107,7 +108,9 @@ class ModelCheck:
         # A round trip that breaks the model speaks for its whole family.
         trip_broke = family and decide(found[ROUND_TRIP], self._subject.settings).result.fails()
         stand_ins = {pipeline: ROUND_TRIP if trip_broke and pipeline in family else pipeline for pipeline in pipelines}
-        with deadline.paused():
+        settings = self._subject.settings
+        has_a_fault = any(decide(ledger, settings).result.fails(settings.strict) for ledger in found.values())
+        with deadline.paused() if has_a_fault else nullcontext():
             futures = {
                 pipeline: self._pool.submit(partial(self._finish, pipeline, provider, found[pipeline]))
                 for pipeline in dict.fromkeys(stand_ins.values())

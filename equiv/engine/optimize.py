@@ -1,6 +1,6 @@
 """`optimize`: applies the passes that check out, and writes the result once it has been checked too."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +19,6 @@ from equiv.graph.model import Model
 from equiv.graph.save import require_savable, save
 from equiv.graph.walk import all_nodes
 from equiv.isolation.pool import Pool
-from equiv.optimizers.family import Pipeline
 from equiv.optimizers.spec import FAMILIES
 from equiv.settings import Settings
 
@@ -27,19 +26,17 @@ from equiv.settings import Settings
 def optimize(pool: Pool, config: Config, target: str, out: Path, passes: str) -> Iterator[Event]:
     """The last results, whose pass is None, compare the final model with the original."""
     source = one_source(target)
-    path = path_of(source)
-    settings = replace(config.settings(path), cross_provider=False)
-    unportable = [name for name, family in FAMILIES.items() if family.follows_provider]
-    pipelines = pipelines_of(pool, passes, settings, left_out_of_all=unportable)
-    require_lossy(settings, pipelines)
-    yield from ignored("optimize", pool, config, [path], pipelines)
-    events = _optimized(pool, settings, source, out, pipelines)
-    yield from in_time(pool, settings, events, name_of(source))
+    settings = replace(config.settings(path_of(source)), cross_provider=False)
+    yield from in_time(pool, settings, _optimized(pool, config, settings, source, out, passes), name_of(source))
 
 
 def _optimized(
-    pool: Pool, settings: Settings, source: ModelSource, out: Path, pipelines: Sequence[Pipeline]
+    pool: Pool, config: Config, settings: Settings, source: ModelSource, out: Path, passes: str
 ) -> Iterator[Event]:
+    unportable = [name for name, family in FAMILIES.items() if family.follows_provider]
+    pipelines = pipelines_of(pool, passes, settings, left_out_of_all=unportable)
+    require_lossy(settings, pipelines)
+    yield from ignored("optimize", pool, config, [path_of(source)], pipelines)
     providers = providers_of(pool, settings)
     with pool.folder() as folder:
         start = subject = subject_of(pool, source, folder, settings)

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import product
 from typing import Any
 
+from equiv.advice import Flag
 from equiv.config import Config
 from equiv.engine.campaign import for_small_graphs
 from equiv.engine.causes import Symptoms, with_causes
@@ -30,7 +31,7 @@ from equiv.verdict import Result
 def prove(pool: Pool, config: Config, rules: PassSpec) -> Iterator[Event]:
     settings = config.settings()
     if settings.samples_only:
-        raise EquivError("prove generates its graphs and inputs, so it cannot take --samples-only")
+        raise EquivError(f"prove generates its graphs and inputs, so it cannot take {Flag.SAMPLES_ONLY}")
     pipelines = _each_rule(pool, rules, settings)
     yield from ignored("prove", pool, config, [], pipelines)
     targets = list(product(pipelines, providers_of(pool, settings)))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from equiv.advice import Flag
 from equiv.config import Config
 from equiv.decide import findings_in, worst_of
 from equiv.diagnose.reproducer import Reproducer, read_reproducer
@@ -36,13 +37,13 @@ def replay(pool: Pool, config: Config, folder: Path, passes: str | None) -> Iter
         if runs_code_of_the_users(stored.provider) and "providers" not in config.flags:
             raise EquivError(
                 f"{folder}: it showed on {stored.provider!r}. A reproducer does not get to choose what code runs, "
-                "so name that provider with --providers"
+                f"so name that provider with {Flag.PROVIDERS}"
             )
         settings = with_options(Settings(), {**stored.options, "providers": stored.provider})
         asked = with_options(settings, config.flags)
         settings = replace(asked, out=None)
         if config.is_named:
-            yield Ignored("--config has no effect on `replay`, which takes the reproducer's own settings")
+            yield Ignored(f"{Flag.CONFIG} has no effect on `replay`, which takes the reproducer's own settings")
         if stored.verdict is Verdict.DRIFT:
             yield DriftFails()
         providers = providers_of(pool, settings)
@@ -76,7 +77,7 @@ def _replayed(
 ) -> Ledger:
     runtime, optimized = subject.runtime(provider), stored.optimized
     notes: tuple[str, ...] = ()
-    how = f"to apply the pass again, install it or add --passes {'+'.join(map(str, stored.stages))}"
+    how = f"to apply the pass again, install it or add {Flag.PASSES} {'+'.join(map(str, stored.stages))}"
     if pipeline:
         candidate = Candidate.of(worker, subject.model, pipeline, runtime, subject.settings.timeout)
         optimized = candidate.applied.model

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from equiv.advice import Flag
 from equiv.errors import EquivError, unknown_name
 from equiv.graph.corpus import PREFIX, corpus
 from equiv.graph.load import ModelSource, is_text, models_in, path_of
@@ -40,7 +41,7 @@ def pipelines_of(
         with pool.worker() as worker:
             return worker.call(parse, spec, left_out_of_all, timeout=max(settings.timeout, 60)) + functions
     except WorkerFailed as failure:
-        raise EquivError(f"--passes {spec}: importing it, the worker {failure}") from None
+        raise EquivError(f"{Flag.PASSES} {spec}: importing it, the worker {failure}") from None
 
 
 def providers_of(pool: Pool, settings: Settings) -> list[Provider]:
@@ -53,7 +54,8 @@ def besides_the_cpu(providers: Sequence[Provider]) -> list[Provider]:
     if others := [provider for provider in providers if provider.name != CPU.name]:
         return others
     raise EquivError(
-        "--cross-provider needs a provider besides the CPU, such as `--providers reference`; see `equiv providers`"
+        f"{Flag.CROSS_PROVIDER} needs a provider besides the CPU, such as {Flag.PROVIDERS.set_to('reference')}; "
+        "see `equiv providers`"
     )
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from onnx import ModelProto
 
+from equiv.advice import Flag
 from equiv.decide import decide_rule
 from equiv.diagnose.diagnosis import Diagnosis
 from equiv.engine.candidates import fired_on
@@ -33,7 +34,7 @@ from equiv.verdict import Item, Kind, Origin, Result, Verdict
 
 # Once a rule is refuted, further forms only sharpen its condition, which seldom moves after so many.
 _FORMS_ONCE_REFUTED = 180
-_OUT_OF_TIME = "the time ended before all of its forms were tried; raise --time"
+_OUT_OF_TIME = f"the time ended before all of its forms were tried; raise {Flag.TIME}"
 _NO_PATTERN = "it has no pattern that equiv can read; `equiv fuzz` can test it"
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from onnx import ModelProto
 
+from equiv.advice import Flag
 from equiv.decide import decide
 from equiv.diagnose.trials import Case
 from equiv.engine.causes import calls_a_function, narrowing_in
@@ -44,7 +45,9 @@ class RuntimeTarget:
 
     def results(self, faults: Faults, settings: Settings) -> list[Result]:
         is_enough = self.compared >= FEWEST_GRAPHS
-        doubt = f"only {self.compared} of {self.graphs:,} graphs could be compared on it; raise --time if it loads any"
+        doubt = (
+            f"only {self.compared} of {self.graphs:,} graphs could be compared on it; raise {Flag.TIME} if it loads any"
+        )
         cleared = (is_enough and self.warning) or decide(
             Ledger() if is_enough else Ledger.lacking(doubt), settings
         ).result
@@ -102,7 +105,7 @@ class RuntimeFuzzer:
             is_compared = result.verdict in (Verdict.EQUIVALENT, Verdict.DRIFT)
             target.compared += is_compared
             if result.verdict is Verdict.DRIFT and not target.warning:
-                target.warning = replace(result, notes=("with --strict, a drift gets a reproducer",))
+                target.warning = replace(result, notes=(f"with {Flag.STRICT}, a drift gets a reproducer",))
             return is_compared
         narrowing = narrowing_in(Case(model, model, None, decide(ledger, self._settings)))
         known = [fault.symptoms.oddity for fault in self._faults.of(None, target.provider.name) if fault.symptoms]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from equiv.advice import Flag
 from equiv.decide import decide
 from equiv.diagnose.diagnosis import Diagnosis, diagnose
 from equiv.diagnose.disguise import disguised
@@ -23,12 +24,15 @@ from equiv.graph.model import Model
 from equiv.graph.walk import all_nodes, producers
 from equiv.inputs.domain import Domain
 from equiv.inputs.infer import infer_domain
+from equiv.inputs.portrait import portrait
 from equiv.isolation.pool import Pool, usable_cores
 from equiv.isolation.worker import Caller, InProcess, Worker, WorkerFailed
 from equiv.ledger import Ledger
+from equiv.observation import Observation
 from equiv.optimizers.family import Pipeline
 from equiv.optimizers.spec import families_of
 from equiv.oracle.discrepancies import shapes_of
+from equiv.oracle.gaps import leaves
 from equiv.runtime.backend import RuntimeFailure
 from equiv.runtime.providers import CPU, Provider, Runtime
 from equiv.runtime.session import Session
@@ -39,7 +43,7 @@ from equiv.source.lines import line_of
 from equiv.source.runner import Runner
 from equiv.verdict import Kind, Result, Verdict, grouped_by
 
-_OUT_OF_TIME = "the time for diagnosis ended first; raise --diagnose-time"
+_OUT_OF_TIME = f"the time for diagnosis ended first; raise {Flag.DIAGNOSE_TIME}"
 
 
 @dataclass(frozen=True)
@@ -80,10 +84,9 @@ class Subject:
     def result(
         self, ledger: Ledger, provider: Provider, pipeline: Pipeline | None, optimized: Model | None = None
     ) -> Result:
-        result = decide(ledger, self.settings).result
-        result = replace(
-            result, notes=tuple(dict.fromkeys([*result.notes, *sample_notes(ledger, self.domain, self.settings)]))
-        )
+        outcome = decide(ledger, self.settings)
+        notes = dict.fromkeys([*outcome.result.notes, *sample_notes(ledger, self.domain, self.settings)])
+        result = replace(outcome.result, notes=tuple(notes), input=self._portrait(outcome.finding.observation))
         if pipeline:
             result = replace(result, pass_=pipeline.label, notes=result.notes + pipeline.notes)
         if self.is_confidential and not self.settings.keep_data:
@@ -92,6 +95,13 @@ class Subject:
         return replace(
             result, model=self.name, provider=provider.name, against=against, is_on_a_guest=bool(provider.guest)
         )
+
+    def _portrait(self, observation: Observation) -> tuple[str, ...]:
+        """Generated inputs start from samples, and a part's operands follow from weights, so neither is quoted."""
+        if not (observation.input_shapes and observation.feeds):
+            return ()
+        may_quote = self.settings.keep_data or not (self.domain.samples or (observation.part and self.is_confidential))
+        return portrait(leaves(observation.feeds), self.domain.attention_masks, may_quote=may_quote)
 
     def finish(
         self, caller: Caller, task: Task, ledger: Ledger, pipeline: Pipeline | None = None
@@ -149,7 +159,7 @@ class Subject:
         try:
             folder = write_reproducer(caller, out, self.name, task, diagnosis)
         except EquivError as error:
-            return replace(result, notes=(*result.notes, f"{error}; choose another place with --out"))
+            return replace(result, notes=(*result.notes, f"{error}; choose another place with {Flag.OUT}"))
         return replace(result, reproducer=str(folder), private=bool(diagnosis.private))
 
 
@@ -232,9 +242,11 @@ def prepared(caller: Caller, name: str, model: Model, settings: Settings) -> Sub
 def require_lossy(settings: Settings, pipelines: Sequence[Pipeline] = ()) -> None:
     is_lossy = settings.lossy or any(pipeline.uses("convert") for pipeline in pipelines)
     if is_lossy and settings.fixed_rule_only:
-        raise EquivError("--atol and --rtol do not apply to a lossy conversion; use --budget max_abs=X")
+        raise EquivError(
+            f"{Flag.ATOL} and {Flag.RTOL} do not apply to a lossy conversion; use {Flag.BUDGET.set_to('max_abs=X')}"
+        )
     if settings.budget and not is_lossy:
-        raise EquivError("--budget limits the loss of a conversion, so it needs --lossy or a convert: pass")
+        raise EquivError(f"{Flag.BUDGET} limits the loss of a conversion, so it needs {Flag.LOSSY} or a convert: pass")
 
 
 def load_problem(caller: Caller, model: Model, runtime: Runtime, timeout: float) -> str | None:

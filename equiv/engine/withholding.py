@@ -13,7 +13,7 @@ from equiv.graph.walk import all_nodes
 from equiv.oracle.gaps import leaves
 from equiv.text import NUMBER
 from equiv.tolerance import Array, Feeds, is_float
-from equiv.verdict import Group, Result
+from equiv.verdict import Group, Result, Verdict
 
 _PRECISE = 5  # digits; a figure of equiv's own has fewer
 _MOST_SEARCHED = 2**22  # elements; among more, some weight is as near to any number as it is precise
@@ -23,7 +23,9 @@ _BYTES = r"""raw_data: "(?:[^"\\]|\\.?)*|(?<!\w)b['"][^\s]*\\x.*"""  # as protob
 
 def with_withheld(result: Result, models: Sequence[Model], samples: Sequence[Feeds]) -> Result:
     values = [result.mismatch.original, result.mismatch.optimized] if result.mismatch else []
-    said = [result.message, *result.notes, *result.limits, *values] if result.message or samples else []
+    is_our_own = result.verdict is Verdict.UNCHANGED or (result.was_cut_short and not result.groups)
+    may_quote = samples or (result.message and not is_our_own)
+    said = [result.message, *result.notes, *result.limits, *result.input, *values] if may_quote else []
     found = quoted(said, result.groups, models, samples)
     # An output on a sample gives the sample away, if only in part.
     is_text = not all(re.fullmatch(rf"-?({NUMBER}|inf|nan)|True|False", value) for value in values)

@@ -33,7 +33,7 @@ class Size:
     usual: int = 8
     utmost: int = 8
     cramped_by: str | None = None  # the option that would allow more, where memory and not time sets `utmost`
-    reason: str = "nothing constrains it"
+    reason: str = "no constraint on it was found"
 
     @property
     def free(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from equiv.advice import Flag
 from equiv.errors import EquivError
 from equiv.graph.cut import transparent
 from equiv.graph.index import Graph
@@ -81,7 +82,7 @@ def _require_room(ports: Sequence[Port], point: Mapping[str, int], settings: Set
         name = max(sizes, key=lambda name: sizes[name])
         raise EquivError(
             f"the smallest inputs take {sum(sizes.values()) / 1e6:,.0f} MB, {sizes[name] / 1e6:,.0f} MB of it in "
-            f"{name!r}, and the limit is {settings.max_input_mb:g} MB; raise it with --max-input-mb"
+            f"{name!r}, and the limit is {settings.max_input_mb:g} MB; raise it with {Flag.MAX_INPUT_MB}"
         )
 
 
@@ -89,7 +90,7 @@ def _chosen_range(port: Port, low: float, high: float) -> Values:
     least, most = limits(port.dtype)
     least, most = max(low, least), min(high, most)
     if least > most or (not is_float(port.dtype) and math.ceil(least) > most):
-        raise EquivError(f"--range {port.name}={low:g}..{high:g} holds no value of type {port.type_name}")
+        raise EquivError(f"{Flag.RANGE} {port.name}={low:g}..{high:g} holds no value of type {port.type_name}")
     # An open end stops at the type's last finite value, as it does in a proof.
     ends = least if math.isinf(low) else low, most if math.isinf(high) else high
     return Values(Role.RANGE, low, high, *ends, reason="you set it")

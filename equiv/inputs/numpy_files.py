@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from equiv.advice import Flag
 from equiv.errors import EquivError
 from equiv.tolerance import Array
 
@@ -14,7 +15,7 @@ _HEADER_BYTES = 1e6  # what files take beyond their arrays, however many those a
 
 def require_within(size: float, max_bytes: float, verb: str = "is over", *, in_files: bool = False) -> None:
     if size > max_bytes + _HEADER_BYTES * in_files:
-        raise EquivError(f"it {verb} the limit of {max_bytes / 1e6:g} MB (--max-input-mb)")
+        raise EquivError(f"it {verb} the limit of {max_bytes / 1e6:g} MB ({Flag.MAX_INPUT_MB})")
 
 
 def is_numpys(path: Path) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from equiv.advice import Flag
 from equiv.errors import EquivError
 from equiv.inputs.domain import Domain
 from equiv.inputs.numpy_files import require_within
@@ -23,7 +24,7 @@ def read_prompts(
         raise EquivError("it holds no prompt")
     feeds = TextFeeds(domain)
     if tokenizer_file is None:
-        raise EquivError("prompts need a tokenizer.json beside the model, or one named with --tokenizer")
+        raise EquivError(f"prompts need a tokenizer.json beside the model, or one named with {Flag.TOKENIZER}")
     tokenizer, cut = Tokenizer(tokenizer_file, feeds.longest), []
     for number, prompt in prompts.items():
         try:

@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from equiv.advice import Flag
 from equiv.errors import EquivError, brief, unknown_name
 from equiv.graph.model import is_external
 from equiv.graph.signature import Port
@@ -38,13 +39,13 @@ _MOST_NAMED = 20  # for one cause; more would bury the rest of a result
 
 def with_samples(domain: Domain, settings: Settings, outputs: Sequence[Port]) -> Domain:
     if settings.samples_only and not settings.inputs:
-        raise EquivError("--samples-only needs samples; give them with --inputs")
+        raise EquivError(f"{Flag.SAMPLES_ONLY} needs samples; give them with {Flag.INPUTS}")
     paths = [entry for entry in settings.inputs if isinstance(entry, Path)]
     samples: list[tuple[str, Feeds]] = []
     notes: list[str] = []
     left_out: list[tuple[str, str]] = []
     barren = {at for at, entry in enumerate(settings.inputs) if isinstance(entry, Path) and entry.is_dir()}
-    with _blamed_on("--inputs"):
+    with _blamed_on(f"{Flag.INPUTS}"):
         everything = list(SampleFinder(domain.ports, outputs).among(settings.inputs))
     root = _common_folder(paths)
     for found in everything:
@@ -52,7 +53,7 @@ def with_samples(domain: Domain, settings: Settings, outputs: Sequence[Port]) ->
         if found.left_out:
             left_out.append((name, found.left_out))
             continue
-        blamed = name if isinstance(found.source, Mapping) else f"--inputs {_name_of(found, '')}"
+        blamed = name if isinstance(found.source, Mapping) else f"{Flag.INPUTS} {_name_of(found, '')}"
         try:
             with _blamed_on(blamed):
                 samples += [(name + place, feeds) for place, feeds in _feeds(found.source, domain, settings, notes)]
@@ -64,7 +65,9 @@ def with_samples(domain: Domain, settings: Settings, outputs: Sequence[Port]) ->
     if barren:
         causes = f"; left out: {by_cause(left_out)}" * bool(left_out)
         folder = settings.inputs[min(barren)]
-        raise EquivError(f"--inputs {folder}: the folder holds no .npz, .npy, .json or test_data_set_* sample{causes}")
+        raise EquivError(
+            f"{Flag.INPUTS} {folder}: the folder holds no .npz, .npy, .json or test_data_set_* sample{causes}"
+        )
     if left_out:
         notes.append(f"{counted(len(left_out), 'file')} among the samples did not run: {by_cause(left_out)}")
     return replace(

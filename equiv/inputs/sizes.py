@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle
 
+from equiv.advice import Flag
 from equiv.graph.interpreter import Conflict, Interpreter, Point
 from equiv.inputs.domain import Room, Size, completed
 from equiv.inputs.repair import repaired, solve
@@ -131,7 +132,9 @@ class SizeInference:
                 trace = self._interpreter.trace(completed({**self.smallest, name: value}, self.sizes))
                 fits = trace.work <= work and self._room.holds(trace, base)
                 if trace.work <= work and not fits:
-                    cramped[name] = "--max-memory" if trace.peak_bytes > self._room.run else "--max-input-mb"
+                    cramped[name] = (
+                        f"{Flag.MAX_MEMORY}" if trace.peak_bytes > self._room.run else f"{Flag.MAX_INPUT_MB}"
+                    )
                 self.most_bytes = max(self.most_bytes, trace.peak_bytes * fits)
                 return fits
 

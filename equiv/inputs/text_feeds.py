@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 import numpy as np
 
+from equiv.advice import Flag
 from equiv.errors import EquivError
 from equiv.graph.signature import Port
 from equiv.inputs.domain import Domain, completed
@@ -60,11 +61,11 @@ class TextFeeds:
             if max(ids) > (most := domain.values[port.name].most):
                 raise EquivError(
                     f"it has token {max(ids)}, and {port.name!r} takes at most {most:.0f}; name the model's own "
-                    "tokenizer with --tokenizer"
+                    f"tokenizer with {Flag.TOKENIZER}"
                 )
         example = Example(Recipe(), self._point(len(ids)), tame=True)
         if not fits_in_memory(domain, example.point):
-            raise EquivError(f"its inputs are over the limit of {domain.room.inputs / 1e6:g} MB (--max-input-mb)")
+            raise EquivError(f"its inputs are over the limit of {domain.room.inputs / 1e6:g} MB ({Flag.MAX_INPUT_MB})")
         given = {}
         for port, part in self._parts.items():
             shape = shape_of(port, example, domain) if port.shape is not None else (1, len(ids))

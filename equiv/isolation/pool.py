@@ -66,13 +66,14 @@ class Pool:
     @contextmanager
     def held_to(self, deadline: Deadline) -> Iterator[None]:
         """Past it, a call raises TimeEnded."""
+        outer = self._workers[0].time
         for worker in self._workers:
             worker.time = deadline
         try:
             yield
         finally:
             for worker in self._workers:
-                worker.time = Deadline()
+                worker.time = outer
 
     @contextmanager
     def narrowed(self, size: int) -> Iterator[None]:

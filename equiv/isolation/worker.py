@@ -21,6 +21,7 @@ from typing import Any, Protocol, TypeVar
 
 import psutil
 
+from equiv.advice import Flag
 from equiv.deadline import Deadline, TimeEnded
 from equiv.errors import EquivError
 from equiv.isolation.fork import Forked
@@ -204,9 +205,9 @@ class Worker:
         if self._was_cut_short:
             return TimeEnded()
         if self._timed_out:
-            cause = f"ran out of time after {timeout:g} s (--timeout)"
+            cause = f"ran out of time after {timeout:g} s ({Flag.TIMEOUT})"
         elif self._was_suspended:
-            cause = f"was stopped by a signal, and gave no answer in {timeout:g} s (--timeout)"
+            cause = f"was stopped by a signal, and gave no answer in {timeout:g} s ({Flag.TIMEOUT})"
         elif status < 0:
             cause = f"died of {signal.Signals(-status).name}"
         else:

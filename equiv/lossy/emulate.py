@@ -23,6 +23,7 @@ from equiv.runtime.providers import Runtime
 from equiv.runtime.session import Session
 
 WIDENED = "/for/"  # in the name of a half-precision operand's float32 copy
+_UNROUNDED = "/unrounded"
 # They cannot round, and run in any type. A table is not worth widening for the few rows that are read.
 _LEFT_ALONE = ("Cast", "CastLike", "Constant", "Gather", "Identity")
 _FIRST_OPSET_WITH_PRECISION = 23
@@ -96,7 +97,7 @@ def rounded_after_each_node(source: Graph) -> Model:
         if not halves or op(node) in _LEFT_ALONE or record_of(node).measures or subgraphs(node) or 0 in types.values():
             return [node]
         wide = {name: f"{name}{WIDENED}{max(node.output)}" for name in halves}
-        results = {name: f"{name}/unrounded" for name in node.output if types.get(name) in HALF_PRECISION}
+        results = {name: f"{name}{_UNROUNDED}" for name in node.output if types.get(name) in HALF_PRECISION}
         if _divides_in_float16(source, node):  # which its widened scale would no longer say
             set_attribute(node, "precision", TensorProto.FLOAT16)
         node.input[:] = [wide.get(name, name) for name in node.input]
@@ -109,6 +110,32 @@ def rounded_after_each_node(source: Graph) -> Model:
 
     for graph in _innermost_first(model.proto.graph):
         replace_nodes(graph, [entry for node in graph.node for entry in wrapped(node)])
+    return model
+
+
+def as_declared(layer: Model) -> Model:
+    """For showing: without the Casts of `rounded_after_each_node`, and those that join a layer to float32 ports."""
+    model = layer.copy()
+    graph = model.proto.graph
+    casts = [node for node in graph.node if op(node) == "Cast"]
+    # The tensors that go, each with the one that takes its place.
+    gone = {node.output[0]: node.input[0] for node in casts if WIDENED in node.output[0]}
+    gone |= {node.input[0]: node.output[0] for node in casts if _UNROUNDED in node.input[0]}
+    half = next((attribute(node, "to") for node in casts if attribute(node, "to") in HALF_PRECISION), None)
+    if not (gone and half):
+        return layer
+    ports = {value.name: value for value in (*graph.input, *graph.output)}
+    for node in (node for node in casts if node.input[0] not in gone and node.output[0] not in gone):
+        for port, inner in ((node.input[0], node.output[0]), (node.output[0], node.input[0])):
+            if port in ports and inner not in ports and inner not in gone:
+                gone[inner], ports[port].type.tensor_type.elem_type = port, half
+
+    def standing_for(name: str) -> str:
+        return standing_for(gone[name]) if name in gone else name
+
+    for node in graph.node:
+        node.input[:], node.output[:] = list(map(standing_for, node.input)), list(map(standing_for, node.output))
+    replace_nodes(graph, [node for node in graph.node if op(node) != "Cast" or node.input != node.output])
     return model
 
 

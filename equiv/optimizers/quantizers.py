@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx.helper import make_node
 
+from equiv.advice import Flag
 from equiv.graph.index import Graph
 from equiv.graph.load import fetch_external_data
 from equiv.graph.model import Model, is_external, location, make_external, make_inline
@@ -49,7 +50,7 @@ def to_static_int8(model: Model, kept: Collection[str], scratch: Path, calibrati
     fitted = ({name: value for name, value in feeds.items() if name in inputs} for feeds in calibration)
     usable = [feeds for feeds in fitted if feeds and required <= feeds.keys()]
     if not usable:
-        raise CannotApply("there is no input to calibrate on; give samples that the model accepts with --inputs")
+        raise CannotApply(f"there is no input to calibrate on; give samples that the model accepts with {Flag.INPUTS}")
     quantize = partial(quantize_static, calibration_data_reader=_Reader(usable), nodes_to_exclude=list(kept))
     with _replaced(CalibraterBase, "create_inference_session", _open_lean_session):
         return _through_files(quantize, model, scratch)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+from equiv.advice import Flag
 from equiv.errors import EquivError, brief, unknown_name
 from equiv.isolation.steps import step
 from equiv.optimizers.convert import Convert
@@ -70,7 +71,7 @@ def parse(spec: str, left_out_of_all: Sequence[str] = ()) -> list[Pipeline]:
             if len(pipeline.stages) == 1 and _group(item) != "all" and _is_rule(first):
                 rules.append(first)
     if not chosen:
-        raise EquivError(f"--passes {spec!r} leaves no pass to check; to take one out, write all,-NAME")
+        raise EquivError(f"{Flag.PASSES} {spec!r} leaves no pass to check; to take one out, write all,-NAME")
     # A rule that is an item of `all` leaves only as that item.
     not_items = [rule for rule in rules if rule.name not in FAMILIES[rule.family].passes()]
     return [_noted(_without(entry, rules if stages in named else not_items), notes) for stages, entry in chosen.items()]

@@ -4,12 +4,15 @@ import math
 
 import numpy as np
 
-from equiv.oracle.gaps import Leaves, distance, identical, rms, structural_difference, thinned
+from equiv.oracle.gaps import Leaves, distance, identical, rms, structural_difference
 from equiv.tolerance import Array, fixed_rule, is_float, widened
 
 _BLOCK = 2**16  # elements, which stay in the processor's cache
 _SAMPLE = 2**12  # elements, for a typical size
-_MOST_MEDIANS = 4  # so that a few huge elements do not set the typical size
+# Of normal values, so many times the fifth percentile is about their mean square's root. Mixed scales make it less.
+_LOW_QUANTILE, _PER_LOW_QUANTILE = 0.05, 16
+_FEWEST_IN_A_CHANNEL = 16  # elements, whose mean is no longer chance
+_HUGE = 1e30  # from which the sum of two sizes may overflow
 
 
 def share_of_rtol(expected: Leaves, found: Leaves) -> float:
@@ -21,27 +24,51 @@ def share_of_rtol(expected: Leaves, found: Leaves) -> float:
 
 
 def relative_gap(a: Array, b: Array) -> float:
-    """The widest gap, against the sum of the element's size and the typical one. It is 0 only for the same bits."""
+    """The widest gap, against the sum of the element's size and the typical one. It is 0 only for the same bits.
+
+    The typical size is the least of the tensor's and of the element's channels on each axis, so that boxes beside
+    scores, or a mask's penalties, hide nothing.
+    """
     if identical(a, b):
         return 0
     if not is_float(a.dtype):
         return math.inf
-    x, y = widened(a).reshape(-1), widened(b).reshape(-1)
-    typical = _typical(thinned(x, _SAMPLE), thinned(y, _SAMPLE))
-    blocks = (slice(start, start + _BLOCK) for start in range(0, x.size, _BLOCK))
-    return max(*(_widest(x[block], y[block], typical) for block in blocks), math.ulp(0))
+    x, y = (widened(own).reshape(-1, a.shape[-1] if a.ndim else 1) for own in (a, b))
+    overall = min(_typical(x.reshape(-1), y.reshape(-1)), _HUGE)
+    with np.errstate(all="ignore"):
+        sizes = np.abs(x)
+        by_row, by_column = (np.fmin(means, overall) for means in _channel_means(sizes, a.shape))
+        step = max(1, _BLOCK // x.shape[1])
+        blocks = (slice(start, start + step) for start in range(0, len(x), step))
+        gaps = (_widest(x[rows], y[rows], sizes[rows], np.minimum(by_row[rows], by_column)) for rows in blocks)
+        return max(*gaps, math.ulp(0))
 
 
 def _typical(x: Array, y: Array) -> float:
-    """Of the elements that differ, which leaves out a mask's penalties."""
+    if x.size > _SAMPLE:  # at random, since a stride could step over a channel
+        some = np.random.default_rng(0).integers(x.size, size=_SAMPLE)
+        x, y = x[some], y[some]
     sizes = np.abs(x[(x != y) & np.isfinite(x)])
-    return min(rms(sizes), _MOST_MEDIANS * float(np.median(sizes))) if sizes.size else 0
+    return min(rms(sizes), _PER_LOW_QUANTILE * float(np.quantile(sizes, _LOW_QUANTILE))) if sizes.size else 0
 
 
-def _widest(x: Array, y: Array, typical: float) -> float:
-    with np.errstate(all="ignore"):
-        if math.isfinite(widest := float((np.abs(x - y) / (np.abs(x) + typical)).max())):
-            return widest
-        gap = distance(x, y)  # which is 0 for the same NaN or Inf
-        ratios = np.where(gap == 0, 0, gap / (np.nan_to_num(np.abs(x), posinf=0) + typical))
-        return float(np.nan_to_num(ratios, nan=np.inf, posinf=np.inf).max())
+def _channel_means(sizes: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """For each row, the least mean of the channels that it lies in; and each column's. Infinite for short ones."""
+    rows, columns = sizes.shape
+    of_rows = (sizes @ np.full(columns, 1 / columns, sizes.dtype)).reshape(shape[:-1])
+    by_row = np.full(of_rows.shape, np.inf, sizes.dtype)
+    for axis, extent in enumerate(of_rows.shape):
+        if sizes.size >= _FEWEST_IN_A_CHANNEL * extent:
+            others = tuple(other for other in range(of_rows.ndim) if other != axis)
+            by_row = np.fmin(by_row, of_rows.mean(others, keepdims=True))
+    has_long_columns = rows >= _FEWEST_IN_A_CHANNEL
+    by_column = np.full(rows, 1 / rows, sizes.dtype) @ sizes if has_long_columns else np.full(1, np.inf, sizes.dtype)
+    return by_row.reshape(-1, 1), by_column
+
+
+def _widest(x: Array, y: Array, sizes: Array, typical: Array) -> float:
+    if math.isfinite(widest := float((np.abs(x - y) / (sizes + typical)).max())):
+        return widest
+    gap = distance(x, y).reshape(x.shape)  # which is 0 for the same NaN or Inf
+    ratios = np.where(gap == 0, 0, gap / (np.nan_to_num(sizes, posinf=0) + typical))
+    return float(np.nan_to_num(ratios, nan=np.inf, posinf=np.inf).max())

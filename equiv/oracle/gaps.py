@@ -99,8 +99,8 @@ def shifts_between(before: Leaves, after: Leaves) -> dict[str, float]:
     return {name: float("inf") if np.isinf(value).any() else rms(value) for name, value in moved.items()}
 
 
-def thinned(values: Array, count: int = _SAMPLE) -> Array:
-    return values.reshape(-1)[:: (values.size // count) | 1]
+def thinned(values: Array) -> Array:
+    return values.reshape(-1)[:: (values.size // _SAMPLE) | 1]
 
 
 class Gap:

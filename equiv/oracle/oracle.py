@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from equiv.advice import Flag
 from equiv.effort import NoisePlan
 from equiv.inputs.origins import Origins
 from equiv.observation import Discrepancy, Observation, Oddity, Provenance, Symptom
@@ -25,6 +26,7 @@ from equiv.oracle.not_finite import where_the_original_is_not_finite
 from equiv.oracle.padding import MaskedPositions
 from equiv.oracle.plainer import without_negative_indices, without_negative_zeros
 from equiv.oracle.side import Side
+from equiv.oracle.static import made_static
 from equiv.oracle.taint import Taint
 from equiv.runtime.backend import NeedsAConstant, RuntimeFailure
 from equiv.settings import Settings
@@ -42,7 +44,8 @@ _SHRINKS_IN_FLOAT64 = 10  # rounding shrinks by 2**29, and a fault not at all
 _FLOAT64_NOISE = 2.0**-29 * 1000  # of float32's, with room, since one noisy run may move an element little
 _RESIDUE = 1e-3  # of its noise, below which an exact result is only what terms that cancel leave
 _MOST_SHARED = 1e-3  # of a tensor's size; a larger error of one element is a flipped step, and its own
-_BEYOND = "the gap is more than rounding"
+_BEYOND = "the results differ by more than rounding can explain"
+_OVER_TOLERANCE = "the results differ by more than atol + rtol * |original|"
 _OPEN = "the specification leaves the original's result open"
 _LEFT_OPEN = "the outputs differ after a result that ONNX leaves open, such as an integer that overflows"
 _OF_VALUES = (Symptom.UNEXPLAINED, Symptom.BEYOND_TOLERANCE, Symptom.NOT_FINITE, Symptom.CONSTANT_LOST)
@@ -141,6 +144,8 @@ class Oracle:
         except RuntimeFailure as failure:
             if isinstance(failure, NeedsAConstant) and self.settings.cross_provider:
                 return [Discrepancy(Symptom.NO_RESULT, "this provider cannot feed an input that has a default")], []
+            if fixed := self._made_static(run.feeds):
+                return [Discrepancy(Symptom.OTHER_INTERFACE, fixed)], []
             return [self._unless_undefined(run, Symptom.REFUSED, f"only {self._suspect} fails: {failure}")], []
         if difference := structural_difference(run.outputs, b):
             if difference[0] is Symptom.OTHER_SHAPE and self._shape_wavers(run):
@@ -157,7 +162,7 @@ class Oracle:
         breaks_the_rule = any(among.size for _, among in broken)
         found: list[Discrepancy | None] = []
         if self.settings.fixed_rule_only:
-            found.append(pointing_at(Symptom.BEYOND_TOLERANCE, "the gap exceeds atol + rtol * |original|", broken))
+            found.append(pointing_at(Symptom.BEYOND_TOLERANCE, _OVER_TOLERANCE, broken))
         elif self._is_worth_noise(gaps, breaks_the_rule, worth_noise):
             self._explain(self.noise, run, run.outputs, gaps)
             if _any_open(gaps):
@@ -168,6 +173,9 @@ class Oracle:
         if self._same_kernels:
             found.append(pointing_at(Symptom.ZERO_SIGN, "a zero changed its sign", [(gap, gap.signs) for gap in gaps]))
         return list(filter(None, found)), gaps
+
+    def _made_static(self, feeds: Feeds) -> str | None:
+        return None if self.original.function else made_static(self.original.graph, self.optimized.graph, feeds)
 
     def _presume_rounding(self, gaps: Sequence[Gap]) -> None:
         share = self.plan.presumed_rounding
@@ -216,7 +224,9 @@ class Oracle:
             _close(gaps, self._taint(self.original).of_ties(run.feeds))
             self._allow_the_modules_rounding(run, gaps)
         if self.noise.problem:
-            message = f"the outputs break the fixed rule, and noise cannot be measured: {self.noise.problem}"
+            message = (
+                f"the results are beyond the default tolerance, and rounding cannot be measured: {self.noise.problem}"
+            )
             yield pointing_at(Symptom.BEYOND_TOLERANCE, message, _open(gaps)) if breaks_the_rule else None
             return
         if run.provenance.oddity:  # that is cause enough
@@ -228,7 +238,9 @@ class Oracle:
             return
         large, own_noise = [(gap, gap.beyond_rtol()) for gap in gaps], {gap.name: gap.noise.copy() for gap in gaps}
         if not any(among.size for _, among in large):
-            yield pointing_at(Symptom.WITHIN_RTOL, f"{_BEYOND}, yet within rtol of the value", _open(gaps))
+            yield pointing_at(
+                Symptom.WITHIN_RTOL, f"{_BEYOND}, though only in their last digits (within rtol)", _open(gaps)
+            )
             return
         # What the optimized graph draws at random is not its rounding.
         if not self.spread(self.optimized, run.feeds, b) or self.settings.cross_provider:
@@ -301,12 +313,14 @@ class Oracle:
         # One graph on two providers is the same in float64.
         stays = False if self.settings.cross_provider else self._stays_in_float64(feeds, suspects, own_noise)
         if stays:
-            return Symptom.UNEXPLAINED, f"{_BEYOND}: it stays in float64"
+            return Symptom.UNEXPLAINED, f"{_BEYOND}, and they still differ in float64"
         if stays is not None:
-            return Symptom.GONE_IN_FLOAT64, f"{self._suspect} rounds worse than {self._standard}"
+            return Symptom.GONE_IN_FLOAT64, f"{self._suspect} loses more to rounding than {self._standard} does"
         if all((gap.size[among] <= fixed_rule(gap.a.dtype)[1] * rms(gap.magnitude())).all() for gap, among in suspects):
-            return Symptom.WITHIN_RTOL, f"{_BEYOND}, yet within rtol of the tensor's size"
-        advice = "and the graphs do not run in float64 to tell why; set --atol and --rtol, or narrow --range"
+            return Symptom.WITHIN_RTOL, f"{_BEYOND}, though only slightly for a tensor of that size (within rtol)"
+        advice = (
+            f"and the graphs do not run in float64 to tell why; set {Flag.ATOL} and {Flag.RTOL}, or narrow {Flag.RANGE}"
+        )
         return Symptom.NO_FLOAT64, f"only {self._suspect}'s own noise covers the gap, {advice}"
 
     def _stays_in_float64(self, feeds: Feeds, suspects: Suspects, own_noise: Leaves) -> bool | None:

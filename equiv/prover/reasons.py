@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Mapping
 
+from equiv.advice import Flag
 from equiv.diff.changes import Change, Diff
 from equiv.diff.parameters import moved
 from equiv.graph.walk import all_nodes, producers
@@ -41,7 +42,7 @@ def why_not(diff: Diff, change: Change, old: Value, new: Value, uncovered: Colle
     if unknown:
         return f"the prover has no rule for {_listed(list(dict.fromkeys(unknown)))}"
     if beyond := [node for node in change.core[1] if op(node) not in before and node.output[0] in uncovered]:
-        remedy = "; a mask needs a --range, such as 1..1" * any(record_of(node).adds_mask for node in beyond)
+        remedy = f"; a mask needs a {Flag.RANGE}, such as 1..1" * any(record_of(node).adds_mask for node in beyond)
         return f"the rule for {_listed(list(dict.fromkeys(map(op, beyond))))} does not cover this form{remedy}"
     if old.dtype != new.dtype or old.dims != new.dims:
         return "its results are not shown to have one type and shape"

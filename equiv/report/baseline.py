@@ -79,7 +79,9 @@ class Baseline:
         """The entries that this run would have met again, and did not."""
         if report.partial:
             return set()
-        ran = (result for result in report.results if result.verdict is not Verdict.SKIPPED)
+        ran = (
+            result for result in report.results if result.verdict is not Verdict.SKIPPED and not result.was_cut_short
+        )
         checked = grouped_by(ran, lambda result: self._by_its_cause(result)[0].subject)
 
         def is_fixed(entry: BaselineEntry) -> bool:
@@ -148,7 +150,8 @@ def _folder_of(path: Path) -> Path:
 
 
 def _is_finding(result: Result, report: Report) -> bool:
-    return result.fails(report.strict) or result.verdict is Verdict.INCONCLUSIVE
+    """What the time cut off may hold anything, so a baseline neither records nor excuses it."""
+    return not result.was_cut_short and (result.fails(report.strict) or result.verdict is Verdict.INCONCLUSIVE)
 
 
 def _spec(spec: str | None) -> str | None:

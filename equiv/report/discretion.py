@@ -32,6 +32,8 @@ def _result(result: Result) -> Result:
     return replace(
         result,
         message=erased(result.message),
+        advice=result.advice and erased(result.advice),
+        input=tuple(map(erased, result.input)),
         notes=tuple(map(erased, result.notes)),
         limits=tuple(map(erased, result.limits)),
         mismatch=mismatch,

@@ -14,6 +14,7 @@ from equiv.diagnose.bug_report import graph_text
 from equiv.diagnose.reproducer import MANIFEST, Reproducer, read_reproducer
 from equiv.errors import EquivError
 from equiv.graph.holdings import without_values
+from equiv.lossy.emulate import as_declared
 from equiv.optimizers.family import Stage
 from equiv.oracle.gaps import leaves
 from equiv.provider_names import runs_code_of_the_users
@@ -66,17 +67,20 @@ def _of_reproducer(folder: Path, stored: Reproducer, focus: str | None) -> Exhib
     manifest = json.loads((folder / MANIFEST).read_bytes())
     is_one_model = bool(stored.options["cross_provider"])
     original, optimized = stored.original, None if is_one_model else stored.optimized
+    if optimized and stored.options.get("lossy"):
+        optimized = as_declared(optimized)
     arrays = list(leaves(stored.feeds or {}).items())
     # Under a fixed tolerance no noise is measured, and its zeros would mislead.
     measured = stored.options["atol"] is None and stored.options["rtol"] is None
     users = [stage.name for stage in stored.stages if stage.family == "user"]
     # A function handed over in Python has only its bare name, which no command line can import.
     unnamed = [name for name in users if ":" not in name]
+    points = plot(manifest["scatter"])  # it lacks the elements that became NaN or Inf, which may be all that differ
     return Exhibit(
         sides=("cpu", stored.provider) if is_one_model else Exhibit.sides,
         drawings=side_by_side(original.proto, optimized.proto if optimized else None, focus),
         texts=[graph_text(model) for model in (original, optimized) if model],
-        plot=plot(manifest["scatter"]) if measured else None,
+        plot=points if measured and points and points.count_beyond else None,
         inputs=[(name, value, _values(value)) for name, value in arrays[:_MAX_INPUTS]],
         more_inputs=len(arrays[_MAX_INPUTS:]),
         mismatch=manifest["mismatch"] and Mismatch(**manifest["mismatch"]),

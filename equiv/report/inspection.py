@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from equiv.advice import Flag
 from equiv.engine.subject import Subject
 from equiv.graph.signature import inputs, outputs
 from equiv.graph.walk import all_nodes, opset
@@ -44,7 +45,7 @@ def inspection(subject: Subject) -> Iterator[str]:
 def _notes(subject: Subject) -> Iterator[str]:
     model = subject.model
     if subject.domain.unsolved:
-        yield f"no sizes were found at which {subject.domain.unsolved}; runs will probe for some, or set --dim"
+        yield f"no sizes were found at which {subject.domain.unsolved}; runs will probe for some, or set {Flag.DIM}"
     if operators := [op(node) for node in random_nodes(model)]:
         kinds = ", ".join(sorted(set(operators)))
         yield f"{counted(len(operators), 'random node')} ({kinds}): both graphs get the same draws"

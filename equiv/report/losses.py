@@ -7,6 +7,7 @@ from equiv.text import counted
 from equiv.verdict import Layer, Quality, Result
 
 _MAX_OUTPUTS_SHOWN, _MAX_LAYERS_SHOWN, _MAX_KEPT_SHOWN = 4, 3, 24
+_MOST_RATIO = 1000  # a larger one says only that the layer declares next to no loss
 
 
 def loss_lines(result: Result) -> Iterator[str]:
@@ -14,12 +15,21 @@ def loss_lines(result: Result) -> Iterator[str]:
     if layers := result.layers:
         shown = layers[:_MAX_LAYERS_SHOWN]
         which = f"the worst {len(shown)} of {len(layers):,} layers" if layers[len(shown) :] else "each layer"
-        yield f"{which} (ratio: the loss measured to the loss declared):"
+        yield f"{which}:"
         yield from (f"  {layer_text(layer)}" for layer in shown)
         lossiest = min(layers, key=lambda layer: math.inf if layer.sqnr is None else layer.sqnr)
         yield from [f"the largest loss is at {layer_text(lossiest)}"] * (lossiest not in shown)
         yield from filter(None, [clipping_text(layers)])
     yield from kept_lines(result.kept)
+
+
+def worst_quality(result: Result) -> str:
+    """Of its worst output, on one line."""
+    for name, quality in ranked_outputs(result)[:1]:
+        texts = {label: f"{label} {text}" for label, text in figures(quality).items() if text}
+        main = [text for label, text in texts.items() if label not in ("largest gap", "KL")]
+        return f"{name}: {', '.join(main or texts.values())}"
+    return ""
 
 
 def kept_lines(kept: Sequence[str]) -> list[str]:
@@ -64,7 +74,8 @@ def columns(outputs: Sequence[tuple[str, Quality]]) -> list[str]:
 
 def layer_text(layer: Layer) -> str:
     loss = sqnr_text(layer) if layer.sqnr is None else f"SQNR {sqnr_text(layer)}"
-    return f"{layer.tensor}: {loss}, ratio {ratio_text(layer)}" + f"  [{layer.pattern}]" * bool(layer.pattern)
+    share = f", {ratio_text(layer)} times its declared loss" if layer.sqnr is not None else ""
+    return f"{layer.tensor}: {loss}{share}" + f"  [{layer.pattern}]" * bool(layer.pattern)
 
 
 def is_fault(layer: Layer) -> bool:
@@ -76,7 +87,9 @@ def sqnr_text(layer: Layer) -> str:
 
 
 def ratio_text(layer: Layer) -> str:
-    return f"{layer.ratio:.3g}"
+    if layer.sqnr is None:
+        return ""
+    return f"{layer.ratio:.3g}" if layer.ratio < _MOST_RATIO else f"over {_MOST_RATIO:,}"
 
 
 def clipped_text(layer: Layer) -> str:

@@ -6,7 +6,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from equiv.files import write_text
-from equiv.report.findings import PARTIAL, Topic, details
+from equiv.report.answers import finding_lines
+from equiv.report.findings import PARTIAL, Topic
 from equiv.text import printable
 from equiv.verdict import Report, Verdict
 
@@ -37,7 +38,7 @@ def write_junit(report: Report, path: Path) -> None:
         message = printable(f"{'known ' * result.known}{result.label}: {result.message}")
         body = ElementTree.SubElement(case, tag, {} if tag == "system-out" else {"message": message})
         heading = f"{result.label}  {Topic([result]).subject}" if result.optimized else result.label
-        body.text = "\n".join(map(printable, [heading, *details(result, report.seed)]))
+        body.text = "\n".join(map(printable, [heading, *finding_lines(result, verbose=True), f"seed {report.seed}"]))
     for error in map(printable, report.errors):
         ElementTree.SubElement(
             ElementTree.SubElement(suite, "testcase", classname="input", name=error), "error", message=error

@@ -6,13 +6,18 @@ Whatever a model, a pass or a path says stands in a code block, where it is no m
 import os
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from equiv.errors import EquivError
 from equiv.files import is_stream, real, write_text
-from equiv.report.findings import CLEARED, Topic, cleared_lines, details, findings, headline, summary
+from equiv.report.answers import finding_lines
+from equiv.report.changes import counts_text, diff_lines
+from equiv.report.evidence import caveats, cleared_line
+from equiv.report.findings import CLEARED, Topic, findings, headline, summary
+from equiv.report.losses import loss_lines
 from equiv.text import printable
-from equiv.verdict import Report
+from equiv.verdict import Changes, Report
 
 # GitHub refuses a comment of over 65,536 characters. The rest is room for what a workflow puts around the summary.
 _MAX_BYTES = 60_000
@@ -23,7 +28,16 @@ _THE_REST = "`--json` and `--html` have everything."
 
 def write_markdown(report: Report, path: Path, outcome: str | None = None) -> None:
     """`outcome` is what the command did beyond checking."""
-    text = _bounded(_blocks(report, outcome))
+    _write(_bounded(_blocks(report, outcome)), path)
+
+
+def write_diff_markdown(changes: Changes, path: Path) -> None:
+    lines = list(diff_lines(changes))
+    blocks = (_code(lines[start : start + _MAX_LINES]) for start in range(0, len(lines), _MAX_LINES))
+    _write(_bounded(chain([f"### equiv: {counts_text(changes.counts)}", _code([changes.models])], blocks)), path)
+
+
+def _write(text: str, path: Path) -> None:
     if not _is_step_summary(path) or is_stream(path):
         write_text(path, text)
         return
@@ -46,7 +60,7 @@ def _blocks(report: Report, outcome: str | None) -> Iterator[str]:
     found = findings(report)
     new = [finding for finding in found if not finding.first.known]
     for finding in new[:_MAX_FINDINGS]:
-        yield _section(finding.first.label, [finding.subject, *details(finding.first, report.seed)])
+        yield _section(finding.first.label, [finding.subject, *finding_lines(finding.first)])
     cleared = [result for result in report.results if result.verdict in CLEARED]
     conversions = sorted(
         (result for result in cleared if result.quality or result.layers),
@@ -56,11 +70,12 @@ def _blocks(report: Report, outcome: str | None) -> Iterator[str]:
     yield from _listed("Errors", report.errors)
     yield from _listed("Warnings", report.warnings)
     for result in conversions:
-        yield _section(result.label, [Topic([result]).subject, *cleared_lines(result)])
+        yield _section(result.label, [Topic([result]).subject, cleared_line(result), *loss_lines(result)])
     yield from _listed("In the baseline", [_line(finding) for finding in found if finding.first.known])
     yield from _listed("No longer failing; remove with `--update-baseline`", report.fixed)
     others = [result for result in cleared if result not in conversions]
-    yield from _listed("Cleared", [f"{_line(Topic([result]))}  {cleared_lines(result)[0]}" for result in others])
+    yield from _listed("Cleared", [f"{_line(Topic([result]))}  {cleared_line(result)}" for result in others])
+    yield from _listed("What the cleared results rest on", [f"{label} {text}" for label, text in caveats(cleared)])
 
 
 def _line(finding: Topic) -> str:

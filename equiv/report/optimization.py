@@ -6,14 +6,15 @@ from itertools import groupby
 
 from equiv.decide import is_fit_to_keep
 from equiv.engine.events import Written
-from equiv.report.findings import PARTIAL, details
+from equiv.report.answers import finding_lines
+from equiv.report.findings import PARTIAL
 from equiv.report.losses import kept_lines, loss_lines
 from equiv.report.terminal import print_problems, say
 from equiv.text import counted
 from equiv.verdict import Kind, Report, Result, Verdict
 
 
-def print_optimization(report: Report, written: Written | None) -> None:
+def print_optimization(report: Report, written: Written | None, *, verbose: bool = False) -> None:
     idle = 0
     for label, group in groupby(report.results, lambda result: result.pass_):
         results = list(group)
@@ -31,10 +32,10 @@ def print_optimization(report: Report, written: Written | None) -> None:
             label=heading,
             style="green" if kept else "bold red",
         )
-        for line in details(worst, report.seed) if not kept else _accepted_lines(worst, results):
+        if worst.kind is Kind.LESS_STABLE and not kept:
+            worst = replace(worst, advice="to keep it, narrow the inputs with --range, or set a tolerance with --atol")
+        for line in _accepted_lines(worst, results) if kept and not verbose else finding_lines(worst, verbose=verbose):
             say(f"    {line}")
-        if not kept and worst.kind is Kind.LESS_STABLE:
-            say("    to keep it, narrow the inputs with --range, or set a tolerance with --atol")
     if idle:
         say(f"{counted(idle, 'pass')} did not fire")
     print_problems(report.errors, report.warnings)

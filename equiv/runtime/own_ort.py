@@ -8,6 +8,7 @@ from typing import Any
 
 import onnxruntime as ort
 
+from equiv.advice import Flag
 from equiv.errors import brief
 from equiv.graph.model import Model
 from equiv.graph.walk import opset
@@ -20,6 +21,7 @@ from equiv.tolerance import Feeds
 _SMALL_BYTES = 1e6  # below this, starting threads and an arena takes longer than the runs that they speed up
 _BOILERPLATE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(cc|h):\d+ (.*?\) (const )?)?(\[with .*?\] )?(::<lambda\(\)> )?"
+    r"|\s*Please fix either the inputs/outputs or the model\."
     r"|Exception from src/\S+:\d+:\s"  # OpenVINO's
 )
 _COPIES = ("MemcpyFromHost", "MemcpyToHost")
@@ -125,5 +127,5 @@ def load_complaint(model: Model, error: BaseException) -> str:
             f"{newest[1]}; export at that opset, or upgrade the runtime"
         )
     if "is not a registered function/op" in str(error):
-        return f"{complaint(error)}; if it is a custom operator, name its library with --custom-ops"
+        return f"{complaint(error)}; if it is a custom operator, name its library with {Flag.CUSTOM_OPS}"
     return complaint(error)

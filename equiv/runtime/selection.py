@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from equiv.advice import Flag
 from equiv.errors import EquivError, unknown_name
 from equiv.graph.load import parse_text
 from equiv.graph.model import Model
@@ -42,7 +43,7 @@ def selected(caller: Caller, settings: Settings) -> list[Provider]:
         except WorkerFailed as failure:
             problem = f"loading it {failure}"
         if problem:
-            raise EquivError(f"--custom-ops: {problem}")
+            raise EquivError(f"{Flag.CUSTOM_OPS}: {problem}")
     if settings.providers == ("cpu",) and not settings.provider_options:
         return [CPU]
     named = {name.lower() for name in settings.providers}

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from equiv.advice import Flag
 from equiv.deadline import TimeEnded
 from equiv.decide import judge
 from equiv.inputs.origins import Origins
@@ -123,5 +124,6 @@ def _of_death(task: Task, failure: WorkerFailed) -> Ledger:
     if failure.step is None:
         lack = f"equiv itself {failure}; please report it, with the traceback that EQUIV_DEBUG=1 prints"
     else:
-        lack = f"the runtime {failure} in the step '{failure.step}'; narrow the inputs with --range, --dim or --inputs"
+        remedy = f"narrow the inputs with {Flag.RANGE}, {Flag.DIM} or {Flag.INPUTS}"
+        lack = f"the runtime {failure} in the step '{failure.step}'; {remedy}"
     return replace(Ledger.lacking(lack), examples=examples)

@@ -2,11 +2,13 @@
 
 import contextlib
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 
 import numpy as np
 
+from equiv.advice import Flag
 from equiv.deadline import TimeEnded
 from equiv.diff.changes import Change, Diff
 from equiv.diff.parameters import moved
@@ -76,6 +78,14 @@ def _not_loading(failure: RuntimeFailure, *, is_rewritten: bool) -> Refused:
     if isinstance(failure, Died):
         return Refused(f"loading the model, {failure}", Symptom.REFUSED)
     return Refused(f"the model does not load: {failure}")
+
+
+def _gone(what: str, name: str, old: Sequence[str], new: Sequence[str]) -> str:
+    gone, added = [own for own in old if own not in new], [own for own in new if own not in old]
+    if len(gone) != len(added):
+        return f"{what} {name!r} is gone; if it was renamed on purpose, say so with {Flag.RENAME}"
+    flags = " ".join(Flag.RENAME.set_to(f"{a}={b}") for a, b in zip(gone, added, strict=True))
+    return f"{what} {name!r} is gone, and {added[gone.index(name)]!r} is new; if it was renamed on purpose, add {flags}"
 
 
 def _is_left_to_the_cpu(side: Side) -> bool:
@@ -265,10 +275,9 @@ class Pair:
         """Returns the inputs with a default that are gone, which is only a warning."""
         old, new = self.task.original.proto, self.task.optimized.proto
         before, after = ({port.name: port for port in inputs(model)} for model in (old, new))
-        hint = "; if it was renamed on purpose, say so with --rename"
         for name, port in before.items():
             if name not in after and not port.has_default:
-                raise Refused(f"input {name!r} is gone{hint}", Symptom.OTHER_INTERFACE)
+                raise Refused(_gone("input", name, list(before), list(after)), Symptom.OTHER_INTERFACE)
         for name, port in after.items():
             if not port.has_default and (name not in before or before[name].has_default):
                 how = "lost its default" if name in before else "is new"
@@ -278,8 +287,9 @@ class Pair:
         old_names, new_names = ([port.name for port in outputs(model)] for model in (old, new))
         for name in self.task.settings.outputs or old_names:
             if name not in new_names:
-                raise Refused(f"output {name!r} is gone{hint}", Symptom.OTHER_INTERFACE)
+                raise Refused(_gone("output", name, old_names, new_names), Symptom.OTHER_INTERFACE)
         if not self.task.settings.outputs and list(dict.fromkeys(old_names)) != list(dict.fromkeys(new_names)):
-            message = f"the outputs were {old_names}, and are now {new_names}; to compare only some, use --outputs"
+            only_those = Flag.OUTPUTS.set_to(",".join(old_names))
+            message = f"the outputs were {old_names}, and are now {new_names}; if that is on purpose, add {only_those}"
             raise Refused(message, Symptom.OTHER_INTERFACE)
         return [name for name in before if name not in after]

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from equiv.advice import Flag
 from equiv.decide import judge_change
 from equiv.diff.changes import Change, Diff
 from equiv.diff.describe import described, entry_of, with_drawings
@@ -20,7 +21,9 @@ from equiv.settings import Settings
 from equiv.verdict import Claim
 
 NO_AUDIT = "EQUIV_NO_AUDIT"  # for testing the prover alone
-_NO_INPUT = "no input was found that the original accepts, so no run could confirm a proof; try --dim or --range"
+_NO_INPUT = (
+    f"no input was found that the original accepts, so no run could confirm a proof; try {Flag.DIM} or {Flag.RANGE}"
+)
 _OWN_FUNCTIONS = "a library of custom operators may stand in for the model's functions"
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from equiv.advice import Flag
 from equiv.deadline import TimeEnded
 from equiv.decide import findings_in, judge, worst_of
 from equiv.graph.model import Model
@@ -36,9 +37,9 @@ from equiv.verdict import Kind
 
 _LARGE_INPUT = 2**16  # elements; on fewer, a model that is built for so many may be running by accident
 _REFUSES = "this runtime refuses the original an input that it takes on the CPU"
-_SEE_WHY = "--cross-provider shows where, and --dim or --range can rule such inputs out"
+_SEE_WHY = f"{Flag.CROSS_PROVIDER} shows where, and {Flag.DIM} or {Flag.RANGE} can rule such inputs out"
 _STOPPED = "the search ended at the first difference"
-_OUT_OF_TIME = "the time ended before it had its turn; raise --time"
+_OUT_OF_TIME = f"the time ended before it had its turn; raise {Flag.TIME}"
 
 
 def search(task: Task) -> Ledger:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from equiv.advice import Flag
 from equiv.errors import EquivError, brief
 from equiv.graph.model import Model
 from equiv.graph.signature import Port, inputs, outputs
@@ -132,13 +133,13 @@ def _first_sample(source: Source, settings: Settings) -> dict[str, Array]:
         return {name: np.asarray(value) for name, value in given.items()}
     if given is None or given.suffix.lower() not in (".npz", ".npy"):
         raise EquivError(
-            "two modules declare no inputs; give an example with --inputs, by the names of forward's parameters"
+            f"two modules declare no inputs; give an example with {Flag.INPUTS}, by the names of forward's parameters"
         )
     try:
         first = next(iter(signature_of(source.target).parameters), "input")
         return dict(read_npz(given, most)) if given.suffix.lower() == ".npz" else {first: read_npy(given, most)}
     except DAMAGE as error:
-        raise EquivError(f"--inputs {given}: cannot read it: {brief(error)}") from None
+        raise EquivError(f"{Flag.INPUTS} {given}: cannot read it: {brief(error)}") from None
 
 
 def _opened(source: Source, example: Feeds) -> list[Port]:

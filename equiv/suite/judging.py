@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from equiv.advice import AS_FLAGS
 from equiv.diff.keys import key_of_an_outline
 from equiv.engine.candidates import Fingerprint
 from equiv.engine.compare import compare_models
@@ -16,6 +17,7 @@ from equiv.graph.signature import inputs
 from equiv.isolation.pool import warm_pool
 from equiv.isolation.worker import WorkerFailed
 from equiv.report.assertion import failure_message
+from equiv.report.wording import worded
 from equiv.runtime.providers import Provider, Runtime
 from equiv.settings import Settings
 from equiv.suite.journal import Judgement
@@ -23,6 +25,7 @@ from equiv.suite.operators import unrunnable_operators
 from equiv.suite.reasons import Reason
 from equiv.verdict import WHOLE_PAIR, Item, Result, Verdict
 
+_ADVICE = "fix the rewrite; to accept it for now, record it with --equiv-update-baseline, or mark the test equiv_skip"
 _LEAST_GROWTH = 8  # of its smallest inputs, so that a batch gets past the sizes that fit by accident
 _providers: list[Provider] = []  # a worker serves one run, and trying them takes longer than most pairs
 
@@ -59,7 +62,7 @@ def _unchanged(provider: Provider) -> Judgement:
 
 
 def _unjudged(reason: Reason, message: str, provider: Provider) -> Judgement:
-    return Judgement(Result(verdict=Verdict.SKIPPED, message=message, provider=provider.name), reason)
+    return Judgement(Result(verdict=Verdict.SKIPPED, message=AS_FLAGS(message), provider=provider.name), reason)
 
 
 def _obstacle(original: Model, optimized: Model, provider: Provider, settings: Settings) -> Judgement | None:
@@ -96,10 +99,13 @@ def _room_mb(model: Model) -> float:
 def _compared(subject: Subject, optimized: Model, provider: Provider) -> Judgement:
     settings = subject.settings
     report, _, diagnosis = collect(compare_models(warm_pool(), subject, optimized, [provider]), settings)
-    (result,) = report.results
+    (result,) = worded(report, AS_FLAGS).results
     if result.fails(settings.strict):
+        result = replace(result, advice=_ADVICE)
         item = Item(result.verdict, _baseline_key(subject, optimized), result.kind or "")
-        return Judgement(replace(result, items=(item,)), finding=failure_message(report, diagnosis))
+        return Judgement(
+            replace(result, items=(item,)), finding=failure_message(replace(report, results=[result]), diagnosis)
+        )
     if result.verdict is Verdict.SKIPPED:
         return Judgement(result, Reason.NOT_RUNNABLE)
     if result.verdict is Verdict.INCONCLUSIVE:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from equiv.advice import Flag
 from equiv.terms.polynomial import Size, alone, at_least
 from equiv.terms.sizes import factors
 from equiv.terms.table import Table, Term
@@ -39,7 +40,7 @@ class NoneNegative:
     indices: Term
 
     def __str__(self) -> str:
-        return "on a negative index, unless --range rules one out"
+        return f"on a negative index, unless {Flag.RANGE} rules one out"
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def test_a_failure_in_the_terminal_and_in_each_report():
     done, results = run_for_results(*arguments, "--junit", "junit.xml")
     assert done.returncode == 1
     assert "\x1b" not in done.stdout
-    for words in ("different (values)", "worst element y[0, ", "optimized 1.0", "input x[1, 4]; seed 0", "1 unchanged"):
+    for words in ("different (values)", "y[0, ", "1.0 in the optimized model", "x: float32[1, 4] = [[", "1 unchanged"):
         assert words in done.stdout
     fixed = {
         "model": "m.onnx",

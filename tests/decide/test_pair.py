@@ -1,5 +1,6 @@
 import pytest
 
+from equiv.advice import AS_FLAGS
 from equiv.decide import decide, is_fit_to_keep
 from equiv.ledger import Entry, Ledger, Limitation, Obligation
 from equiv.observation import Observation, Provenance, Symptom
@@ -49,7 +50,7 @@ def test_the_verdict_whatever_the_order_of_the_observations(observations, entrie
 
 def test_an_open_change_is_named_with_what_to_supply():
     result = decided(entries=(OPEN, OPEN, TESTED))
-    assert result.message == "the change Relu → nothing at 'r' is open, and 1 more: give --inputs"
+    assert result.message == "the change Relu → nothing at 'r' (and 1 more) could not be confirmed: give --inputs"
     assert result.changes == {"proved": 0, "tested": 1, "open": 2, "different": 0}
 
 
@@ -132,7 +133,7 @@ def test_a_limit_that_varies_with_the_machine_is_a_note_too():
 def test_a_poor_quality_without_a_budget_gets_a_warning(quality, budget, advice):
     result = decided(budget=budget, quality={"y": quality}, layers=(Layer("y", 20, 0.3),), entries=(TESTED,))
     assert result.verdict == "approximate"
-    assert [note.endswith(advice) for note in result.notes] == ([True] if advice else [])
+    assert [AS_FLAGS(note).endswith(advice) for note in result.notes] == ([True] if advice else [])
 
 
 @pytest.mark.parametrize(

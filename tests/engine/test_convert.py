@@ -12,6 +12,7 @@ import pytest
 from onnx import numpy_helper
 
 import equiv
+from equiv.advice import Flag
 from equiv.engine.calibration import calibrated
 from equiv.engine.subject import prepared
 from equiv.graph.load import load, parse_text
@@ -145,7 +146,7 @@ def test_a_kept_branch_reads_float32_from_outside(folder):
 
 def test_what_a_converter_cannot_take_is_no_finding(folder):
     assert "opset 10" in applied(model_of("y = MatMul(x, w)", opset=9), "int8", folder).refusal
-    assert "--inputs" in applied(model_of("y = MatMul(x, w)"), "int8-static", folder, calibration=()).refusal
+    assert str(Flag.INPUTS) in applied(model_of("y = MatMul(x, w)"), "int8-static", folder, calibration=()).refusal
     assert (
         "quantized already" in applied(converted(model_of("y = MatMul(x, w)"), "int8", folder), "fp16", folder).refusal
     )

@@ -90,6 +90,14 @@ def test_a_mask_does_not_make_a_gap_look_small():
         assert share_of_rtol({"y": spoilt}, {"y": spoilt * np.float32(1 + 1e-6)}) < 0.1
 
 
+@pytest.mark.parametrize("shape", [(4096, 5), (5, 4096), (16, 5, 256), (20480,)], ids=str)
+def test_large_channels_hide_no_gap_in_a_small_one(shape):
+    boxes = normal(*shape) * 300
+    is_a_score = np.indices(shape)[shape.index(5) if 5 in shape else 0] % 5 == 4
+    exact = np.where(is_a_score, np.float32(5e-4), boxes)
+    assert share_of_rtol({"y": exact}, {"y": exact + np.float32(3e-5)}) > 1
+
+
 @pytest.mark.slow
 def test_a_proof_spares_a_costly_model_its_noise_and_still_shows_lost_precision():
     weight = normal(1024, 1024) / 32
@@ -97,8 +105,9 @@ def test_a_proof_spares_a_costly_model_its_noise_and_still_shows_lost_precision(
     result = compared(original, model(LAYERS % (600, 600, "y = MatMul(s, v)"), w=weight, v=weight * np.float32(0.3)))
     assert (result.verdict, result.proof) == ("equivalent", "real")
     assert any("well within rtol" in limit for limit in result.limits)
-    ends = "e = Sub(d, c)  y = Mul(e, s)", "p = Mul(d, s)  q = Mul(c, s)  y = Sub(p, q)"  # d and c nearly cancel
-    texts = (LAYERS % (600, 600, f"d = Mul(b, small)  c = Sin(d)  {end}") for end in ends)
+    expanded = "p = Mul(d, d)  q = Mul(d, c)  r = Mul(c, c)  u = Sub(p, q)  z = Sub(r, q)  y = Add(u, z)"
+    ends = "e = Sub(d, c)  y = Mul(e, e)", expanded  # d and c nearly cancel
+    texts = (LAYERS.replace("s = Softsign(b)", "d = Mul(b, small)  c = Sin(d)") % (600, 600, end) for end in ends)
     result = compared(*(model(text, w=weight, small=np.float32(0.01)) for text in texts))
     assert (result.label, result.proof) == ("drift (less-stable)", "real")
 

@@ -134,11 +134,15 @@ def test_errors_name_keywords(call, words):
 
 def test_results_name_keywords_and_leave_a_models_text_alone():
     odd = 'g (float[N,4] "a --lossy b") => (float[N,4] y) { y = Neg("a --lossy b") }'
-    expected = "input 'a --lossy b' is gone; if it was renamed on purpose, say so with `rename`"
+    expected = (
+        """input 'a --lossy b' is gone, and 'x' is new; if it was renamed on purpose, add `rename="a --lossy b=x"`"""
+    )
     assert compared(odd, NO_RELU).message == expected
     with pytest.raises(AssertionError) as caught:
         testing.assert_equivalent(saved("my --strict one.onnx", odd), NO_RELU, **QUICK)
-    assert expected in str(caught.value) and "my --strict one.onnx" in str(caught.value)
+    assert all(part in str(caught.value) for part in expected.split("; ")) and "my --strict one.onnx" in str(
+        caught.value
+    )
 
 
 def test_what_a_pass_raises_is_left_alone():

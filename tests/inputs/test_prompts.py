@@ -7,6 +7,7 @@ import onnxruntime
 import pytest
 from support import RELU, compared, normal, saved
 
+from equiv.advice import Flag
 from equiv.config import find_config
 from equiv.errors import EquivError
 from equiv.graph.load import load
@@ -89,7 +90,7 @@ def test_a_configured_tokenizer_is_found_from_the_file():
     Path("tokenizer.json").rename("project/words.json")
     Path("project/equiv.toml").write_text('tokenizer = "words.json"')
     assert len(domain_of(DECODER, config="project/equiv.toml").samples) == 1
-    with pytest.raises(EquivError, match="--tokenizer"):
+    with pytest.raises(EquivError, match=str(Flag.TOKENIZER)):
         domain_of(DECODER)
 
 
@@ -98,7 +99,7 @@ def test_a_configured_tokenizer_is_found_from_the_file():
     [
         ({"prompts": b"\n \n"}, "no prompt"),
         ({"prompts": "the".encode("utf-16")}, "UTF-8"),
-        ({"prompts": b"the " * 600_000, "max_input_mb": 1}, "--max-input-mb"),
+        ({"prompts": b"the " * 600_000, "max_input_mb": 1}, str(Flag.MAX_INPUT_MB)),
         ({"tokenizer": "prompts.txt"}, "as a tokenizer.json"),
         ({"tables": {"words": np.ones((5, 4), np.float32)}}, "line 1: it has token 6"),
         ({"text": RELU}, "an input of token ids"),

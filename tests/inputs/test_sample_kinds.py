@@ -10,6 +10,7 @@ import pytest
 from onnxruntime.quantization import CalibrationDataReader
 from support import NO_RELU, RELU, compared, model, normal
 
+from equiv.advice import Flag
 from equiv.errors import EquivError
 from equiv.graph.index import Graph
 from equiv.graph.load import load
@@ -66,7 +67,7 @@ class TestPolygraphy:
             ),
             ([{"a": as_polygraphy(np.array([{}]), allow_pickle=True)}], "pickles"),
             ([{"a": as_polygraphy(np.ones(1))}], "lacks the input 'b'"),
-            ([{"a": as_polygraphy(np.zeros(10**6), np.savez_compressed)}], "--max-input-mb"),
+            ([{"a": as_polygraphy(np.zeros(10**6), np.savez_compressed)}], str(Flag.MAX_INPUT_MB)),
         ],
     )
     def test_refusals(self, document, message):
@@ -102,7 +103,7 @@ class TestOneFileForEachInput:
         [
             ({"s/a": [1]}, "lacks the input 'b'"),
             ({"s/a": [1], "s/bb": [1]}, "bb.npy .* did you mean 'b'"),
-            ({"s/a": np.ones(300_000), "s/b": np.ones(300_000)}, "--max-input-mb"),
+            ({"s/a": np.ones(300_000), "s/b": np.ones(300_000)}, str(Flag.MAX_INPUT_MB)),
         ],
     )
     def test_refusals(self, files, message):
@@ -139,7 +140,7 @@ class TestIterables:
     def test_limits(self):
         with pytest.raises(EquivError, match="islice"):
             samples(SUB, itertools.repeat({"a": 1}))
-        with pytest.raises(EquivError, match="--max-input-mb"):
+        with pytest.raises(EquivError, match=str(Flag.MAX_INPUT_MB)):
             samples(SUB, iter([{"a": np.ones(10**6), "b": np.ones(10**6)}]), max_input_mb=1)
 
 

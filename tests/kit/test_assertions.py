@@ -20,7 +20,13 @@ def test_a_closure_runs_in_this_process():
 def test_the_message_is_the_whole_story():
     with pytest.raises(AssertionError) as failure:
         assert_pass_preserves(drop_relu, RELU)
-    for words in ("Relu (", "Identity (", "[[-1.]]", "gap 1", "noise there 0"):
+    for words in (
+        "Relu (",
+        "Identity (",
+        "[[-1.]]",
+        "in the original, and 1.0 in the optimized model",
+        "next:",
+    ):
         assert words in str(failure.value)
 
 

@@ -40,7 +40,12 @@ def test_an_equivalent_result_gives_its_figures():
         (RELU, "g (float[N,4] z) => (float[N,4] y) { y = Neg(z) }", "different (interface)"),
         (RELU, "g (float[N,4] x) => (float[N,4] z) { z = Neg(x) }", "different (interface)"),
         (RELU, "g (float[N,4] x) => (float[N,4] y) { y = Neg(nowhere) }", "different (invalid)"),
-        (RELU, "g (float[1,4] x) => (float[1,4] y) { r = Relu(x)  y = Neg(r) }", "different (runtime-error)"),
+        (RELU, "g (float[1,4] x) => (float[1,4] y) { r = Relu(x)  y = Neg(r) }", "different (interface)"),
+        (
+            RELU,
+            "g (float[N,4] x) => (float[N,4] y) <int64[2] s = {1, 4}> { r = Relu(x)  n = Neg(r)  y = Reshape(n, s) }",
+            "different (runtime-error)",
+        ),
         (
             "g (float[2] x, float k) => (float[2] y) <float k = {2}> { y = Mul(x, k) }",
             "g (float[2] x) => (float[2] y) <float k = {2}> { y = Mul(x, k) }",
@@ -175,7 +180,7 @@ def test_a_kernel_whose_error_is_absolute_in_float64_too_is_not_blamed():
     spelled_out = unary("n = Neg(x)  e = Exp(n)  s = Add(e, one)  y = Div(one, s)", "float one = {1}")
     assert compared(spelled_out, unary("y = Sigmoid(x)"), ranges={"x": (-40, 0)}).label == "drift (less-stable)"
     on_a_sample = compared(spelled_out, unary("y = Sigmoid(x)"), inputs="x.npy", examples=10)
-    assert (on_a_sample.label, "rounds worse" in on_a_sample.message) == ("different (values)", True)
+    assert (on_a_sample.label, "loses more to rounding" in on_a_sample.message) == ("different (values)", True)
 
 
 def test_the_same_seed_gives_the_same_result():

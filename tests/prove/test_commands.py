@@ -27,7 +27,7 @@ PLAIN = "g (float[N,4] x) => (float[N,4] y) { y = Identity(x) }"
 
 
 def test_the_readmes_first_command_prints_a_proof():
-    done = run("check", ROOT / "corpus/own/nop_relu_quantized.onnxtxt", "--passes", "eliminate_nop_relu")
+    done = run("check", ROOT / "corpus/own/nop_relu_quantized.onnxtxt", "--passes", "eliminate_nop_relu", "--verbose")
     assert "proved exact: wherever the original runs" in done.stdout
     assert "Relu → nothing  [proved exact: its operand's range leaves it nothing to do]" in done.stdout
 

@@ -8,6 +8,8 @@ import pytest
 from adversary import audited, proof_of
 from support import model, normal, run, saved
 
+from equiv.advice import Flag
+
 MICROSOFT = '<ir_version: 10, opset_import: ["" : 23, "com.microsoft" : 1]> '
 WEIGHTS = {name: normal(4, 4, seed=at) for at, name in enumerate(("wq", "wk", "wv"))}
 WEIGHTS |= {name: normal(4, seed=9 + at) for at, name in enumerate(("bq", "bk", "bv", "gain", "shift"))}
@@ -92,7 +94,7 @@ def test_a_fused_embedding_is_proved_for_ids_that_are_not_negative(positions):
     fused = "i = Cast<to = 6>(ids)  y, m = com.microsoft.EmbedLayerNormalization<epsilon = 1e-5>(i, , words, places, , gain, shift)"
     pair, natural = (embedding(plain), embedding(fused)), {"ids": (0, 2**40)}
     assert audited(*pair, ranges=natural).claim == "real"
-    assert "on a negative index, unless --range" in proof_of(*pair).obstacle
+    assert f"on a negative index, unless {Flag.RANGE}" in proof_of(*pair).obstacle
     # The fused graph takes an id of 2 ** 32 for 0.
     assert proof_of(*pair[::-1], ranges=natural).claim is None
 

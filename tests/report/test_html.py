@@ -135,7 +135,7 @@ def test_an_idle_pass_is_folded_and_is_no_success(checked, tmp_path):
 def test_a_cleared_result_gives_its_figures_and_a_tolerance(cleared, tmp_path):
     page = render(cleared, tmp_path)
     assert cleared.results[0].verdict is Verdict.EQUIVALENT
-    assert f"{cleared.results[0].examples} inputs, gap " in page
+    assert f"{cleared.results[0].examples} inputs" in page and "the largest gap is" in page
     assert "ordinary inputs kept atol=" in page
     assert f"onnxruntime {cleared.versions['onnxruntime']}" in page
 
@@ -152,7 +152,7 @@ def test_errors_and_the_baseline_never_read_as_a_clean_run(checked, cleared, tmp
 def test_a_finding_without_a_reproducer_keeps_its_facts(checked, tmp_path, reproducer, remarks):
     result = replace(only(checked, "fuse_pad_into_pool").results[0], reproducer=reproducer)
     page = render(Report([result]), tmp_path)
-    assert "worst element y[" in page
+    assert "in the original, and" in page
     assert "equiv replay" not in page
     assert page.count("gone: no such folder") == remarks
 

@@ -47,7 +47,7 @@ def many_layers(count=1000):
 
 
 def printed(capsys, result):
-    print_report(Report([result]))
+    print_report(Report([result]), verbose=True)
     return capsys.readouterr().out
 
 
@@ -62,8 +62,15 @@ def test_the_terminal_shows_the_worst_outputs_the_logits_and_the_worst_layers(re
     assert text.startswith(result.label) and "quality on the samples" in text
     assert "logits: cosine 0.9999912, SQNR 47.5 dB, largest gap 0.031, top-1 agreement 98.4%, KL 0.0021" in text
     assert re.findall(r"present\.(\d+)", text) == ["0", "1", "2"] and "21 more outputs" in text
-    assert "fc0: SQNR 30.0 dB, ratio 0.9" in text and re.findall(r"fc(\d)", text) == ["0", "1", "2"]
+    assert "fc0: SQNR 30.0 dB, 0.9 times its declared loss" in text and re.findall(r"fc(\d)", text) == ["0", "1", "2"]
     assert "clipped" not in text and "--inputs" not in text
+
+
+def test_a_cleared_conversion_is_one_line_with_its_worst_output(capsys):
+    print_report(Report([SOUND]))
+    first, *rest = capsys.readouterr().out.splitlines()
+    assert first.endswith("8 inputs; logits: cosine 0.9999912, SQNR 47.5 dB, top-1 agreement 98.4%")
+    assert rest == ["", "1 approximate; seed 0"]
 
 
 def test_the_terminal_tells_of_generated_inputs_clipping_and_overflow(capsys):
@@ -72,7 +79,9 @@ def test_the_terminal_tells_of_generated_inputs_clipping_and_overflow(capsys):
     text = printed(capsys, replace(OVER_BUDGET, quality=quality, quality_from="generated", layers=layers))
     assert "generated inputs" in text and "--inputs" in text and "burst: overflows" in text
     assert r"clipped in 2 of 3 layers: up to 2.5%, at b\x1b[31m" in text and "\x1b" not in text
-    assert text.index("nan: largest gap not finite") < text.index("fine:") < text.index("same: cosine 1, largest gap 0")
+    assert (
+        text.rindex("nan: largest gap not finite") < text.index("fine:") < text.index("same: cosine 1, largest gap 0")
+    )
 
 
 @pytest.mark.parametrize(

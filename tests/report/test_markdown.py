@@ -79,5 +79,5 @@ def test_commands_add_to_the_step_summary():
     run("compare", saved("a.onnx", RELU), saved("b.onnx", NO_RELU), *flags, env=environment)
     run("optimize", saved("c.onnx", NOP_RELU), "-o", "d.onnx", "--passes=eliminate_nop_relu", *flags, env=environment)
     _, compared, optimized = Path("step").read_text().split("### equiv")
-    assert "worst element y" in compared
+    assert "in the original, and" in compared
     assert "wrote d.onnx: 3 -> 2 nodes" in optimized

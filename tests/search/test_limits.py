@@ -44,7 +44,7 @@ def test_the_end_of_the_time_is_named():
 def test_replayed_inputs_are_named_and_take_none_from_the_rest():
     assert compared(RELU, NO_RELU, out="kept").limits == ()
     result = compared(RELU, RELU, out="kept", examples=5)
-    assert (result.examples, result.limits) == (5, ("it replayed 1 input that failed in an earlier run, from --out",))
+    assert (result.examples, result.limits) == (5, ("it replayed 1 input that failed in an earlier run, from `out`",))
 
 
 def test_a_death_in_one_region_weakens_no_other(tmp_path):
@@ -85,3 +85,27 @@ def test_what_the_time_cuts_off_is_never_cleared(options):
     result = compared(*pair, inputs=samples, time=0.1, **options)
     assert (result.verdict, result.examples < 1000) == ("inconclusive", True)
     assert any(limit.startswith("the time ended before") for limit in result.limits)
+
+
+def test_a_short_share_of_the_time_takes_no_input_that_a_proof_leaves_owed():
+    text = "g (float[N,4] x, float[N,4] z) => (float[N,4] y) { r = Relu(x)  %s }"
+    pair = text % "y = Identity(r)", text % "e = Exp(z)  s = Add(r, e)  y = Sub(s, e)"
+    assert compared(*pair, time=0.001).verdict in ("different", "inconclusive")
+
+
+def test_a_later_time_replaces_an_earlier_one():
+    assert replace(Settings(time=1000), time=1).deadline.left <= 1
+    assert not replace(Settings(time=1), time=None).deadline.is_set
+
+
+def test_a_baseline_neither_records_nor_loses_what_the_time_cut_off():
+    Path("slow.py").write_text(
+        "import os, time\n\ndef run(model):\n    time.sleep(600 * os.path.exists('nap'))\n"
+        "    model.graph.node[0].op_type = 'Abs'\n    return model\n"
+    )
+    command = "check", saved("m.onnx", RELU), "--passes", "slow.py:run", "--baseline", "known.json"
+    assert run(*command, "--update-baseline").returncode == 0
+    known = Path("known.json").read_text()
+    Path("nap").touch()
+    assert run(*command, "--update-baseline", "--time", "0.1").returncode == 3
+    assert Path("known.json").read_text() == known

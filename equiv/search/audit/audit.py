@@ -83,7 +83,8 @@ class Audit:
             if self.inputs == most or None in self.refutations:
                 return
             cost = self._diff.graphs[0].trace_at(example.point).work if effort.audit_work < math.inf else 0
-            if self.inputs < _FEWEST_INPUTS or work + cost <= effort.audit_work or cost < _NEGLIGIBLE * work:
+            is_owed = self.inputs < _FEWEST_INPUTS or example.given  # which sets a flag
+            if is_owed or work + cost <= effort.audit_work or cost < _NEGLIGIBLE * work:
                 with contextlib.suppress(RuntimeFailure):
                     self._try(self._feeds(example), example)
                     work += cost

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from equiv.advice import Flag
 from equiv.deadline import TimeEnded
 from equiv.decide import findings_in, worst_of
 from equiv.errors import EquivError
@@ -38,7 +39,7 @@ from equiv.verdict import Kind
 _NO_KERNEL = re.compile("Could not find an implementation|Kernel not found")
 # A batch of inputs shares the cost of loading each layer. A few tensors of each are alive at once.
 _BATCH_BYTES, _ALIVE, _MOST_IN_A_BATCH = 512e6, 4, 64
-_HINT = "the optimized model has fewer bits; --lossy judges it by the precision that it declares"
+_HINT = f"the optimized model has fewer bits; {Flag.LOSSY} judges it by the precision that it declares"
 
 
 def with_hint(task: Task, ledger: Ledger) -> Ledger:
@@ -60,7 +61,7 @@ def check_conversion(task: Task) -> Ledger:
     ledger = search(replace(task, optimized=conversion.adapted))
     if worst_of(findings_in(ledger, task.settings)).is_fault:
         cause = "has more bits; is the order of the two right?" if conversion.is_wider else "declares no loss"
-        return replace(ledger, notes=(*ledger.notes, f"--lossy allows nothing here: the optimized model {cause}"))
+        return replace(ledger, notes=(*ledger.notes, f"{Flag.LOSSY} allows nothing here: the optimized model {cause}"))
     scored = conversion.scored()
     return replace(
         ledger,

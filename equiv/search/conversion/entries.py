@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from equiv.advice import Flag
 from equiv.ledger import Entry, Limitation, Obligation
 from equiv.observation import Discrepancy, Observation, Symptom
 from equiv.oracle.discrepancies import finite_or_none, on_input, pointing_at
@@ -19,7 +20,7 @@ from equiv.verdict import Layer, Measurement
 _BOUNDLESS = 1e30  # JSON has no infinity
 _MEANINGLESS = 1e4  # a larger ratio says only that the layer declares next to no loss
 _HALVINGS, _SMALLEST_SHARE = 8, 1e-4  # they find a size to within 4%
-_REMEDY = "give samples with --inputs"
+_REMEDY = f"give samples with {Flag.INPUTS}"
 _REASONS = {Symptom.OVERFLOWS: "it overflows", Symptom.WIPED_OUT: "whole numbers merge"}
 
 
@@ -27,7 +28,7 @@ def layers(survey: Survey) -> tuple[Layer, ...]:
     found = (
         Layer(
             name,
-            finite_or_none(record.sums[name].figures["sqnr"]),
+            None if _overflows(record, name) else finite_or_none(record.sums[name].figures["sqnr"]),
             min(ratio, _BOUNDLESS),
             record.pattern,
             record.clipped / max(record.elements, 1),
@@ -39,6 +40,11 @@ def layers(survey: Survey) -> tuple[Layer, ...]:
     for layer in sorted(found, key=lambda layer: -layer.ratio):
         worst.setdefault(layer.tensor, layer)
     return tuple(worst.values())
+
+
+def _overflows(record: Record, name: str) -> bool:
+    """The inputs on which it does not would give it a good SQNR."""
+    return record.failure is not None and record.failure.loss.name == name and record.failure.loss.overflows
 
 
 def entries(survey: Survey) -> tuple[Entry, ...]:

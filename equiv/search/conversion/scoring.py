@@ -6,6 +6,7 @@ from itertools import chain, islice
 
 import numpy as np
 
+from equiv.advice import Flag
 from equiv.decide import is_wiped_out
 from equiv.errors import unknown_name
 from equiv.graph.model import Model
@@ -60,7 +61,7 @@ class Scoring:
         self._original, self._optimized, self._effort = pair.oracle.original, pair.oracle.optimized, pair.task.effort
         for target in filter(None, (key.rpartition(":")[0] for key in self._settings.budget)):
             if target not in self._original.outputs:
-                raise unknown_name("output in --budget:", target, self._original.outputs)
+                raise unknown_name(f"output in {Flag.BUDGET}:", target, self._original.outputs)
         graph = self._optimized.graph
         has_halves = any(dtype_of(graph, name) == HALF for name in graph.live)
         self._origins = replace(pair.oracle.origins, computes_in_half=has_halves)

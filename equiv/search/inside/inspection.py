@@ -210,7 +210,7 @@ def _plainly_agree(a: Array, b: Array) -> bool:
     if (a.size, a.dtype) != (b.size, b.dtype):
         return False
     most = _PLAINLY_ROUNDING * epsilon(a.dtype) if is_float(a.dtype) else 0
-    return relative_gap(a.reshape(-1), b.reshape(-1)) <= most
+    return relative_gap(a, b.reshape(a.shape)) <= most
 
 
 def _louder(feeds: Feeds) -> Iterator[Feeds]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
 
+from equiv.advice import Flag
 from equiv.decide import judge_change
 from equiv.diff.changes import Change
 from equiv.diff.describe import entry_of, in_the_change
@@ -180,7 +181,7 @@ class Accounting:
         suspicion = self._suspicion(trials)
         observations = [self._observation(last.change, last.drift)] if last.drift else []
         if last.lead:
-            remark = f", on operands that no input of the model gave ({last.lead.example})" if last.lead.worst else ""
+            remark = f", for values that no tried input produced ({last.lead.example})" if last.lead.worst else ""
             observations.append(self._observation(last.change, last.lead, remark))
         entry = self._entry(
             first.change,
@@ -211,11 +212,13 @@ class Accounting:
 
     def _shares_its_draws(self, change: Change) -> Obligation:
         is_met = self._pair.unshared_draws.isdisjoint(old for old, _ in change.results)
-        return Obligation(is_met, "the graphs cannot share their random draws", "choose other --outputs")
+        return Obligation(is_met, "the graphs cannot share their random draws", f"choose other {Flag.OUTPUTS}")
 
     def _of_the_region(self, trials: Sequence[Trial]) -> tuple[Obligation, ...]:
         has_acted = not self.regions.goals(trials[0].change).must_differ or any(trial.differs for trial in trials)
-        acting = Obligation(has_acted, "a parameter moved, and no run showed what it does", self._effort.remedy)
+        acting = Obligation(
+            has_acted, "a constant or an attribute changed, and no run showed its effect", self._effort.remedy
+        )
         return acting, *trials[-1].obligations
 
     def _at_the_outputs(self, change: Change) -> tuple[Obligation, ...]:

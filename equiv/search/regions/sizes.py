@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain
 
+from equiv.advice import Flag
 from equiv.diff.changes import Change
 from equiv.diff.describe import in_the_change
 from equiv.inputs.expand import Example, plan, point_of
@@ -59,7 +60,9 @@ class SizeRuns:
                 is_owed = self._broadcasts_run >= self._effort.broadcasts
                 if is_owed or not is_affordable(self._graph, self._domain, point, self._effort.limit_work):
                     lack = f"its operands may broadcast, as at {_spelled(point)}, and no input tried that"
-                    reached.obligations.append(Obligation.unless(lack, "fix those sizes with --dim, or give a sample"))
+                    reached.obligations.append(
+                        Obligation.unless(lack, f"fix those sizes with {Flag.DIM}, or give a sample")
+                    )
                     break
                 self._broadcasts_run += 1
             example = plan(Recipe("positive", seed=self._pair.task.settings.seed << 32), self._domain)

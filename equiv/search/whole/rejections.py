@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from equiv.advice import Flag
 from equiv.inputs.dimensions import STEP_KINDS
 from equiv.inputs.domain import Domain, completed
 from equiv.inputs.expand import Example, expand, fits_in_memory
@@ -102,9 +103,13 @@ class Rejections:
     def advice(self) -> str:
         complaint, count = self.complaints.most_common(1)[0]
         about_values = re.search(r"(?i)indices|index|out of (data )?bounds|range|zero|died", complaint)
-        flag = "--range INPUT=LO..HI" if about_values or not self._domain.sizes else "--dim NAME=N"
-        remedy = f"Set {flag}, or give samples with --inputs"
-        return f"the original rejected {counted(count, 'input')} with: {complaint}. {remedy}"
+        flag = (
+            f"{Flag.RANGE.set_to('INPUT=LO..HI')}"
+            if about_values or not self._domain.sizes
+            else f"{Flag.DIM.set_to('NAME=N')}"
+        )
+        remedy = f"set {flag}, or give samples with {Flag.INPUTS}"
+        return f"the original rejected {counted(count, 'input')} with: {complaint.rstrip('.')}; {remedy}"
 
     def _amended(self, example: Example, names: list[str], known: Mapping[str, int]) -> Example:
         if names == [_VALUES]:  # the sizes stay, even those that break a tie to broadcast

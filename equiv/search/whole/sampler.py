@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from hypothesis import strategies as st
 
+from equiv.advice import Flag
 from equiv.deadline import Deadline
 from equiv.decide import Finding, judge
 from equiv.inputs.dimensions import SIZE_KINDS, STEP_KINDS, spanning
@@ -17,7 +18,6 @@ from equiv.isolation.steps import announce
 from equiv.ledger import Limitation
 from equiv.oracle.gaps import Leaves
 from equiv.runtime.backend import NeedsAConstant, RuntimeFailure
-from equiv.search.audit.record import AuditedRun
 from equiv.search.coverage import Coverage
 from equiv.search.drawing import explore
 from equiv.search.pair import Pair
@@ -60,6 +60,7 @@ class Sampler:
         self._told, self._seed = _FIRST_PLAIN, task.settings.seed << 32
         self._attempts = self._replayed = self.examples = self.generated = 0
         self._ran_out_of_time = False
+        self._taken_over: set[int] = set()
         self._ratio: float | None = None
         self._kept: Leaves | None = None  # the original's last outputs, while they are wanted
         self.void: Counter[str] = Counter()  # why inputs were no evidence
@@ -88,10 +89,9 @@ class Sampler:
             self._oracle.plan = replace(self._oracle.plan, presumed_rounding=self._task.effort.rounding_once_proved)
         if domain.feedbacks:
             run_steps(domain, seed, lambda example: None if self._done() else self._run_keeping(example))
-        for run in self._pair.audited.runs:
-            if not self._done():
-                self._take_over(run)
-        self._run_until_done(self._telling(_FIRST_PLAIN))
+        for example in self._telling(_FIRST_PLAIN):
+            if not (self._done() or self._takes_over_for(example)):
+                self._scored(example)
         if self._pair.changed_outputs:  # however few inputs there are to be, since no proof covers these
             special = with_specials(values.specials for values in domain.values.values())
             self._run_until_a_fault(plan(replace(recipe, seed=seed + at), domain) for at, recipe in enumerate(special))
@@ -169,10 +169,9 @@ class Sampler:
     def limitations(self) -> Iterator[Limitation]:
         if self._replayed:
             inputs = counted(self._replayed, "input")
-            yield Limitation(f"it replayed {inputs} that failed in an earlier run, from --out", varies=True)
+            yield Limitation(f"it replayed {inputs} that failed in an earlier run, from {Flag.OUT}", varies=True)
         if self._ran_out_of_time:
-            early = ", before each kind had its turn" if self.examples < min(len(TELLING), self._pair.examples) else ""
-            yield Limitation(f"the time ended after {counted(self.examples, 'input')}{early}", varies=True)
+            yield Limitation(f"the time ended after {counted(self.examples, 'input')}", varies=True)
         complaints = self.rejections.complaints
         if self._task.function and complaints and (complaints.total() > self.examples / 4 or self.rejections.avoided):
             tried = counted(complaints.total() + self.examples, "input")
@@ -189,9 +188,16 @@ class Sampler:
         if presumed := self.coverage.thrift.presumed:
             yield Limitation(f"noise was not measured on {counted(presumed, 'input')} with a gap well within rtol")
 
-    def _take_over(self, run: AuditedRun) -> None:
+    def _takes_over_for(self, example: Example) -> bool:
+        """An input of the audit stands in for a plain example of the same sizes."""
+        runs = (run for run in self._pair.audited.runs if run.example.point == example.point)
+        run = next((run for run in runs if id(run) not in self._taken_over), None)
+        if run is None or example.sample is not None:
+            return False
+        self._taken_over.add(id(run))
         with self._oracle.optimized.having_given(run.optimized):
             self._compare(run.feeds, run.original, run.example)
+        return True
 
     def _note_a_guests_refusal(self, feeds: Feeds, failure: RuntimeFailure) -> None:
         original = self._oracle.original
@@ -295,8 +301,12 @@ class Sampler:
         if self.refused_by_a_guest or not (is_planned or self._filling):
             return True
         deadline = self._deadline if is_planned else self._filling or self._deadline
-        self._ran_out_of_time = self.examples > 0 and not deadline.left
+        self._ran_out_of_time = not deadline.left and not self._owes_inputs()
         return self._ran_out_of_time
+
+    def _owes_inputs(self) -> bool:
+        """Those that a check without a time limit would run. Only the end of the whole time cuts them off."""
+        return self.examples < min(self._pair.examples, self._task.effort.inputs_by_proof[self._pair.proof.claim])
 
 
 def _is_plain(example: Example) -> bool:

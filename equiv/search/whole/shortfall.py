@@ -1,5 +1,6 @@
 """Says whether too few inputs, or too small ones, could be compared, and why."""
 
+from equiv.advice import Flag
 from equiv.search.pair import Pair
 from equiv.search.whole.sampler import Sampler
 from equiv.text import counted
@@ -16,16 +17,16 @@ def shortfall_of(pair: Pair, sampler: Sampler) -> str | None:
     if not sampler.generated:
         return f"no sample could be compared: {_why_no_sample(sampler)}"
     if sampler.void.total() > max(useful, rejected):
-        cause = f"{_LEFT_OPEN}; give samples with --inputs"
+        cause = f"{_LEFT_OPEN}; give samples with {Flag.INPUTS}"
     else:
-        cause = sampler.rejections.advice() if rejected > useful else "raise --time"
+        cause = sampler.rejections.advice() if rejected > useful else f"raise {Flag.TIME}"
     return f"only {counted(useful, 'input')} could be compared: {cause}"
 
 
 def _why_no_sample(sampler: Sampler) -> str:
     if complaints := sampler.rejections.complaints:
         return f"the original rejected {counted(complaints.total(), 'sample')} with: {complaints.most_common(1)[0][0]}"
-    return f"{next(iter(sampler.void), _LEFT_OPEN)}; give others, or drop --samples-only"
+    return f"{next(iter(sampler.void), _LEFT_OPEN)}; give others, or drop {Flag.SAMPLES_ONLY}"
 
 
 def _collapse(pair: Pair, sampler: Sampler) -> str | None:

@@ -1,0 +1,57 @@
+"""What the reader of a finding can do about it."""
+
+from equiv.advice import Flag, advice_in
+from equiv.verdict import ExportStage, Kind, Origin, Result, Verdict
+
+_DRIFTS: dict[Kind | None, str] = {
+    Kind.EDGE: "if the model never meets this case, nothing needs doing",
+    Kind.SMALL: "the difference is too small to matter to most uses",
+    Kind.LESS_STABLE: f"check that your real inputs keep enough digits, by giving some with {Flag.INPUTS}",
+    Kind.INTERFACE: "check that no caller feeds that input",
+}
+_STAGES: dict[ExportStage | None, str] = {
+    ExportStage.CAPTURE: (
+        "the export holds only the path that the example took through Python code, such as one side of an `if`; "
+        f"write that with tensors or torch.cond, or rule the other inputs out with {Flag.DIM} or {Flag.RANGE}"
+    ),
+    ExportStage.DECOMPOSITION: "write that line with other operators, and report the decomposition to PyTorch",
+    ExportStage.TRANSLATION: "write that line with other operators, and report the translation to onnxscript",
+    ExportStage.OPTIMIZATION: "export with optimize=False, and report the rule to onnxscript",
+    ExportStage.RUNTIME: "the export is right and the runtime is not, so avoid that operator or use another runtime",
+}
+
+
+def next_step(result: Result) -> str | None:
+    if own := advice_in(result.message):
+        return own
+    if result.verdict is Verdict.DRIFT:
+        return f"{_DRIFTS.get(result.kind, _DRIFTS[Kind.EDGE])}; a drift fails only with {Flag.STRICT}"
+    if result.verdict is Verdict.CRASHED:
+        return "fix the pass or report the crash to its maintainers, and leave the pass out until then"
+    return _after_a_difference(result) if result.verdict is Verdict.DIFFERENT else None
+
+
+def _after_a_difference(result: Result) -> str:
+    if result.stage:
+        return _STAGES[result.stage]
+    if result.kind is Kind.BUDGET:
+        return "let `equiv optimize` keep the worst layers in float32, or allow a larger loss"
+    if result.layers:
+        return "keep that layer in float32, which `equiv optimize` does for its own conversions, or fix the converter"
+    if result.against:
+        return _across_runtimes(result)
+    if result.forms is not None:
+        return "add a condition to the rule, so that it does not fire where it is wrong"
+    if result.pass_:
+        step = f"leave out or fix {result.culprit or result.pass_}"
+    else:
+        step = "do not ship the second model; fix the step that made it"
+    is_generated = result.origin in (Origin.EVERYDAY, Origin.HOSTILE) and result.graphs is None
+    return step + f". If no real input is like this one, rule it out with {Flag.RANGE} or {Flag.DIM}" * is_generated
+
+
+def _across_runtimes(result: Result) -> str:
+    split = result.split or {}
+    is_the_cpus = split.get(result.provider) and not split.get(str(result.against))
+    suspect = "ONNX Runtime" if is_the_cpus else result.provider
+    return f"avoid that operator on {suspect}, and send the reproducer's report.md to its maintainers"
