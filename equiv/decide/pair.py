@@ -18,8 +18,8 @@ _MAX_NOTES = 4  # of gaps that do not count; more would bury the verdict
 # the result.
 _POOR_TOP1, _POOR_SQNR = 0.9, 10
 _CONTRADICTIONS: dict[Claim | None, str] = {
-    Claim.EXACT: "this run overrules an exact proof, so the fault lies in a kernel or in equiv's prover",
-    Claim.REAL: "this run overrules a proof in exact arithmetic, so the cause is rounding, a kernel or equiv's prover",
+    Claim.EXACT: "equiv had proved the models equal, so the fault lies in a kernel or in equiv's prover",
+    Claim.REAL: "they are proved equal in exact arithmetic, so the cause is rounding, a kernel or equiv's prover",
 }
 
 

@@ -36,7 +36,9 @@ def decide_rule(forms: Sequence[Result], lack: str | None, settings: Settings) -
     if wrong := next((form for form in forms if form.fails(settings.strict)), None):
         return result(wrong.verdict, wrong.message, wrong)
     if lack or not forms:
-        return result(Verdict.INCONCLUSIVE, lack or "the rule fired on none of its forms")
+        return result(
+            Verdict.INCONCLUSIVE, lack or "the rule fired on none of the graphs that were built from its pattern"
+        )
     if unsettled := [form for form in forms if _state(form, settings) is State.OPEN]:
         return result(Verdict.INCONCLUSIVE, f"in {counted(len(unsettled), 'form')}, {unsettled[0].message}")
     claims = {form.proof for form in forms}

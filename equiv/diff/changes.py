@@ -121,7 +121,7 @@ class Diff:
         return (
             found
             if found or old == new
-            else [Change(label="a default spelled out, or an edge moved", proof="the same value")]
+            else [Change(label="a default was written out, or a node reads another tensor", proof="the same value")]
         )
 
     def cut_of(self, side: int, name: str) -> str | None:

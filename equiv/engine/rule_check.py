@@ -70,7 +70,7 @@ class RuleCheck:
         if forms and walk and walk.needed_examples:
             limits += ("it fired on no generated form, so its forms are variations of the corpus's models",)
         if unproved := next((entry for entry in right if not entry.result.proof), None):
-            limits += ("since a form was not proved, only the ways of shapes that have a new trait were tried",)
+            limits += ("since one form was not proved, only a selection of the combinations of shapes was tried",)
             notes += (f"for one of the forms, {unproved.ledger.unproved or 'no proof was tried'}",)
         return RuleOutcome(replace(result, limits=limits, notes=notes))
 

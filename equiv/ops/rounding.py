@@ -1,4 +1,4 @@
-"""How an operator rounds. docs/oracle.md gives the reasons."""
+"""How an operator rounds. docs/internals/oracle.md gives the reasons."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

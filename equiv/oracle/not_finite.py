@@ -35,7 +35,7 @@ def where_the_original_is_not_finite(
         for symptom, message, among in (
             (Symptom.INPUT_LOST, _WHERE, passed_on),
             (Symptom.ORIGINAL_NOT_FINITE, _WHERE, ~(neither | reached)),
-            (Symptom.NEITHER_FINITE, "the outputs differ where neither is finite", neither),
+            (Symptom.NEITHER_FINITE, "the outputs differ where both are NaN or Inf", neither),
             (Symptom.ORIGINAL_OVERFLOWS, "the outputs differ where the original overflows", reached),
         ):
             yield pointing_at(symptom, message, [(gap, gap.aside[among])])

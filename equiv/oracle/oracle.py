@@ -1,4 +1,4 @@
-"""Measures the gap between two graphs on one input, and what accounts for it. docs/oracle.md explains it."""
+"""Measures the gap between two graphs on one input, and what accounts for it. docs/internals/oracle.md explains it."""
 
 import contextlib
 from collections import Counter
@@ -299,7 +299,7 @@ class Oracle:
                 yield from self._by_finiteness(reached, symptom, message, Symptom.OVERFLOWS, cause)
             may_hold_nan = spoilt or run.provenance.has_nan_or_inf or self.settings.cross_provider
             if side is self.original and may_hold_nan and _any_open(gaps):
-                message = "the outputs differ where the original orders a NaN"
+                message = "the outputs differ where the original sorts or compares a NaN"
                 yield pointing_at(Symptom.NAN_ORDERED, message, _close(gaps, taint.of_unordered(feeds)))
 
     def _of_an_overflow(self, feeds: Feeds, reached: Suspects) -> Symptom:
@@ -318,10 +318,9 @@ class Oracle:
             return Symptom.GONE_IN_FLOAT64, f"{self._suspect} loses more to rounding than {self._standard} does"
         if all((gap.size[among] <= fixed_rule(gap.a.dtype)[1] * rms(gap.magnitude())).all() for gap, among in suspects):
             return Symptom.WITHIN_RTOL, f"{_BEYOND}, though only slightly for a tensor of that size (within rtol)"
-        advice = (
-            f"and the graphs do not run in float64 to tell why; set {Flag.ATOL} and {Flag.RTOL}, or narrow {Flag.RANGE}"
-        )
-        return Symptom.NO_FLOAT64, f"only {self._suspect}'s own noise covers the gap, {advice}"
+        doubt = f"the results differ, perhaps only since {self._suspect} loses more to rounding"
+        advice = f"say what is acceptable with {Flag.ATOL} and {Flag.RTOL}, or narrow {Flag.RANGE}"
+        return Symptom.NO_FLOAT64, f"{doubt}, and the models do not run in float64, which would tell; {advice}"
 
     def _stays_in_float64(self, feeds: Feeds, suspects: Suspects, own_noise: Leaves) -> bool | None:
         """None if the graphs do not run there. `own_noise` is the original's, where the gaps hold both graphs'."""

@@ -45,7 +45,7 @@ def why_not(diff: Diff, change: Change, old: Value, new: Value, uncovered: Colle
         remedy = f"; a mask needs a {Flag.RANGE}, such as 1..1" * any(record_of(node).adds_mask for node in beyond)
         return f"the rule for {_listed(list(dict.fromkeys(map(op, beyond))))} does not cover this form{remedy}"
     if old.dtype != new.dtype or old.dims != new.dims:
-        return "its results are not shown to have one type and shape"
+        return "its old and new results may differ in type or shape"
     if before == after and any(entry.stayed for entry in moved(diff, change)):
         return "a constant or an attribute moved"
     return "the prover's rules do not turn one version into the other"

@@ -78,7 +78,7 @@ class Coverage:
             if has_elements and must_vary and not entry.varies:
                 return "was the same on every input"
             if self._stays_drowned(name, entry):
-                return f"is drowned in rounding noise ({entry.resolution:.0e} of its size)"
+                return f"moves by {entry.resolution:.0e} of its size through rounding alone"
         return None
 
     def _stays_drowned(self, name: str, entry: OutputCoverage) -> bool:

@@ -47,7 +47,9 @@ def audited_proof(diff: Diff, ground: Ground) -> Proof:
     what = f"the proof of {described(change)}" if change else "the proof"
     reason = f"a run refuted {what}, which is a bug in equiv; please report it ({why})"
     if Claim.REAL in claimed.values() and any(record_of(node).steps for node in diff.graphs[0].all_nodes):
-        reason = f"a run refuted {what}: a step may have widened a rounding; if not, it is a bug in equiv ({why})"
+        reason = (
+            f"a run refuted {what}: a Floor or a comparison may have magnified rounding, or equiv has a bug ({why})"
+        )
     # A prover that has erred on this pair is not believed about the rest of it.
     kept = {c: found if not found.claim else ChangeProof(None, reason) for c, found in proof.changes.items()}
     return Proof(kept, obstacle=reason, steps=proof.steps, refuted_by=feeds)

@@ -36,7 +36,7 @@ from equiv.tolerance import Feeds
 from equiv.verdict import Kind
 
 _LARGE_INPUT = 2**16  # elements; on fewer, a model that is built for so many may be running by accident
-_REFUSES = "this runtime refuses the original an input that it takes on the CPU"
+_REFUSES = "on this runtime the original fails on an input that works on the CPU"
 _SEE_WHY = f"{Flag.CROSS_PROVIDER} shows where, and {Flag.DIM} or {Flag.RANGE} can rule such inputs out"
 _STOPPED = "the search ended at the first difference"
 _OUT_OF_TIME = f"the time ended before it had its turn; raise {Flag.TIME}"
@@ -70,7 +70,7 @@ def _searched(pair: Pair) -> Ledger:
             ledger = _gathered(pair, sampler, accounting, insides)
     except TimeEnded:
         ledger = _with_changes(_of_the_runs(pair, sampler, None), pair, accounting, left_out=_OUT_OF_TIME)
-        ledger = ledger.cut_short("before all that the changes call for had run")
+        ledger = ledger.cut_short("before every change had been tested")
     return insides.entered_in(_followed_up(ledger, pair, accounting))
 
 
@@ -201,11 +201,11 @@ def _with_changes(ledger: Ledger, pair: Pair, accounting: Accounting, left_out: 
 
 def _remarks(pair: Pair, sampler: Sampler) -> Iterator[str]:
     if pair.oracle.ignored:
-        yield f"the graphs cannot share their random draws, so of {pair.oracle.ignored} only the shapes were compared"
+        yield f"the two models draw different random numbers, so of {pair.oracle.ignored} only the shapes were compared"
     has_gaps = any(not entry.exact for entry in sampler.coverage.outputs.values())
     is_judged_by_noise = has_gaps and not pair.task.settings.fixed_rule_only and not sampler.coverage.thrift.presumed
     if is_judged_by_noise and (problem := pair.oracle.noise.problem):
-        yield f"the fixed rule alone decided, since noise cannot be measured: {problem}"
+        yield f"the default tolerance decided, since rounding cannot be measured: {problem}"
 
 
 def _named_in(complaint: str, pair: Pair) -> str | None:

@@ -65,14 +65,18 @@ def test_a_proof_needs_every_change_and_no_run_against_it():
     assert decided(entries=(PROVED,)).proof is None
     for observation in (DRIFT, FAULT):
         result = decided(**proved, observations=(observation,))
-        assert (result.proof, "overrules an exact proof" in result.message) == (None, True)
+        assert (result.proof, "had proved the models equal" in result.message) == (None, True)
 
 
 def test_only_a_fault_overrules_a_proof_in_exact_arithmetic():
     proved = {"entries": (PROVED,), "proof": Claim.REAL}
     drift, fault = (decided(**proved, observations=(observation,)) for observation in (DRIFT, FAULT))
     assert (drift.verdict, drift.proof, drift.message) == ("drift", "real", "a drift")
-    assert (fault.verdict, fault.proof, "overrules a proof" in fault.message) == ("different", None, True)
+    assert (fault.verdict, fault.proof, "proved equal in exact arithmetic" in fault.message) == (
+        "different",
+        None,
+        True,
+    )
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,7 @@ def test_a_limit_beyond_the_whole_model_is_reached_on_the_region(fault):
     assert result["sizes"]["past"][1] < 20000
     assert result["verdict"] == ("equivalent" if "packed" in fault else "different"), result["message"]
     if "packed" not in fault:
-        assert "it ran alone" in result["message"]
+        assert "these nodes ran alone" in result["message"]
         assert run("replay", result["reproducer"]).returncode == 1
 
 

@@ -23,7 +23,7 @@ def blocks(page):
 
 
 def examples():
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))):
         for number, code in enumerate(blocks(page), 1):
             for test in re.findall(r"^def (test_\w+)", code, re.MULTILINE) or [None]:
                 yield pytest.param(page, code, test, id=f"{page.stem}-{test or number}")

@@ -71,7 +71,7 @@ def test_a_run_overrules_a_proof(monkeypatch, tmp_path):
     result = decide(ledger, subject.settings).result
     assert ledger.proof == "exact"
     assert (result.verdict, result.proof, result.changes["different"]) == ("different", None, 1)
-    assert "this run overrules an exact proof" in result.message
+    assert "equiv had proved the models equal" in result.message
 
 
 def test_a_proof_that_the_audit_refutes_is_reported_as_a_bug(monkeypatch, tmp_path):

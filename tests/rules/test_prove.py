@@ -79,7 +79,7 @@ def test_what_was_not_covered_is_never_cleared():
     misspelt = RewriteRule(lambda op, x: op.Rleu(x), lambda op, x: op.Identity(x))
     cases = {
         "did you mean 'Relu'": proved(misspelt),
-        "fired on none of its forms": proved(never),
+        "fired on none of the graphs": proved(never),
         "cannot generate Det": proved(unknown),
         "has no pattern": proved(lambda model: model),
         "the time ended": proved(RULES["right_sub_neg"], time=0.3),

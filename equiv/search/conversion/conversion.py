@@ -136,7 +136,7 @@ class Conversion:
             entries=entries.entries(survey),
             layers=entries.layers(survey),
             first_tensor=next((mismatch.output for mismatch in mismatches if mismatch), None),
-            unproved="a conversion to fewer bits has none",
+            unproved="a conversion to fewer bits cannot be proved equal",
             region_runs=survey.runs,
             notes=(*ledger.notes, *entries.notes(survey)),
             limitations=(*ledger.limitations, *entries.limitations(survey)),

@@ -58,7 +58,7 @@ def _entry(place: str, record: Record) -> Entry:
         seen = Observation.of(loss.symptom, f"the layer {place!r}: {reason}", record.failure.given.provenance)
         return Entry(pattern=record.pattern, place=place, reason=reason, observations=(seen,))
     unreached = ((name, values) for name, values in record.unreached.items() if values)
-    lacks = [f"on no input was {name!r} {min(values)}, which it needs" for name, values in unreached]
+    lacks = [f"it matters when {name!r} is {min(values)}, and no input gave that" for name, values in unreached]
     if not record.ratios:
         lacks.append("it overflows on every input that reached it")
     reason = (

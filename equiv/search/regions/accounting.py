@@ -1,4 +1,4 @@
-"""Writes each change's entry: runs it alone, grows it, and aims at it. docs/how-it-works.md gives the order."""
+"""Writes each change's entry: runs it alone, grows it, and aims at it. docs/internals/how-it-works.md gives the order."""
 
 import contextlib
 from collections.abc import Iterable, Sequence
@@ -212,7 +212,9 @@ class Accounting:
 
     def _shares_its_draws(self, change: Change) -> Obligation:
         is_met = self._pair.unshared_draws.isdisjoint(old for old, _ in change.results)
-        return Obligation(is_met, "the graphs cannot share their random draws", f"choose other {Flag.OUTPUTS}")
+        return Obligation(
+            is_met, "the two models cannot be given the same random numbers", f"choose other {Flag.OUTPUTS}"
+        )
 
     def _of_the_region(self, trials: Sequence[Trial]) -> tuple[Obligation, ...]:
         has_acted = not self.regions.goals(trials[0].change).must_differ or any(trial.differs for trial in trials)

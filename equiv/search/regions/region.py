@@ -209,9 +209,9 @@ class Region:
             asleep.append(unit)
         idle = list(watch.idle())
         if untried := [unit for unit in idle if unit not in asleep]:
-            return f"the weights of {counted(len(untried), 'unit')} of {untried[0].gate!r} never acted on a result"
+            return f"the weights of {counted(len(untried), 'unit')} of {untried[0].gate!r} never affected a result"
         if idle:
-            text = f"{counted(len(idle), 'unit')} of {idle[0].gate!r} stayed idle even on operands that were steered"
+            text = f"{counted(len(idle), 'unit')} of {idle[0].gate!r} stayed inactive on all values that were tried"
             self.limitations.append(Limitation(text))
         return None
 
@@ -235,8 +235,8 @@ class Region:
             text = f"the runtime died on {counted(len(self._deaths), 'set')} of operands for {self._change.place!r}"
             self.limitations.append(Limitation(text))
         if any(death.of_the_optimized for death in self._deaths):
-            return "only its optimized version killed the runtime, on operands that no input was found to give"
-        return "free operands kept killing the runtime" if self._gave_up else None
+            return "the new nodes crashed the runtime when run alone, on values that no tried input produced"
+        return "the runtime kept crashing when these nodes ran alone" if self._gave_up else None
 
     def _lack_of_response(self, must_vary: bool) -> str | None:
         if place := self._unentered():

@@ -87,7 +87,7 @@ class SizeRuns:
                 self._run(example, reached)
             if not examples:
                 self._run_alone(trial.change, [sizes], _NEAR_A_LIMIT[:1], reached)
-                lack = f"its two versions compute other sizes at {_spelled(sizes)}"
+                lack = f"the old and the new nodes compute different sizes at {_spelled(sizes)}"
                 reached.obligations.append(Obligation.unless(lack, self._effort.remedy_for_a_size))
         return reached
 
@@ -133,12 +133,12 @@ class SizeRuns:
                 continue
             differing = next((each for each in chain([trial], trials) if each and each.sighting), None)
             if differing and differing.sighting:
-                remark = f"; it ran alone, since the whole model cannot afford {_spelled(sizes)}"
+                remark = f"; these nodes ran alone, since the whole model is too slow at {_spelled(sizes)}"
                 seen = in_the_change(differing.sighting.observation, change, remark)
                 provenance = seen.provenance and seen.provenance._replace(origin=Origin.FREE)
                 reached.observations.append(replace(seen, provenance=provenance, local=False, part=differing.models))
             return
-        lack = f"no input passes its limit, as {_spelled(options[0])} would"
+        lack = f"it matters only from {_spelled(options[0])} on, and no input was so large"
         reached.obligations.append(Obligation.unless(lack, self._effort.remedy_for_a_size))
 
     def _trials_near(
