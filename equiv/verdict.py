@@ -226,6 +226,7 @@ class Result:
     earlier_inputs: tuple[Mapping[str, tuple[int, ...]], ...] = ()  # the shapes of those that a finding comes after
     # The JSON report leaves these out.
     was_cut_short: bool = field(default=False, repr=False)  # by the time limit
+    is_of_a_source: bool = field(default=False, repr=False)  # the original is a module or a function
     is_on_a_guest: bool = field(default=False, repr=False)
     items: tuple[Item, ...] = field(default=(), repr=False)
     withheld: tuple[str, ...] | None = field(
@@ -247,6 +248,7 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         fields = {name.rstrip("_"): value for name, value in asdict(self).items()}
         del fields["items"], fields["withheld"], fields["is_on_a_guest"], fields["was_cut_short"]
+        del fields["is_of_a_source"]
         for figures in (fields["quality"] or {}).values():
             for name in [name for name in ("top1", "kl") if figures[name] is None]:
                 del figures[name]

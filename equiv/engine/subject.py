@@ -91,6 +91,7 @@ class Subject:
             result = replace(result, pass_=pipeline.label, notes=result.notes + pipeline.notes)
         if self.is_confidential and not self.settings.keep_data:
             result = with_withheld(result, [self.model, *filter(None, [optimized])], self.domain.samples)
+        result = replace(result, is_of_a_source=bool(self.function and not self.other_function))
         against = CPU.name if self.settings.cross_provider else None
         return replace(
             result, model=self.name, provider=provider.name, against=against, is_on_a_guest=bool(provider.guest)

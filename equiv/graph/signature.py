@@ -39,6 +39,8 @@ class Port:
         return replace(self, shape=self.shape and tuple(dim if isinstance(dim, int) else "?" for dim in self.shape))
 
     def __str__(self) -> str:
+        if not (self.elem_type or self.wrappers):
+            return "type not declared"
         return self.type_name + ("[...]" if self.shape is None else f"[{','.join(map(str, self.shape))}]")
 
 

@@ -20,7 +20,8 @@ def portrait(arrays: Mapping[str, Array], masks: Collection[str], *, may_quote: 
 
 def _line(name: str, array: Array, is_a_mask: bool, may_quote: bool) -> str:
     head = f"{name}: {'string' if array.dtype.kind == 'O' else array.dtype}{list(array.shape)}"
-    if may_quote and 0 < array.size <= _FEW_ELEMENTS:
+    is_uniform = array.size > _FEW_EXCEPTIONS and array.dtype.kind != "O" and (array == array.flat[0]).all()
+    if may_quote and 0 < array.size <= _FEW_ELEMENTS and not is_uniform:
         return ", ".join([f"{head} = {_values(array)}", *(_masked_rows(array) if is_a_mask else ())])
     traits = [*(_masked_rows(array) if is_a_mask else ()), *_special_values(array)]
     return ", ".join([head, *traits, *(_outline(array) if may_quote else ())])

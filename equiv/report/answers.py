@@ -47,7 +47,7 @@ def _what(result: Result) -> Iterator[str]:
     if result.message:
         yield result.message.removesuffix(f"; {result.advice}")
     if mismatch := result.mismatch:
-        sides = ("the original", "the optimized model")
+        sides = ("Python", "the export") if result.is_of_a_source else ("the original", "the optimized model")
         first, second = (
             (f"on {result.against}", f"on {result.provider}") if result.against else (f"in {s}" for s in sides)
         )

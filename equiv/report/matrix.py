@@ -24,7 +24,7 @@ def matrices(results: Sequence[Result]) -> list[Matrix]:
 
 
 def _matrix(results: list[Result]) -> Matrix:
-    by_pass = grouped_by(results, lambda result: result.pass_ or "the two models")
+    by_pass = grouped_by(results, lambda result: result.pass_ or ("no pass" if result.against else "the two models"))
     rows, idle = {}, []
     for name, group in sorted(by_pass.items(), key=lambda item: _worst_first(item[1])):
         if {result.verdict for result in group} - {Verdict.SKIPPED} == {Verdict.UNCHANGED}:

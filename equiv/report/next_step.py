@@ -44,6 +44,8 @@ def _after_a_difference(result: Result) -> str:
         return "add a condition to the rule, so that it does not fire where it is wrong"
     if result.pass_:
         step = f"leave out or fix {result.culprit or result.pass_}"
+    elif result.is_of_a_source:
+        step = "the export does not follow the Python code here; rewrite that code, or export it another way"
     else:
         step = "do not ship the second model; fix the step that made it"
     is_generated = result.origin in (Origin.EVERYDAY, Origin.HOSTILE) and result.graphs is None
