@@ -4,11 +4,12 @@ Other packages ask them, and read the answers. None can name a severity or a sta
 """
 
 from equiv.decide.change import Standing, groups_of, judge_change, tally
-from equiv.decide.observation import Finding, is_wiped_out, judge, worst_of
+from equiv.decide.observation import DOES_NOT_COUNT, Finding, is_wiped_out, judge, worst_of
 from equiv.decide.pair import Outcome, decide, findings_in, is_fit_to_keep
 from equiv.decide.rule import decide_rule, proved_in_general
 
 __all__ = [
+    "DOES_NOT_COUNT",
     "Finding",
     "Outcome",
     "Standing",

@@ -8,6 +8,7 @@ from equiv.decide.grades import Severity
 from equiv.observation import Discrepancy, Observation, Oddity, Symptom
 from equiv.verdict import Kind, Measurement, Mismatch, Origin
 
+DOES_NOT_COUNT = "; such an input does not count"
 _WIPED_OUT_DB = 3  # below it, the error has half the power of the result or more
 
 
@@ -202,7 +203,7 @@ def _on_its_input(finding: Finding) -> Finding:
         return finding
     message = f"with {what}, {finding.message}"
     if most is Severity.NOTE:
-        message += "; such an input does not count"
+        message += DOES_NOT_COUNT
     return replace(finding, severity=min(finding.severity, most), kind=Kind.EDGE, message=message)
 
 

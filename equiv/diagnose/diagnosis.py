@@ -11,8 +11,10 @@ from equiv.diagnose.jury import split_over
 from equiv.diagnose.reduce import reduce
 from equiv.diagnose.trials import Case, OutOfTime, Trials, with_earlier, with_feeds
 from equiv.graph.index import Graph
+from equiv.inputs.portrait import portrait
 from equiv.isolation.worker import Caller
 from equiv.ops.call import op
+from equiv.oracle.gaps import leaves
 from equiv.scratch import NoRoom
 from equiv.search.search import any_input
 from equiv.search.task import Task
@@ -36,6 +38,7 @@ class Diagnosis:
     def retold(self, result: Result) -> Result:
         """With what the smallest case shows, for a finding on a generated graph that nobody will see."""
         shown = self.case.outcome.result
+        result = replace(result, input=portrait(leaves(self.case.feeds or {}), (), may_quote=True))
         return replace(result, **{name: getattr(shown, name) for name in _ABOUT_THE_GRAPH})
 
 

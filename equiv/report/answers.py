@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from equiv.report.evidence import evidence, forms_text
+from equiv.report.evidence import evidence, forms_text, main_notes
 from equiv.report.losses import is_fault, layer_text, source_text, worst_quality
 from equiv.text import counted
 from equiv.verdict import Group, Kind, Origin, Result, Verdict
@@ -11,7 +11,7 @@ _PRIVATE = "the reproducer holds some of your weights, samples or metadata; do n
 PRIVATE = f"private: {_PRIVATE}"
 _ORIGINS: dict[Origin | None, str] = {
     Origin.SAMPLE: "one of your samples",
-    Origin.EVERYDAY: "a generated input with everyday values",
+    Origin.EVERYDAY: "a generated input, with no extreme value",
     Origin.HOSTILE: "a generated input that is valid, but extreme or unusual",
     Origin.FREE: "values made up for these nodes alone",
 }
@@ -29,7 +29,7 @@ def answers(result: Result, *, verbose: bool = False) -> dict[str, list[str]]:
         "input": _input(result),
         "where": _where(result),
         "next": _next(result),
-        "note": iter(result.notes),
+        "note": iter(result.notes if verbose else main_notes(result)),
         "detail": evidence(result) if verbose else iter(()),
     }
     return {label: lines for label, answer in found.items() if (lines := list(answer))}
@@ -54,7 +54,8 @@ def _what(result: Result) -> Iterator[str]:
         verb = "differs" if mismatch.count == 1 else "differ"
         share = f"{mismatch.count:,} of {counted(mismatch.size, 'element')} {verb}"
         element = f"{mismatch.output}{list(mismatch.index) or ''}"
-        yield f"{element} is {mismatch.original} {first}, and {mismatch.optimized} {second} ({share})"
+        values = f"{element} is {mismatch.original} {first}, and {mismatch.optimized} {second}"
+        yield values + f" ({share})" * (mismatch.size > 1)
     if result.kind is Kind.BUDGET and (quality := worst_quality(result)):
         yield f"{quality}, {source_text(result)}"
     if result.forms is not None and any(result.forms.values()):
@@ -93,7 +94,7 @@ def _where(result: Result) -> Iterator[str]:
 def _suspect_groups(result: Result) -> list[Group]:
     groups = [group for group in result.groups if group.tensors]
     if result.verdict is Verdict.DRIFT:
-        return groups if sum(group.count for group in result.groups) == 1 else []
+        return groups if sum(group.count for group in result.groups) <= _MAX_GROUPS else []
     state = "different" if result.verdict is Verdict.DIFFERENT else "open"
     return [group for group in groups if group.state == state]
 

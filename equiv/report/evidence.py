@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from equiv.decide import DOES_NOT_COUNT
 from equiv.report.changes import counts_text, heading, proof_lines
 from equiv.report.losses import loss_lines, worst_quality
 from equiv.text import counted
@@ -29,11 +30,15 @@ def caveats(results: Sequence[Result]) -> list[tuple[str, str]]:
             for text in r.limits
             if text not in r.notes and not text.startswith(_SHORTCUT)
         ),
-        *(("note:", text) for result in results for text in result.notes),
+        *(("note:", text) for result in results for text in main_notes(result)),
     ]
     if any(result.quality_from == "generated" for result in results):
         found.append(("note:", "the quality was measured on generated inputs; real ones give figures that mean more"))
     return sorted(dict.fromkeys(found), key=lambda entry: not entry[1].startswith("warning: "))
+
+
+def main_notes(result: Result) -> list[str]:
+    return [note for note in result.notes if not note.endswith(DOES_NOT_COUNT)]
 
 
 def evidence(result: Result) -> Iterator[str]:

@@ -1,12 +1,15 @@
 """What the reader of a finding can do about it."""
 
+import math
+
 from equiv.advice import Flag, advice_in
 from equiv.verdict import ExportStage, Kind, Origin, Result, Verdict
 
+_SLIGHT = 0.01  # of the value; an approximation that was chosen on purpose is usually off by less
 _DRIFTS: dict[Kind | None, str] = {
     Kind.EDGE: "if the model never meets this case, nothing needs doing",
     Kind.SMALL: "the difference is too small to matter to most uses",
-    Kind.LESS_STABLE: f"check that your real inputs keep enough digits, by giving some with {Flag.INPUTS}",
+    Kind.LESS_STABLE: f"see whether it shows on real inputs, by giving some with {Flag.INPUTS}",
     Kind.INTERFACE: "check that no caller feeds that input",
 }
 _STAGES: dict[ExportStage | None, str] = {
@@ -37,7 +40,7 @@ def _after_a_difference(result: Result) -> str:
     if result.kind is Kind.BUDGET:
         return "let `equiv optimize` keep the worst layers in float32, or allow a larger loss"
     if result.layers:
-        return "keep that layer in float32, which `equiv optimize` does for its own conversions, or fix the converter"
+        return "keep that layer in float32; `equiv optimize` with a convert: pass does that for you"
     if result.against:
         return _across_runtimes(result)
     if result.forms is not None:
@@ -45,11 +48,21 @@ def _after_a_difference(result: Result) -> str:
     if result.pass_:
         step = f"leave out or fix {result.culprit or result.pass_}"
     elif result.is_of_a_source:
-        step = "the export does not follow the Python code here; rewrite that code, or export it another way"
+        step = "export it again if the file is stale; otherwise look near that line for a branch that tracing froze"
     else:
-        step = "do not ship the second model; fix the step that made it"
+        step = "undo that change, or fix the tool that made it"
+    if _is_slight(result):
+        return f"{step}. If so small an error is acceptable, allow it with {Flag.ATOL} and {Flag.RTOL}"
     is_generated = result.origin in (Origin.EVERYDAY, Origin.HOSTILE) and result.graphs is None
-    return step + f". If no real input is like this one, rule it out with {Flag.RANGE} or {Flag.DIM}" * is_generated
+    return step + f". If no real input is like this one, say so with {Flag.RANGE} or {Flag.DIM}" * is_generated
+
+
+def _is_slight(result: Result) -> bool:
+    try:
+        values = (float(result.mismatch.original), float(result.mismatch.optimized)) if result.mismatch else ()
+    except ValueError:  # they are strings, or booleans
+        return False
+    return bool(values) and math.isclose(*values, rel_tol=_SLIGHT)
 
 
 def _across_runtimes(result: Result) -> str:
