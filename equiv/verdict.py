@@ -134,7 +134,7 @@ class Mismatch:
 
 @dataclass(frozen=True)
 class Measurement:
-    """The figures behind a verdict; docs/internals/oracle.md defines each."""
+    """The figures behind a verdict; docs/verdicts.md defines each."""
 
     gap: float | None = None
     noise: float | None = None

@@ -1,4 +1,4 @@
-"""Where one change stands. docs/internals/how-it-works.md gives the rules in words."""
+"""Where one change stands. docs/verdicts.md gives the rules in words."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""What one observation means. docs/internals/how-it-works.md gives the table in words."""
+"""What one observation means. docs/verdicts.md gives the table in words."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace

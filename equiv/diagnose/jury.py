@@ -60,7 +60,7 @@ def in_words(split: Mapping[str, Sequence[str]], accused: str) -> str:
 
     told = "; ".join(said(side) for side in split if split[side])
     if not told:
-        return "no other runtime could run it, so nothing says which of the two is wrong"
+        return "no other runtime is installed that can run it, so nothing says which of the two is wrong"
     if bool(split[CPU.name]) == bool(split[accused]):
         return f"the runtimes are split, so the specification has to decide: {told}"
     return f"{accused if split[CPU.name] else CPU.name} is probably wrong: {told}"

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from equiv.oracle.gaps import Leaves, distance, identical, rms, structural_difference
+from equiv.oracle.gaps import Leaves, distance, identical, rms, structural_difference, thinned
 from equiv.tolerance import Array, fixed_rule, is_float, widened
 
 _BLOCK = 2**16  # elements, which stay in the processor's cache
@@ -21,6 +21,20 @@ def share_of_rtol(expected: Leaves, found: Leaves) -> float:
         return math.inf
     gaps = ((relative_gap(a, found[name]), fixed_rule(a.dtype)[1]) for name, a in expected.items())
     return max((gap / rtol if rtol else math.inf for gap, rtol in gaps if gap), default=0)
+
+
+def are_within_rtol(expected: Leaves, found: Leaves) -> bool:
+    """Against each element's size and that of its whole tensor, which is enough to tell a wrong proof."""
+
+    def is_within(a: Array, b: Array) -> bool:
+        x, y = widened(a).reshape(-1), widened(b).reshape(-1)
+        with np.errstate(all="ignore"):
+            return _widest(x, y, np.abs(x), np.array(min(rms(thinned(x)), _HUGE), x.dtype)) <= fixed_rule(a.dtype)[1]
+
+    if structural_difference(expected, found):
+        return False
+    pairs = ((a, found[name]) for name, a in expected.items())
+    return all(identical(a, b) or (is_float(a.dtype) and is_within(a, b)) for a, b in pairs)
 
 
 def relative_gap(a: Array, b: Array) -> float:

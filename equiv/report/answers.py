@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from equiv.report.evidence import evidence, forms_text, main_notes
 from equiv.report.losses import is_fault, layer_text, source_text, worst_quality
 from equiv.text import counted
-from equiv.verdict import Group, Kind, Origin, Result, Verdict
+from equiv.verdict import ExportStage, Group, Kind, Origin, Result, Verdict
 
 _PRIVATE = "the reproducer holds some of your weights, samples or metadata; do not publish it"
 PRIVATE = f"private: {_PRIVATE}"
@@ -47,7 +47,9 @@ def _what(result: Result) -> Iterator[str]:
     if result.message:
         yield result.message.removesuffix(f"; {result.advice}")
     if mismatch := result.mismatch:
-        sides = ("Python", "the export") if result.is_of_a_source else ("the original", "the optimized model")
+        sides = ("the original", "the optimized model")
+        if result.is_of_a_source or result.stage in (ExportStage.CAPTURE, ExportStage.DECOMPOSITION):
+            sides = ("Python", "the export")
         first, second = (
             (f"on {result.against}", f"on {result.provider}") if result.against else (f"in {s}" for s in sides)
         )

@@ -60,15 +60,16 @@ def evidence(result: Result) -> Iterator[str]:
 def measurement_lines(measured: Measurement) -> Iterator[str]:
     if measured.gap and measured.noise is not None:
         rounding = f"by up to {measured.noise:.2g}" if measured.noise else "not at all"
-        yield f"the largest gap is {measured.gap:.2g}, at an element that rounding alone moves {rounding}"
+        yield f"on the worst input the largest gap is {measured.gap:.2g}, where rounding alone moves the value {rounding}"
     elif measured.gap is not None:
-        yield f"the largest gap is {measured.gap:.2g}" if measured.gap else "the outputs had no gap"
+        yield f"on the worst input the largest gap is {measured.gap:.2g}" if measured.gap else "the outputs had no gap"
     if measured.run_to_run:
         yield f"two runs of one model differ by up to {measured.run_to_run:.2g}"
     if measured.smallest_fault:
         yield f"an error of {measured.smallest_fault:.0e} of a tensor's size, or more, would have shown"
     if measured.suggested_atol or measured.suggested_rtol:
-        text = f"ordinary inputs kept atol={measured.suggested_atol or 0:g} rtol={measured.suggested_rtol or 0:g}"
+        rule = f"atol={measured.suggested_atol or 0:g} rtol={measured.suggested_rtol or 0:g}"
+        text = f"all ordinary inputs would pass {rule}"
         if measured.unit_scale_atol != measured.suggested_atol:
             text += f" (atol={measured.unit_scale_atol or 0:g} for inputs near 1)"
         yield text + f"; most rounding comes from {measured.noisiest_operator}" * bool(measured.noisiest_operator)
@@ -81,7 +82,7 @@ def forms_text(forms: Mapping[str, int]) -> str:
 
 def _extent(result: Result) -> str:
     if result.forms is not None:
-        return forms_text(result.forms)
+        return forms_text(result.forms) + f" ({result.proof})" * bool(result.proof)
     if result.graphs is not None:
         return (
             f"{'loaded' if result.against else 'fired on'} {result.fired or 0:,} of {counted(result.graphs, 'graph')}"

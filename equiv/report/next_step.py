@@ -27,6 +27,8 @@ _STAGES: dict[ExportStage | None, str] = {
 def next_step(result: Result) -> str | None:
     if own := advice_in(result.message):
         return own
+    if result.verdict is Verdict.DIFFERENT and any(str(Flag.LOSSY) in (advice_in(n) or "") for n in result.notes):
+        return f"if it was converted to fewer bits on purpose, add {Flag.LOSSY}"
     if result.verdict is Verdict.DRIFT:
         return f"{_DRIFTS.get(result.kind, _DRIFTS[Kind.EDGE])}; a drift fails only with {Flag.STRICT}"
     if result.verdict is Verdict.CRASHED:
@@ -39,8 +41,10 @@ def _after_a_difference(result: Result) -> str:
         return _STAGES[result.stage]
     if result.kind is Kind.BUDGET:
         return "let `equiv optimize` keep the worst layers in float32, or allow a larger loss"
-    if result.layers:
+    if result.layers and result.layers[0].sqnr is None:
         return "keep that layer in float32; `equiv optimize` with a convert: pass does that for you"
+    if result.layers:
+        return "check that layer's scales, zero points and weights, or keep it in float32"
     if result.against:
         return _across_runtimes(result)
     if result.forms is not None:

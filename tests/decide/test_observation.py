@@ -1,4 +1,4 @@
-"""The table of docs/internals/how-it-works.md, cell by cell."""
+"""The table of docs/verdicts.md, cell by cell."""
 
 import pytest
 

@@ -136,7 +136,7 @@ def test_a_cleared_result_gives_its_figures_and_a_tolerance(cleared, tmp_path):
     page = render(cleared, tmp_path)
     assert cleared.results[0].verdict is Verdict.EQUIVALENT
     assert f"{cleared.results[0].examples} inputs" in page and "the largest gap is" in page
-    assert "ordinary inputs kept atol=" in page
+    assert "all ordinary inputs would pass atol=" in page
     assert f"onnxruntime {cleared.versions['onnxruntime']}" in page
 
 

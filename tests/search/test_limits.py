@@ -44,7 +44,10 @@ def test_the_end_of_the_time_is_named():
 def test_replayed_inputs_are_named_and_take_none_from_the_rest():
     assert compared(RELU, NO_RELU, out="kept").limits == ()
     result = compared(RELU, RELU, out="kept", examples=5)
-    assert (result.examples, result.limits) == (5, ("it replayed 1 input that failed in an earlier run, from `out`",))
+    assert (result.examples, result.limits) == (
+        5,
+        ("it replayed 1 input that had failed before, from the folder for reproducers",),
+    )
 
 
 def test_a_death_in_one_region_weakens_no_other(tmp_path):

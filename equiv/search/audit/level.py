@@ -9,16 +9,16 @@ import numpy as np
 from onnx import TypeProto, ValueInfoProto, helper
 
 from equiv.diff.bodies import Body
-from equiv.diff.changes import Change, Diff, End
+from equiv.diff.changes import Change, Diff
 from equiv.effort import Effort
 from equiv.graph.signature import tensor_type
 from equiv.graph.walk import dependents
 from equiv.ops.fact import UNKNOWN
-from equiv.oracle.closeness import share_of_rtol
+from equiv.oracle.closeness import are_within_rtol, share_of_rtol
 from equiv.oracle.gaps import leaves
 from equiv.oracle.side import Side
 from equiv.runtime.backend import RuntimeFailure
-from equiv.search.audit.versions import Versions, draws_among, plainly_agree
+from equiv.search.audit.versions import Versions, draws_among
 from equiv.tolerance import Feeds
 from equiv.verdict import Claim
 
@@ -86,11 +86,13 @@ class Level:
             return members
         names = dict(zip(together.results, together.names, strict=True))
 
-        def share(end: End) -> float:
-            return share_of_rtol(leaves({"": tensors[end[0]]}), leaves({"": found[names[end]]}))
+        def agrees(change: Change) -> bool:
+            old = leaves({names[end]: tensors[end[0]] for end in change.results})
+            new = leaves({names[end]: found[names[end]] for end in change.results})
+            share = self.shares_of_rtol[change] = share_of_rtol(old, new)
+            return not share or (claim is Claim.REAL and (share <= 1 or are_within_rtol(old, new)))
 
-        self.shares_of_rtol |= {change: max(map(share, change.results)) for change in members}
-        return [change for change in members if not plainly_agree(claim, self.shares_of_rtol[change])]
+        return [change for change in members if not agrees(change)]
 
     def _versions_of(self, change: Change, claim: Claim, tensors: Feeds) -> Versions:
         if change not in self._versions:

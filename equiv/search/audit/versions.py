@@ -14,7 +14,7 @@ from equiv.graph.walk import all_nodes
 from equiv.inputs.origins import Origins
 from equiv.ops import record_of
 from equiv.ops.call import attempt
-from equiv.oracle.closeness import share_of_rtol
+from equiv.oracle.closeness import are_within_rtol, share_of_rtol
 from equiv.oracle.gaps import Leaves, leaves, structural_difference
 from equiv.oracle.oracle import Oracle
 from equiv.oracle.side import Side
@@ -41,7 +41,7 @@ class Versions:
             found = None
         self.found = found
         if found is not None and not structural_difference(expected, found):
-            if plainly_agree(self._claim, share_of_rtol(expected, found)):
+            if plainly_agree(expected, found, self._claim):
                 return None
             if (why := _beyond_any_rounding(feeds, expected, found, self._claim)) or not self._closer_looks:
                 return why
@@ -69,9 +69,8 @@ def _beyond_any_rounding(feeds: Feeds, expected: Leaves, found: Leaves, claim: C
     return None
 
 
-def plainly_agree(claim: Claim, share: float) -> bool:
-    """Of two results that are this share of rtol apart."""
-    return share <= (1 if claim is Claim.REAL else 0)
+def plainly_agree(expected: Leaves, found: Leaves, claim: Claim) -> bool:
+    return are_within_rtol(expected, found) if claim is Claim.REAL else not share_of_rtol(expected, found)
 
 
 def draws_among(graph: Graph, nodes: Iterable[NodeProto]) -> bool:

@@ -1,4 +1,4 @@
-"""Writes the ledger of a conversion to fewer bits. docs/quantized-models.md explains it."""
+"""Writes the ledger of a conversion to fewer bits. docs/conversions.md explains it."""
 
 import re
 import time

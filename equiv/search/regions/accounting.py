@@ -1,4 +1,4 @@
-"""Writes each change's entry: runs it alone, grows it, and aims at it. docs/internals/how-it-works.md gives the order."""
+"""Writes each change's entry: runs it alone, grows it, and aims at it, as docs/internals/how-it-works.md says."""
 
 import contextlib
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""The figures of a result on which the graphs agreed; docs/internals/oracle.md defines each."""
+"""The figures of a result on which the graphs agreed; docs/verdicts.md defines each."""
 
 import math
 from collections.abc import Sequence

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from hypothesis import strategies as st
 
-from equiv.advice import Flag
 from equiv.deadline import Deadline
 from equiv.decide import Finding, judge
 from equiv.inputs.dimensions import SIZE_KINDS, STEP_KINDS, spanning
@@ -169,7 +168,9 @@ class Sampler:
     def limitations(self) -> Iterator[Limitation]:
         if self._replayed:
             inputs = counted(self._replayed, "input")
-            yield Limitation(f"it replayed {inputs} that failed in an earlier run, from {Flag.OUT}", varies=True)
+            yield Limitation(
+                f"it replayed {inputs} that had failed before, from the folder for reproducers", varies=True
+            )
         if self._ran_out_of_time:
             yield Limitation(f"the time ended after {counted(self.examples, 'input')}", varies=True)
         complaints = self.rejections.complaints
