@@ -1,6 +1,7 @@
 """Reads a model from a file, a ModelProto or ONNX text, and says what is wrong with one that it cannot read."""
 
 import math
+import mmap
 import os
 import re
 from collections.abc import Iterable
@@ -159,9 +160,13 @@ def read(path: Path) -> ModelProto:
         raise EquivError("the file is over protobuf's limit of 2 GB; save its weights as external data")
     if path.suffix == ".py":
         raise EquivError(f"it is Python code; to check a module in it, run `equiv compare {path}:NAME model.onnx`")
-    data = path.read_bytes()
-    if not data:
+    if not path.stat().st_size:
         raise EquivError("the file is empty")
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:  # spares a copy
+        return _parsed(path, data)
+
+
+def _parsed(path: Path, data: mmap.mmap) -> ModelProto:
     for signature, cause in _IMPOSTORS:
         if re.match(signature, data[:512]):
             raise EquivError(cause)
@@ -169,7 +174,10 @@ def read(path: Path) -> ModelProto:
     try:
         if form == "onnxtxt" or _TEXT_HEADER.match(data[:4096].decode("utf-8-sig", "replace")):
             return parse_text(path.read_text(encoding="utf-8-sig"))
-        return onnx.load_model_from_string(data, form)
+        if form != "protobuf":
+            return onnx.load_model_from_string(data[:], form)
+        with memoryview(data) as view:
+            return ModelProto.FromString(view)  # type: ignore[arg-type]
     except UnicodeDecodeError:
         raise EquivError("it is not UTF-8 text; save it as UTF-8") from None
     except (DecodeError, text_format.ParseError, json_format.ParseError):

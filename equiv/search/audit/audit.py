@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -86,7 +86,7 @@ class Audit:
             is_owed = self.inputs < _FEWEST_INPUTS or example.given  # which sets a flag
             if is_owed or work + cost <= effort.audit_work or cost < _NEGLIGIBLE * work:
                 with contextlib.suppress(RuntimeFailure):
-                    self._try(self._feeds(example), example)
+                    self._try(self._feeds(example), example, with_changes=not work or cost <= effort.audit_work)
                     work += cost
         for sample in sorted(domain.samples, key=lambda sample: sum(leaf.size for leaf in leaves(sample).values())):
             if not self.inputs:
@@ -115,8 +115,8 @@ class Audit:
         except (ValueError, ZeroDivisionError):
             raise RuntimeFailure("no values fit these sizes") from None
 
-    def _try(self, feeds: Feeds, example: Example | None = None) -> Leaves:
-        """Raises RuntimeFailure if this input shows nothing."""
+    def _try(self, feeds: Feeds, example: Example | None = None, *, with_changes: bool = True) -> Leaves:
+        """Raises RuntimeFailure if this input shows nothing. The changes, run alone, hold many tensors at once."""
         self._attempts += 1
         is_empty = any(not leaf.size for leaf in leaves(feeds).values())
         if death := self._deaths.get(self._attempts):
@@ -127,22 +127,23 @@ class Audit:
         if death or (is_empty and self._is_fatal_when_empty) or not is_within_ranges(feeds, self._ground.settings):
             raise RuntimeFailure("the input is left out")
         announce("region", (_PLACE, self._attempts))
+        with_changes &= not self._level.is_idle
         shared = self._ground.shared_runs if self._are_the_searchs_sides else None
         try:
             with self._optimized.running(feeds) if self._whole else contextlib.nullcontext():
                 outputs = (shared or self._original).run(feeds)
                 self.inputs += 1
-                for change, why in self._level.refutations(feeds, is_accepted=True) if not self._level.is_idle else ():
+                for change, why in self._level.refutations(feeds, is_accepted=True) if with_changes else ():
                     self._refute(change, why, feeds)
                 if self._whole and (found := self._whole.refutation(feeds, outputs)):
                     self._refute(None, found, feeds)
         finally:
             announce("region", None)
         if example and not is_empty:
-            self._keep(example, feeds, outputs)
+            self._keep(example, feeds, outputs, self._level.shares_of_rtol if with_changes else {})
         return outputs
 
-    def _keep(self, example: Example, feeds: Feeds, outputs: Leaves) -> None:
+    def _keep(self, example: Example, feeds: Feeds, outputs: Leaves, shares_of_rtol: Mapping[Change, float]) -> None:
         runs, found = self._ground.audited.runs, self._whole.found if self._whole else None
         has_only_tensors = found is not None and found.keys() == set(self._optimized.outputs)
         if (
@@ -151,7 +152,7 @@ class Audit:
             and self._are_the_searchs_sides
             and len(runs) < self._ground.effort.reused_audit_inputs
         ):
-            runs.append(AuditedRun(example, feeds, outputs, found, self._level.shares_of_rtol))
+            runs.append(AuditedRun(example, feeds, outputs, found, shares_of_rtol))
 
     def _refute(self, change: Change | None, why: str, feeds: Feeds) -> None:
         domain = self._ground.domain
