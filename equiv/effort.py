@@ -87,6 +87,7 @@ class Effort:
     region_noise: NoisePlan
     large_region_noise: NoisePlan
     rounding_of_a_proved_region: float  # the `presumed_rounding` of a large one
+    cropped_region: float  # elements, to which a large one that is proved is cut down
     alike_regions: float  # of the proved ones that are alike but for their weights, so many get free operands
     swept_sizes: int  # in a row, from the least
     woken_units: int  # of a region's gates
@@ -197,6 +198,7 @@ def _by_cost(settings: Settings, work: float, has_state: bool) -> Effort:
         # Measured noise lets about as much pass at the outputs of ResNet-50 and Whisper, and after one of their layers.
         rounding_once_proved=0.5 if is_costly else 0,
         rounding_of_a_proved_region=0.1,
+        cropped_region=2**15,
         figure_inputs=_pick(work, 1, 0, 0),
         noisiest_inputs=0 if is_costly and shortcuts else 1,
         drift_shrink_work=_pick(work, Effort.shrink_work, 0, 0),

@@ -60,7 +60,7 @@ def evidence(result: Result) -> Iterator[str]:
 def measurement_lines(measured: Measurement) -> Iterator[str]:
     if measured.gap and measured.noise is not None:
         rounding = f"by up to {measured.noise:.2g}" if measured.noise else "not at all"
-        yield f"on the worst input the largest gap is {measured.gap:.2g}, where rounding alone moves the value {rounding}"
+        yield f"on the worst input the largest gap is {measured.gap:.2g}, and rounding moves that value {rounding}"
     elif measured.gap is not None:
         yield f"on the worst input the largest gap is {measured.gap:.2g}" if measured.gap else "the outputs had no gap"
     if measured.run_to_run:

@@ -8,6 +8,8 @@ from equiv.engine.subject import prepared
 from equiv.graph.load import load
 from equiv.isolation.worker import InProcess
 from equiv.oracle.closeness import share_of_rtol
+from equiv.runtime.backend import RuntimeFailure
+from equiv.search.regions.crop import cropped
 from equiv.settings import Settings
 
 # Large enough for the shortcuts. Only reading the weights shows that `ones` does nothing and that two are alike.
@@ -124,3 +126,22 @@ def test_on_a_long_graph_a_pass_that_fires_only_across_two_pieces_is_not_taken_f
 
     across = verdicts(299)
     assert (across, across["onnxoptimizer:fuse_consecutive_transposes"]) == (verdicts(100), "equivalent")
+
+
+@pytest.mark.parametrize(
+    ("compute", "shape"),
+    [
+        (lambda x: x @ np.ones((256, 8), np.float32), (2, 64, 256)),
+        (lambda x: x - x.mean(axis=1, keepdims=True), (2, 1024, 16)),
+        (lambda x: x.sum(axis=(1, 2)), None),
+    ],
+)
+def test_a_region_is_cropped_only_along_an_axis_that_it_does_not_sum_over(compute, shape):
+    def run(feeds):
+        try:
+            return {"y": compute(feeds["x"])}
+        except ValueError as error:
+            raise RuntimeFailure(str(error)) from None
+
+    part = cropped(run, {"x": normal(2, 1024, 256)}, ["x"], 2**15)
+    assert (part and part["x"].shape) == shape

@@ -27,6 +27,7 @@ from equiv.search.aiming.steer import steered
 from equiv.search.aiming.straddle import steps_in, straddling
 from equiv.search.coverage import Coverage
 from equiv.search.pair import Pair
+from equiv.search.regions.crop import cropped
 from equiv.search.regions.gates import GateWatch, gates_in, with_open_gates
 from equiv.search.regions.goals import Goals
 from equiv.search.regions.lever import lever_of
@@ -84,11 +85,24 @@ class Region:
                 can_run |= self._run(source, tensors, Differs.IN_THE_MODEL)
         return self.trial if can_run else None
 
-    def run_real_unless_audited(self) -> Trial | None:
-        """The audit of its proof may have run it on these very tensors."""
+    @property
+    def was_audited(self) -> bool:
+        """Whether the audit of its proof ran it on these very tensors, and found the gap plainly small."""
         share, audited = self.oracle.plan.presumed_rounding, self._pair.audited
         gaps = (audited.share_of_rtol(source, self._change) for source, _ in self._operands)
-        return self.trial if share and all(gap <= share for gap in gaps) else self.run_real()
+        return bool(share) and all(gap <= share for gap in gaps)
+
+    def crop(self) -> bool:
+        """Whether it could be set to run on a part of its operands. That takes a proof, which covers each position."""
+        if not self.oracle.plan.presumed_rounding or len(self._operands) > 1 or self._deaths:
+            return False
+        live = [name for name in self._arrays if name in self._whole.live]
+        with self._announced():
+            part = cropped(self.oracle.original.run, self._real, live, self._effort.cropped_region)
+        if part:
+            self._real, self._operands = part, [(self._operands[0][0], part)]
+            self._arrays = {name: part[name] for name in self._arrays}
+        return bool(part)
 
     def run_all(
         self, goals: Goals, work: float, seen: Sighting | None, *, must_vary: bool, is_proved: bool
