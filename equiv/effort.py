@@ -87,7 +87,7 @@ class Effort:
     region_noise: NoisePlan
     large_region_noise: NoisePlan
     rounding_of_a_proved_region: float  # the `presumed_rounding` of a large one
-    cropped_region: float  # elements, to which a large one that is proved is cut down
+    cropped_region: float  # elements, to which the free operands of a large, proved one are cut down
     alike_regions: float  # of the proved ones that are alike but for their weights, so many get free operands
     swept_sizes: int  # in a row, from the least
     woken_units: int  # of a region's gates

@@ -6,6 +6,8 @@ from functools import cache
 from importlib import metadata
 from platform import python_version
 
+from equiv.advice import AS_FLAGS
+
 # One that stands alone, and not in a name. It has no sign.
 NUMBER = r"(?<![\w.])\d{1,40}(?:\.\d{0,40})?(?:e[-+]?\d{1,3})?(?![\w])"
 _WORDS_OF_A_CRASH = 5  # later ones tend to be names and sizes
@@ -42,7 +44,7 @@ def versions() -> dict[str, str]:
 
 def crash_site(message: str) -> str:
     """The signal, or the exception's type and function, with no line number, which any edit would move."""
-    kind, _, detail = re.sub(r"^the pass (raised |died of )?| after [\d.]+ s .*", "", message).partition(": ")
+    kind, _, detail = re.sub(r"^the pass (raised |died of )?| after [\d.]+ s .*", "", AS_FLAGS(message)).partition(": ")
     if place := re.search(r" in (\S+) \(([^()]+):\d+\)$", detail):
         return f"{kind} in {place[1]} ({place[2]})"
     # Native code has no frame, so the first words stand for the place, less those that may come from the model.

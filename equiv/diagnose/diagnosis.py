@@ -1,6 +1,7 @@
 """Takes a failure through blame and reduction, keeping the best so far when time ends."""
 
 import contextlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -23,6 +24,8 @@ from equiv.verdict import Kind, Result
 _ABOUT_THE_GRAPH = ("message", "mismatch", "input_shapes", "measurement")
 _MAX_OPERATORS_NAMED = 3  # with more, the graph was not reduced to its culprit
 
+_DECIMAL = r"\d+\.\d+(?:e[-+]?\d+)?"
+
 
 @dataclass(frozen=True)
 class Diagnosis:
@@ -38,7 +41,11 @@ class Diagnosis:
     def retold(self, result: Result) -> Result:
         """With what the smallest case shows, for a finding on a generated graph that nobody will see."""
         shown = self.case.outcome.result
-        result = replace(result, input=portrait(leaves(self.case.feeds or {}), (), may_quote=True))
+        is_ours = result.withheld is None  # else it may be a variation of the user's model, whose weights it would tell
+        told = (shown.mismatch.original, shown.mismatch.optimized) if shown.mismatch else ()
+        withheld = None if is_ours else (*(result.withheld or ()), *told, *re.findall(_DECIMAL, shown.message))
+        feeds = leaves(self.case.feeds or {})
+        result = replace(result, input=portrait(feeds, (), may_quote=is_ours), withheld=withheld)
         return replace(result, **{name: getattr(shown, name) for name in _ABOUT_THE_GRAPH})
 
 

@@ -66,6 +66,7 @@ class Reproducer:
     locally: bool
     programs: tuple[Program | None, Program | None]  # which stand for the two sides, where they are given
     source: SourceLine | None
+    private: bool | None  # None where the release that wrote it did not say
 
 
 def write_reproducer(caller: Caller, out: Path, model_name: str, task: Task, diagnosis: Diagnosis) -> Path:
@@ -241,6 +242,7 @@ def read_reproducer(folder: Path, scratch: Path, max_bytes: float) -> Reproducer
         return Reproducer(
             earlier=tuple(restore_inputs(layout, stored) for layout in layouts),
             programs=(first, second),
+            private=bool(manifest["private"]) if "private" in manifest else None,
             source=SourceLine(**manifest["source"]) if manifest.get("source") else None,
             original=load(folder / ("optimized.onnx" if first else "original.onnx"), scratch),
             optimized=None

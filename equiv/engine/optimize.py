@@ -15,7 +15,7 @@ from equiv.engine.request import one_source, pipelines_of, providers_of
 from equiv.engine.subject import prepared, require_lossy, subject_of
 from equiv.engine.timing import in_time
 from equiv.graph.load import ModelSource, name_of, path_of
-from equiv.graph.model import Model
+from equiv.graph.model import PROTOBUF_LIMIT, Model
 from equiv.graph.save import require_savable, save
 from equiv.graph.walk import all_nodes
 from equiv.isolation.pool import Pool
@@ -64,8 +64,13 @@ def _optimized(
         final = yield from compare_models(pool, start, subject.model, providers)
         if is_fit_to_keep(final, settings.strict):
             save(subject.model, out, external_data=bool(original.data_files))
-            size = max(subject.model.size(), out.stat().st_size if out.is_file() else 0)  # text takes more
-            yield Written(str(out), (_count(original), _count(subject.model)), (original.size(), size))
+            is_one_file = not original.data_files and out.is_file() and subject.model.size() <= PROTOBUF_LIMIT
+            sizes = (_size(original, path_of(source)), out.stat().st_size if is_one_file else subject.model.size())
+            yield Written(str(out), (_count(original), _count(subject.model)), sizes)
+
+
+def _size(model: Model, path: Path | None) -> int:
+    return path.stat().st_size if path and path.suffix == ".onnx" and not model.data_files else model.size()
 
 
 def _count(model: Model) -> int:

@@ -51,6 +51,8 @@ def replay(pool: Pool, config: Config, folder: Path, passes: str | None) -> Iter
         with pool.worker() as worker:
             subject = prepared(worker, str(folder), stored.original, settings)
             subject = replace(subject, function=stored.programs[0], other_function=stored.programs[1])
+            if stored.feeds and stored.private is not False:
+                subject = replace(subject, private_feeds=(stored.feeds,))
             pipelines = named or [_stored_pipeline(worker, stored, settings)]
         yield from map(Ignored, without_effect("replay", pool, asked, list(filter(None, pipelines))))
         for pipeline in [entry and calibrated(entry, subject, pool) for entry in pipelines]:
@@ -58,7 +60,13 @@ def replay(pool: Pool, config: Config, folder: Path, passes: str | None) -> Iter
                 with pool.worker() as worker:
                     result = subject.result(_replayed(worker, subject, stored, pipeline, provider), provider, pipeline)
                 yield (
-                    replace(result, culprit=stored.culprit, fault=stored.fault, source=stored.source)
+                    replace(
+                        result,
+                        culprit=stored.culprit,
+                        fault=stored.fault,
+                        source=stored.source,
+                        private=bool(stored.private),
+                    )
                     if result.fails(strict=True)
                     else result
                 )

@@ -41,6 +41,7 @@ from equiv.search.whole.given import sample_notes
 from equiv.settings import Settings
 from equiv.source.lines import line_of
 from equiv.source.runner import Runner
+from equiv.tolerance import Feeds
 from equiv.verdict import Kind, Result, Verdict, grouped_by
 
 _OUT_OF_TIME = f"the time for diagnosis ended first; raise {Flag.DIAGNOSE_TIME}"
@@ -55,6 +56,7 @@ class Subject:
     budget: Budget
     function: Runner | None = None  # as a task's
     other_function: Runner | None = None
+    private_feeds: tuple[Feeds, ...] = ()  # besides the samples
 
     @property
     def effort(self) -> Effort:
@@ -78,8 +80,12 @@ class Subject:
         )
 
     @property
+    def _samples(self) -> tuple[Feeds, ...]:
+        return (*self.domain.samples, *self.private_feeds)
+
+    @property
     def is_confidential(self) -> bool:
-        return bool(self.domain.samples) or not self.settings.models_are_ours
+        return bool(self._samples) or not self.settings.models_are_ours
 
     def result(
         self, ledger: Ledger, provider: Provider, pipeline: Pipeline | None, optimized: Model | None = None
@@ -90,7 +96,7 @@ class Subject:
         if pipeline:
             result = replace(result, pass_=pipeline.label, notes=result.notes + pipeline.notes)
         if self.is_confidential and not self.settings.keep_data:
-            result = with_withheld(result, [self.model, *filter(None, [optimized])], self.domain.samples)
+            result = with_withheld(result, [self.model, *filter(None, [optimized])], self._samples)
         result = replace(result, is_of_a_source=bool(self.function and not self.other_function))
         against = CPU.name if self.settings.cross_provider else None
         return replace(
@@ -101,7 +107,7 @@ class Subject:
         """Generated inputs start from samples, and a part's operands follow from weights, so neither is quoted."""
         if not (observation.input_shapes and observation.feeds):
             return ()
-        may_quote = self.settings.keep_data or not (self.domain.samples or (observation.part and self.is_confidential))
+        may_quote = self.settings.keep_data or not (self._samples or (observation.part and self.is_confidential))
         return portrait(leaves(observation.feeds), self.domain.attention_masks, may_quote=may_quote)
 
     def finish(

@@ -45,7 +45,7 @@ def _what(result: Result) -> Iterator[str]:
     if result.condition:
         yield f"among the forms that were tried, the rule is {result.condition}"
     if result.message:
-        yield result.message.removesuffix(f"; {result.advice}")
+        yield _without_its_advice(result.message, result.advice or "")
     if mismatch := result.mismatch:
         sides = ("the original", "the optimized model")
         if result.is_of_a_source or result.stage in (ExportStage.CAPTURE, ExportStage.DECOMPOSITION):
@@ -64,6 +64,11 @@ def _what(result: Result) -> Iterator[str]:
         yield forms_text(result.forms)
 
 
+def _without_its_advice(message: str, advice: str) -> str:
+    clauses = message.split("; ")
+    return "; ".join([clauses[0], *(clause for clause in clauses[1:] if clause not in advice.split("; "))])
+
+
 def _input(result: Result) -> Iterator[str]:
     if result.input_shapes:
         origin = _ORIGINS.get(result.origin, "a generated input")
@@ -74,7 +79,7 @@ def _input(result: Result) -> Iterator[str]:
         earlier = "; then ".join(map(_shapes, result.earlier_inputs))
         yield f"it shows only once the same session has run another input: {earlier}"
     if result.oddity:
-        yield f"it takes {result.oddity}"
+        yield f"it needs a model with {result.oddity}"
 
 
 def _where(result: Result) -> Iterator[str]:

@@ -23,7 +23,7 @@ def cleared_line(result: Result) -> str:
 def caveats(results: Sequence[Result]) -> list[tuple[str, str]]:
     """What cleared results assumed, and what narrowed them, once each and with a label."""
     found = [
-        *(("assuming that", text) for result in results for text in result.assumptions if result.proof),
+        *(("assuming that", text) for result in results for text in result.assumptions),
         *(
             ("limit:", text)
             for r in results
@@ -47,7 +47,7 @@ def evidence(result: Result) -> Iterator[str]:
     yield from map(heading, groups[:_MAX_GROUPS])
     if rest := sum(group.count for group in groups[_MAX_GROUPS:]):
         yield f"and {counted(rest, 'more change')}"
-    yield from proof_lines(result.proof, result.assumptions)
+    yield from proof_lines(result.proof, result.assumptions) or (f"assuming that {text}" for text in result.assumptions)
     yield from measurement_lines(result.measurement) if result.measurement else ()
     yield from loss_lines(result)
     if spans := [f"{name} {low}" + f"..{high}" * (high > low) for name, (low, high) in result.sizes.items()]:

@@ -35,7 +35,7 @@ def worst_quality(result: Result) -> str:
 def kept_lines(kept: Sequence[str]) -> list[str]:
     rest = len(kept[_MAX_KEPT_SHOWN:])
     names = ", ".join(kept[:_MAX_KEPT_SHOWN]) + f" and {rest:,} more; --json lists them all" * bool(rest)
-    return [f"kept {counted(len(kept), 'layer')} in float32: {names}"] if kept else []
+    return [f"kept {counted(len(kept), 'node')} in float32: {names}"] if kept else []
 
 
 def ranked_outputs(result: Result) -> list[tuple[str, Quality]]:

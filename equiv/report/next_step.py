@@ -26,7 +26,7 @@ _STAGES: dict[ExportStage | None, str] = {
 
 def next_step(result: Result) -> str | None:
     if own := advice_in(result.message):
-        return own
+        return f"fix {result.culprit}; {own}" if result.kind is Kind.INVALID and result.culprit else own
     if result.verdict is Verdict.DIFFERENT and any(str(Flag.LOSSY) in (advice_in(n) or "") for n in result.notes):
         return f"if it was converted to fewer bits on purpose, add {Flag.LOSSY}"
     if result.verdict is Verdict.DRIFT:

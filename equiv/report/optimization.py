@@ -9,7 +9,7 @@ from equiv.engine.events import Written
 from equiv.report.answers import finding_lines
 from equiv.report.findings import PARTIAL
 from equiv.report.losses import kept_lines, loss_lines
-from equiv.report.terminal import print_problems, say
+from equiv.report.terminal import print_caveats, print_problems, say
 from equiv.text import counted
 from equiv.verdict import Kind, Report, Result, Verdict
 
@@ -34,10 +34,14 @@ def print_optimization(report: Report, written: Written | None, *, verbose: bool
         )
         if worst.kind is Kind.LESS_STABLE and not kept:
             worst = replace(worst, advice="to keep it, narrow the inputs with --range, or set a tolerance with --atol")
+        if worst.kind is Kind.BUDGET and worst.pass_:
+            worst = replace(worst, advice="keeping layers in float32 did not meet it; allow more loss, or more bits")
         for line in _accepted_lines(worst, results) if kept and not verbose else finding_lines(worst, verbose=verbose):
             say(f"    {line}")
     if idle:
         say(f"{counted(idle, 'pass')} did not fire")
+    if written and not verbose:
+        print_caveats([result for result in report.results if result.pass_ is None])
     print_problems(report.errors, report.warnings)
     say(outcome_text(report, written))
 

@@ -46,13 +46,18 @@ def _print_cleared(cleared: Sequence[Result], verbose: bool) -> None:
             say(f"    {line}")
     if len(cleared) > _MAX_CLEARED_SHOWN:
         say(f"... and {len(cleared) - _MAX_CLEARED_SHOWN} more; --json lists them all")
-    said = [] if verbose else caveats(cleared)
+    if not verbose:
+        print_caveats(cleared)
+    if cleared:
+        say()
+
+
+def print_caveats(cleared: Sequence[Result]) -> None:
+    said = caveats(cleared)
     for label, text in said[:_MAX_CAVEATS]:
         say(text if text.startswith("warning: ") else f"{label} {text}")
     if rest := len(said[_MAX_CAVEATS:]):
         say(f"... and {rest:,} more notes; --verbose gives each with its result")
-    if cleared:
-        say()
 
 
 def _print_finding(finding: Topic, verbose: bool) -> None:

@@ -127,5 +127,5 @@ def load_complaint(model: Model, error: BaseException) -> str:
             f"{newest[1]}; export at that opset, or upgrade the runtime"
         )
     if "is not a registered function/op" in str(error):
-        return f"{complaint(error)}; if it is a custom operator, give {Flag.CUSTOM_OPS}, or else fix what wrote it"
+        return f"{complaint(error)}; if it is a custom operator, give {Flag.CUSTOM_OPS}"
     return complaint(error)

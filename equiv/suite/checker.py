@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from equiv.advice import AS_FLAGS
 from equiv.errors import EquivError
 from equiv.isolation.pool import Pool
 from equiv.isolation.worker import WorkerFailed
@@ -81,7 +82,7 @@ def _unchanged(provider: str) -> Judgement:
 
 
 def _unjudged(reason: Reason, detail: str) -> Judgement:
-    message = f"{reason}: {detail}" if detail else str(reason)
+    message = f"{reason}: {AS_FLAGS(detail)}" if detail else str(reason)
     return Judgement(Result(verdict=Verdict.SKIPPED, message=message), reason)
 
 

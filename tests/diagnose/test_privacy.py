@@ -236,3 +236,25 @@ def test_an_operators_name_is_not_withheld_for_standing_in_metadata():
     proto.graph.node[0].metadata_props.add(key="rule", value="Softmax")
     proto.graph.node[0].metadata_props.add(key="scope", value="secret.layer")
     assert quoted(["Softmax fails in secret.layer"], [], [Model(proto, Path())]) == ("secret.layer",)
+
+
+def test_replay_keeps_a_private_input_out_of_its_reports():
+    text = "g (int64[1] x) => (bool[1] y) <int64 m = {1000003}, int64 r = {%d}> { k = Mod(x, m)  y = Equal(k, r) }"
+    np.savez("s.npz", x=np.array([48151623]))
+    pair = saved("a.onnx", text % (48151623 % 1000003)), saved("b.onnx", text % -1)
+    _, (result,) = run_for_results("compare", *pair, "--inputs", "s.npz", "--samples-only", "--keep-data")
+    _, (again,) = run_for_results("replay", result["reproducer"])
+    assert again["private"] and again["verdict"] == "different" and "48151623" not in json.dumps(again)
+
+
+def test_a_fuzzed_finding_quotes_no_weight_of_the_seed():
+    seed = saved(
+        "seed.onnx", "g (float[3] x) => (float[3] y) { y = Add(x, w) }", w=np.float32([1.414213, 1.732051, 2.645751])
+    )
+    Path("sub.py").write_text(
+        "def run(model):\n    for n in model.graph.node:\n        n.op_type = n.op_type.replace('Add', 'Sub')\n"
+    )
+    done, results = run_for_results(
+        "fuzz", seed, "--no-corpus", "--passes", "sub.py:run", "--time", "20", "--providers", "cpu"
+    )
+    assert done.returncode == 1 and not re.search("414213|732051|645751", json.dumps(results))

@@ -114,6 +114,18 @@ def test_a_proof_spares_a_costly_model_its_noise_and_still_shows_lost_precision(
     assert (result.label, result.proof) == ("drift (less-stable)", "real")
 
 
+def test_a_proved_region_loses_precision_in_its_last_channels_and_is_seen():
+    text = "g (float[64,1280] x, float[64,1280] z) => (float[64,1280] y) { t = Tanh(x)  b = Mul(t, k)  u = Tanh(z)  %s  y = Add(c, one) }"
+    weights = {"k": np.where(np.arange(1280) < 1024, 1, 1e-6).astype(np.float32), "one": np.float32(1)}
+    ends = "c = Identity(b)", "s = Add(b, u)  c = Sub(s, u)"
+    pair = [model(text % end, **weights) for end in ends]
+    assert (
+        compared(*pair, strict=True).fails(strict=True)
+        == compared(*pair, strict=True, shortcuts=False).fails(strict=True)
+        is True
+    )
+
+
 @pytest.mark.slow
 def test_on_a_long_graph_a_pass_that_fires_only_across_two_pieces_is_not_taken_for_idle():
     def verdicts(place):

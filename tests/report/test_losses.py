@@ -97,7 +97,7 @@ def test_optimize_names_the_kept_layers_and_gives_the_final_quality(capsys):
     results = [replace(SOUND, kept=("norm", "head")), replace(SOUND, pass_=None)]
     print_optimization(Report(results), Written("out.onnx", (9, 12), (400, 100)))
     applied, final = capsys.readouterr().out.split("final check")
-    assert applied.startswith("applied") and "kept 2 layers in float32: norm, head" in applied
+    assert applied.startswith("applied") and "kept 2 nodes in float32: norm, head" in applied
     assert "cosine" not in applied and "logits: cosine 0.9999912" in final
 
 
@@ -141,3 +141,9 @@ def test_faults_lie_above_the_diagonal_and_every_dot_is_in_view():
 def test_a_thousand_layers_make_a_small_page(tmp_path):
     text = page(tmp_path, replace(OVER_BUDGET, layers=(Layer("bad", 38.0, 1.01), *many_layers())))
     assert len(text) < 150_000 and text.count('<circle class="fault"') == 1 and "1,001 layers, 1 at fault" in text
+
+
+def test_optimize_prints_the_warning_of_its_final_check(capsys):
+    final = replace(SOUND, pass_=None, notes=("warning: the top-1 agreement is poor",))
+    print_optimization(Report([final]), Written("out.onnx", (2, 2), (9, 9)))
+    assert "warning: the top-1 agreement is poor" in capsys.readouterr().out

@@ -76,6 +76,7 @@ class Region:
         self._first_runs: list[Feeds] = []
         self.trial, self.runs = Trial(change, (original.model, optimized.model), operands[0][0], self._real), 0
         self.limitations: list[Limitation] = []
+        self.is_cropped = False
 
     def run_real(self) -> Trial | None:
         """None if the region cannot run alone."""
@@ -92,20 +93,15 @@ class Region:
         gaps = (audited.share_of_rtol(source, self._change) for source, _ in self._operands)
         return bool(share) and all(gap <= share for gap in gaps)
 
-    def crop(self) -> bool:
-        """Whether it could be set to run on a part of its operands. That takes a proof, which covers each position."""
-        if not self.oracle.plan.presumed_rounding or len(self._operands) > 1 or self._deaths:
-            return False
-        live = [name for name in self._arrays if name in self._whole.live]
-        with self._announced():
-            part = cropped(self.oracle.original.run, self._real, live, self._effort.cropped_region)
-        if part:
-            self._real, self._operands = part, [(self._operands[0][0], part)]
-            self._arrays = {name: part[name] for name in self._arrays}
-        return bool(part)
+    def _crop(self, names: Sequence[str]) -> None:
+        """For the free operands of a large region that is proved, where one position is as good as another."""
+        if self.oracle.plan.presumed_rounding and not self._deaths:
+            with self._announced():
+                part = cropped(self.oracle.original.run, self._real, names, self._effort.cropped_region)
+            self._real, self.is_cropped = part or self._real, bool(part)
 
     def run_all(
-        self, goals: Goals, work: float, seen: Sighting | None, *, must_vary: bool, is_proved: bool
+        self, goals: Goals, work: float, seen: Sighting | None, *, must_vary: bool, is_proved: bool, may_crop: bool
     ) -> Trial | None:
         """`work` is for the free runs, and `seen` is from a region inside this one.
 
@@ -123,6 +119,8 @@ class Region:
         trial.unentered = self._unentered()
         if trial.differs:
             return trial
+        if may_crop and work:
+            self._crop(names)
         free = FreeOperands(self._pair, [side.graph for side in sides], self._real, names if work else ())
         cost = _RUNS_PER_COMPARISON * sides[0].graph.interpreter.trace().work + _WORK_PER_ELEMENT * self._elements
         self._run_free(free, max(_FEWEST_RUNS, int(work / max(cost, 1))))

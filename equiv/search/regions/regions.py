@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
@@ -28,7 +28,6 @@ from equiv.tolerance import Feeds
 _GROWTH = {Differs.IN_THE_MODEL: (1, 1, 2, 4, 8), Differs.COMMONLY: (1, 0, 1, 0, 1, 0), Differs.RARELY: (1, 1, 1)}
 _MOST_GROWN = 200  # the verdict is long settled by then
 _FEWEST_SHARES = 4  # of the work, so that a lone change does not take seconds
-_CROPPED = Limitation("large proved changes ran alone on a part of their positions")
 
 
 class Regions:
@@ -67,7 +66,7 @@ class Regions:
             if agreeing[kind] < self._effort.alike_regions:
                 trial = self._run(change, tensors, change, self._work, may_crop=True)
             elif self._pair.claim_for(change):
-                trial = self._run_proved(change, some)
+                trial = self._run_real(change, some, unless_audited=True)
             else:
                 trial = self._run(change, some, change, work / max(len(changes), _FEWEST_SHARES) / _FEWEST_SHARES)
             self.trials[change] = trial
@@ -120,13 +119,15 @@ class Regions:
             if all(end in grown.results or self._diff.cut_of(0, end[0]) in grown.opened for end in change.results)
         ]
 
-    def _run_real(self, change: Change, tensors: Sequence[tuple[Feeds, Feeds]]) -> Trial | None:
-        return self._tried(change, tensors, Region.run_real, may_crop=False)
-
-    def _run_proved(self, change: Change, tensors: Sequence[tuple[Feeds, Feeds]]) -> Trial | None:
-        if tensors and (region := Region(self._pair, change, tensors)).was_audited:
-            return region.trial
-        return self._tried(change, tensors, Region.run_real, may_crop=True)
+    def _run_real(
+        self, change: Change, tensors: Sequence[tuple[Feeds, Feeds]], *, unless_audited: bool = False
+    ) -> Trial | None:
+        if not tensors:
+            return None
+        region = Region(self._pair, change, tensors)
+        trial = region.trial if unless_audited and region.was_audited else region.run_real()
+        self.runs += region.runs
+        return trial
 
     def _run(
         self,
@@ -138,31 +139,16 @@ class Regions:
         *,
         may_crop: bool = False,
     ) -> Trial | None:
-        is_proved, must_vary = bool(self._pair.claim_for(change)), change is not grown_from or _is_selective(change)
-
-        def run(region: Region) -> Trial | None:
-            return region.run_all(self.goals(grown_from), work, seen, must_vary=must_vary, is_proved=is_proved)
-
-        return self._tried(change, tensors, run, may_crop=may_crop)
-
-    def _tried(
-        self,
-        change: Change,
-        tensors: Sequence[tuple[Feeds, Feeds]],
-        run: Callable[[Region], Trial | None],
-        *,
-        may_crop: bool,
-    ) -> Trial | None:
-        """Whatever shows on a part of the operands is looked at again on the whole."""
+        """What shows on cropped operands is looked for again at full size, where inputs can be aimed at it."""
         if not tensors:
             return None
-        region = Region(self._pair, change, tensors)
-        is_cropped = may_crop and region.crop()
-        trial = run(region)
+        region, goals = Region(self._pair, change, tensors), self.goals(grown_from)
+        is_proved, must_vary = bool(self._pair.claim_for(change)), change is not grown_from or _is_selective(change)
+        trial = region.run_all(goals, work, seen, must_vary=must_vary, is_proved=is_proved, may_crop=may_crop)
         self.runs += region.runs
-        if is_cropped and (trial is None or trial.differs or trial.drift or trial.lead):
-            return self._tried(change, tensors, run, may_crop=False)
-        self.limitations += [*region.limitations, *([_CROPPED] if is_cropped else [])]
+        if region.is_cropped and trial and (trial.differs or trial.lead):
+            return self._run(change, tensors, grown_from, work, seen)
+        self.limitations += region.limitations
         return trial
 
     def _tensors(self, changes: Sequence[Change], inputs: Sequence[Feeds]) -> list[tuple[Feeds, Feeds]]:
