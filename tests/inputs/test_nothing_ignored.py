@@ -10,6 +10,7 @@ from support import NO_RELU, NOP_RELU, RELU, compared, drop_relu, run, saved
 
 import equiv
 from equiv import strategies, testing
+from equiv.advice import AS_FLAGS
 from equiv.config import Config, find_config
 from equiv.engine.diff import diff
 from equiv.engine.events import Ignored
@@ -69,7 +70,7 @@ def test_a_budget_for_a_pass_that_is_no_conversion():
 @pytest.mark.slow
 def test_what_fuzz_and_replay_do_not_use():
     def warned(events):
-        return str([event.message for event in events if isinstance(event, Ignored)])
+        return str([AS_FLAGS(event.message) for event in events if isinstance(event, Ignored)])
 
     config = Config(QUICK | {"inputs": {"x": np.ones((1, 4))}, "time": 0.1})
     assert "--inputs has no effect on `fuzz`" in warned(fuzz(warm_pool(), config, [RELU], drop_relu))

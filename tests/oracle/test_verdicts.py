@@ -213,7 +213,7 @@ class TestRandomOperators:
         unrolled = """g (float[4] x) => (float[4] y)
             { r = RandomNormalLike(x)  v = Add(x, r)  s = RandomNormalLike(v)  y = Add(v, s) }"""
         result = compared(original, unrolled)
-        assert (result.verdict, "random draws" in result.message) == ("inconclusive", True)
+        assert (result.verdict, "same random numbers" in result.message) == ("inconclusive", True)
 
     def test_draws_that_cannot_be_shared_are_no_evidence(self):
         original = unary("p = Sigmoid(x)  y = Bernoulli(p)")
@@ -221,7 +221,7 @@ class TestRandomOperators:
             original, unary("p = Sigmoid(x)  u = RandomUniformLike(x)  b = Less(u, p)  y = Cast<to = 1>(b)")
         )
         assert result.verdict == "inconclusive"
-        assert "random draws" in result.message
+        assert "same random numbers" in result.message
 
 
 def test_a_nan_that_arises_in_a_scan_is_not_held_on_purpose():
