@@ -25,7 +25,6 @@ class Flag(Enum):
     DIM = "--dim", "dims"
     EXAMPLES = "--examples", "examples"
     INPUTS = "--inputs", "inputs"
-    JSON = "--json", "Report.to_dict()"
     JOBS = "--jobs", "jobs"
     KEEP_DATA = "--keep-data", "keep_data=True"
     KEEP_GOING = "--keep-going", "keep_going=True"

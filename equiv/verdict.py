@@ -1,5 +1,6 @@
 """What a check found."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
@@ -224,7 +225,7 @@ class Result:
     against: str | None = None  # where one model ran on two providers: the other, which stands for the original
     split: Mapping[str, tuple[str, ...]] | None = None  # of other runtimes, by whose result they give
     earlier_inputs: tuple[Mapping[str, tuple[int, ...]], ...] = ()  # the shapes of those that a finding comes after
-    # The JSON report leaves these out.
+    # The JSON report leaves out these, which have no repr.
     was_cut_short: bool = field(default=False, repr=False)  # by the time limit
     is_of_a_source: bool = field(default=False, repr=False)  # the original is a module or a function
     is_on_a_guest: bool = field(default=False, repr=False)
@@ -246,9 +247,8 @@ class Result:
         return f"{self.verdict} ({self.kind})" if self.kind else str(self.verdict)
 
     def to_dict(self) -> dict[str, Any]:
-        fields = {name.rstrip("_"): value for name, value in asdict(self).items()}
-        del fields["items"], fields["withheld"], fields["is_on_a_guest"], fields["was_cut_short"]
-        del fields["is_of_a_source"]
+        hidden = {entry.name for entry in dataclasses.fields(self) if not entry.repr}
+        fields = {name.rstrip("_"): value for name, value in asdict(self).items() if name not in hidden}
         for figures in (fields["quality"] or {}).values():
             for name in [name for name in ("top1", "kl") if figures[name] is None]:
                 del figures[name]

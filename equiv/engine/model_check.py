@@ -109,8 +109,8 @@ class ModelCheck:
         trip_broke = family and decide(found[ROUND_TRIP], self._subject.settings).result.fails()
         stand_ins = {pipeline: ROUND_TRIP if trip_broke and pipeline in family else pipeline for pipeline in pipelines}
         settings = self._subject.settings
-        has_a_fault = any(decide(ledger, settings).result.fails(settings.strict) for ledger in found.values())
-        with deadline.paused() if has_a_fault else nullcontext():
+        failures = (decide(ledger, settings).result.fails(settings.strict) for ledger in found.values())
+        with deadline.paused() if deadline.is_set and any(failures) else nullcontext():
             futures = {
                 pipeline: self._pool.submit(partial(self._finish, pipeline, provider, found[pipeline]))
                 for pipeline in dict.fromkeys(stand_ins.values())

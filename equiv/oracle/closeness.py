@@ -1,10 +1,11 @@
 """Tells in one quick pass how near two results are, so that noise need be measured only on the others."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from equiv.oracle.gaps import Leaves, distance, identical, rms, structural_difference, thinned
+from equiv.oracle.gaps import Gap, Leaves, distance, identical, rms, structural_difference, thinned
 from equiv.tolerance import Array, fixed_rule, is_float, widened
 
 _BLOCK = 2**16  # elements, which stay in the processor's cache
@@ -13,6 +14,15 @@ _SAMPLE = 2**12  # elements, for a typical size
 _LOW_QUANTILE, _PER_LOW_QUANTILE = 0.05, 16
 _FEWEST_IN_A_CHANNEL = 16  # elements, whose mean is no longer chance
 _HUGE = 1e30  # from which the sum of two sizes may overflow
+
+
+def presume_rounding(gaps: Sequence[Gap], share: float) -> bool:
+    """Closes the gaps if all lie within this share of rtol, and says whether it did."""
+    if not gaps or share_of_rtol({gap.name: gap.a for gap in gaps}, {gap.name: gap.b for gap in gaps}) > share:
+        return False
+    for gap in gaps:
+        gap.presume_rounding(share * fixed_rule(gap.a.dtype)[1])
+    return True
 
 
 def share_of_rtol(expected: Leaves, found: Leaves) -> float:

@@ -100,7 +100,11 @@ def shifts_between(before: Leaves, after: Leaves) -> dict[str, float]:
 
 
 def thinned(values: Array) -> Array:
-    return values.reshape(-1)[:: (values.size // _SAMPLE) | 1]
+    return values.reshape(-1)[_thinning(values.size)]
+
+
+def _thinning(size: int) -> slice:
+    return slice(None, None, (size // _SAMPLE) | 1)
 
 
 class Gap:
@@ -148,7 +152,7 @@ class Gap:
     def relative(self) -> float:
         """The largest gap against the tensor's size."""
         largest = float(self.size.max(initial=0))
-        return largest and largest / (rms(self.magnitude(slice(None, None, (self.a.size // _SAMPLE) | 1))) or 1e-300)
+        return largest and largest / (rms(self.magnitude(_thinning(self.a.size))) or 1e-300)
 
     def allow(self, moved: Array) -> None:
         """Takes in how far one noisy run moved each element."""

@@ -15,7 +15,7 @@ from equiv.inputs.origins import Origins
 from equiv.observation import Discrepancy, Observation, Oddity, Provenance, Symptom
 from equiv.ops import RECORDS, record_of
 from equiv.ops.call import op
-from equiv.oracle.closeness import share_of_rtol
+from equiv.oracle.closeness import presume_rounding
 from equiv.oracle.discrepancies import Suspects, on_input, pointing_at, widest
 from equiv.oracle.gaps import MARGIN, Gap, Leaves, distance, has_no_elements, identical, rms, structural_difference
 from equiv.oracle.jitter import ModuleNoise
@@ -144,7 +144,8 @@ class Oracle:
         except RuntimeFailure as failure:
             if isinstance(failure, NeedsAConstant) and self.settings.cross_provider:
                 return [Discrepancy(Symptom.NO_RESULT, "this provider cannot feed an input that has a default")], []
-            if fixed := self._made_static(run.feeds):
+            fixed = not self.original.function and made_static(self.original.graph, self.optimized.graph, run.feeds)
+            if fixed:
                 return [Discrepancy(Symptom.OTHER_INTERFACE, fixed)], []
             return [self._unless_undefined(run, Symptom.REFUSED, f"only {self._suspect} fails: {failure}")], []
         if difference := structural_difference(run.outputs, b):
@@ -156,14 +157,14 @@ class Oracle:
             for name, value in run.outputs.items()
             if name not in self.ignored
         ]
-        if self.plan.presumed_rounding and not self.settings.fixed_rule_only:
-            self._presume_rounding(gaps)
+        share = 0 if self.settings.fixed_rule_only else self.plan.presumed_rounding
+        is_presumed = bool(share) and presume_rounding(gaps, share)
         broken = [(gap, gap.beyond(*fixed_rule(gap.a.dtype, self.settings.atol, self.settings.rtol))) for gap in gaps]
         breaks_the_rule = any(among.size for _, among in broken)
         found: list[Discrepancy | None] = []
         if self.settings.fixed_rule_only:
             found.append(pointing_at(Symptom.BEYOND_TOLERANCE, _OVER_TOLERANCE, broken))
-        elif self._is_worth_noise(gaps, breaks_the_rule, worth_noise):
+        elif not is_presumed and (worth_noise(gaps, breaks_the_rule) if worth_noise else _any_open(gaps)):
             self._explain(self.noise, run, run.outputs, gaps)
             if _any_open(gaps):
                 found += self._beyond_noise(run, b, gaps, breaks_the_rule)
@@ -173,21 +174,6 @@ class Oracle:
         if self._same_kernels:
             found.append(pointing_at(Symptom.ZERO_SIGN, "a zero changed its sign", [(gap, gap.signs) for gap in gaps]))
         return list(filter(None, found)), gaps
-
-    def _made_static(self, feeds: Feeds) -> str | None:
-        return None if self.original.function else made_static(self.original.graph, self.optimized.graph, feeds)
-
-    def _presume_rounding(self, gaps: Sequence[Gap]) -> None:
-        share = self.plan.presumed_rounding
-        if share_of_rtol({gap.name: gap.a for gap in gaps}, {gap.name: gap.b for gap in gaps}) <= share:
-            for gap in gaps:
-                gap.presume_rounding(share * fixed_rule(gap.a.dtype)[1])
-
-    @staticmethod
-    def _is_worth_noise(gaps: Sequence[Gap], breaks_the_rule: bool, worth_noise: WorthNoise | None) -> bool:
-        if any(gap.is_presumed_rounding for gap in gaps):
-            return False
-        return worth_noise(gaps, breaks_the_rule) if worth_noise else _any_open(gaps)
 
     def _unless_undefined(self, run: _Run, symptom: Symptom, message: str) -> Discrepancy:
         if symptom is not Symptom.OTHER_TYPE:

@@ -103,11 +103,8 @@ class Rejections:
     def advice(self) -> str:
         complaint, count = self.complaints.most_common(1)[0]
         about_values = re.search(r"(?i)indices|index|out of (data )?bounds|range|zero|died", complaint)
-        flag = (
-            f"{Flag.RANGE.set_to('INPUT=LO..HI')}"
-            if about_values or not self._domain.sizes
-            else f"{Flag.DIM.set_to('NAME=N')}"
-        )
+        is_about_sizes = self._domain.sizes and not about_values
+        flag = Flag.DIM.set_to("NAME=N") if is_about_sizes else Flag.RANGE.set_to("INPUT=LO..HI")
         remedy = f"set {flag}, or give samples with {Flag.INPUTS}"
         return f"the original rejected {counted(count, 'input')} with: {complaint.rstrip('.')}; {remedy}"
 
