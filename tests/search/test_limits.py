@@ -13,6 +13,7 @@ from equiv.engine.subject import prepared
 from equiv.graph.load import load
 from equiv.isolation.worker import InProcess
 from equiv.runtime.providers import Runtime
+from equiv.search.conversion.conversion import check_conversion
 from equiv.search.search import search
 from equiv.search.task import Death
 from equiv.settings import Settings
@@ -88,6 +89,20 @@ def test_what_the_time_cuts_off_is_never_cleared(options):
     result = compared(*pair, inputs=samples, time=0.1, **options)
     assert (result.verdict, result.examples < 1000) == ("inconclusive", True)
     assert any(limit.startswith("the time ended before") for limit in result.limits)
+
+
+def test_a_conversion_that_is_cut_off_before_its_first_input_says_so(tmp_path):
+    text = "g (float[N,4] x) => (float[N,4] y) { %s }"
+    original, half = (
+        load(text % body, tmp_path) for body in ("y = Neg(x)", "h = Cast<to = 10>(x)  n = Neg(h)  y = Cast<to = 1>(n)")
+    )
+    task = prepared(InProcess(), "m", original, Settings(lossy=True)).task(half, Runtime())
+    ledger = check_conversion(replace(task, settings=replace(task.settings, time=-60)))  # which has long ended
+    assert (ledger.examples, ledger.was_cut_short, decide(ledger, task.settings).result.verdict) == (
+        0,
+        True,
+        "inconclusive",
+    )
 
 
 def test_a_short_share_of_the_time_takes_no_input_that_a_proof_leaves_owed():

@@ -123,7 +123,8 @@ class Conversion:
             with until(self.pair.task.settings.deadline):
                 survey = self.survey(self.scoring.inputs())
         except TimeEnded:
-            return self.of_the_runs().cut_short("before the loss of each layer was measured")
+            so_far = self.of_the_runs() if self.scoring.examples else Ledger()
+            return so_far.cut_short("before the loss of each layer was measured")
         ledger = self.of_the_runs()
         if survey is None or self.scoring.refusals:
             return replace(ledger, quality=None, quality_from=None)
