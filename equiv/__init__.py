@@ -8,11 +8,11 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from equiv.errors import EquivError
-from equiv.verdict import Report, Result
 
 if TYPE_CHECKING:
     from equiv import strategies, testing
     from equiv.api import check, check_export, compare, prove
+    from equiv.verdict import Report, Result
 
 __all__ = ["EquivError", "Report", "Result", "check", "check_export", "compare", "prove", "strategies", "testing"]
 
@@ -24,6 +24,8 @@ def __getattr__(name: str) -> Any:
     """Imports on first use, so that `equiv --help` and the pytest plugin do not wait for ONNX."""
     if name in ("check", "check_export", "compare", "prove"):
         return getattr(importlib.import_module("equiv.api"), name)
+    if name in ("Report", "Result"):
+        return getattr(importlib.import_module("equiv.verdict"), name)
     if name in ("strategies", "testing"):
         return importlib.import_module(f"equiv.{name}")
     if name == "__version__":

@@ -185,7 +185,7 @@ def _by_cost(settings: Settings, work: float, has_state: bool) -> Effort:
         proves=settings.proves,
         audit_inputs=3 if is_heavy else _pick(work, 64, 16, 6),
         audit_work=_HEAVY_WORK if is_costly else math.inf,
-        reused_audit_inputs=2 if is_costly and shortcuts else 0,
+        reused_audit_inputs=_pick(work, 0, 3, 2) if shortcuts else 0,
         audit_noise_inputs=_pick(work, math.inf, 2, 1),
         inputs=settings.examples,
         fills_the_time=bool(settings.time) and not settings.examples,

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from equiv.errors import EquivError
 from equiv.isolation import steps
+from equiv.isolation.memory import Garbage
 from equiv.isolation.reaper import kill_descendants
 
 
@@ -32,6 +33,7 @@ def serve(respawns: bool, preload: str) -> None:
     while respawns and (child := os.fork()):
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         send("died", status)  # once the parent is gone, this ends the process
+    garbage = Garbage()
     while requests.peek(1):
         try:
             folder, function, arguments = pickle.load(requests)
@@ -41,6 +43,7 @@ def serve(respawns: bool, preload: str) -> None:
             send("refused", str(error))
         except Exception:
             send("raised", traceback.format_exc())
+        garbage.collect_if_large()
     _leave_as_an_orphan()
 
 

@@ -25,6 +25,7 @@ from equiv.advice import Flag
 from equiv.deadline import Deadline, TimeEnded
 from equiv.errors import EquivError
 from equiv.isolation.fork import Forked
+from equiv.isolation.memory import MALLOC_TUNING
 from equiv.isolation.reaper import Reaper, kill_tree
 from equiv.isolation.serve import serve
 from equiv.scratch import require_room
@@ -32,8 +33,6 @@ from equiv.scratch import require_room
 T = TypeVar("T")
 _Process = subprocess.Popen[bytes] | Forked
 PRELOAD = "equiv.search.search"
-# Huge pages, and reuse of freed memory. Otherwise page faults take half of a pass call on a real model.
-MALLOC_TUNING = f"glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold={2**23}:glibc.malloc.trim_threshold={2**25}"
 
 
 @dataclass

@@ -43,7 +43,7 @@ _PRECISIONS: dict[int, _Precision] = {
 _NARROWED_AMPLITUDE = 1
 _TERMS_PER_UNIT = 32  # kernels sum in blocks, so the error grows far slower than the number of terms
 _WHERE_OPSET, _ALLOWZERO_OPSET = 9, 14
-_LARGE_BYTES = 1e6  # of a model, from which its tensors are taken to be large
+_LARGE_BYTES = 1e6  # of a tensor; or of a model, from which its tensors are taken to be large
 _CANNOT_OVERFLOW = 1e30  # below half a step of the largest float32
 _OWN_MAGNITUDE = (Magnitude.UNDERFLOW, Magnitude.RESULT, Magnitude.OPERANDS)
 _NO_GENERATOR_OPSET = 22  # from which ONNX Runtime has no RandomUniformLike
@@ -92,7 +92,8 @@ class _Writer:
         self._types = {name: fact.dtype for name, fact in source.facts.items()}
         self._has_where = version >= _WHERE_OPSET
         # On large tensors the runtime's generator and its Where are slow; on small ones, more nodes are.
-        self._fast = source.model.size() > _LARGE_BYTES and version >= _ALLOWZERO_OPSET
+        largest = max((4 * fact.size for fact in source.facts.values() if fact.vague is None), default=0)
+        self._fast = max(largest, source.model.size()) > _LARGE_BYTES and version >= _ALLOWZERO_OPSET
         self._has_generator = version < (_ALLOWZERO_OPSET if self._fast or reloaded else _NO_GENERATOR_OPSET)
         self._seeds = np.random.default_rng(0)
         self._count = 0

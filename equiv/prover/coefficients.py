@@ -98,15 +98,21 @@ class Arithmetic:
         product = x * y
         is_negation = -1 in (a.number, b.number)
         rounds = not is_negation and not self._is_exact(operator.mul, a, b, product)
-        radius = np.empty_like(product) if rounds or r is not None or s is not None else 0
-        if isinstance(radius, np.ndarray):
-            for *block, out in _in_blocks(x, y, 0.0 if r is None else r, 0.0 if s is None else s, into=radius):
-                out[...] = self._radius_of_a_product(*block, rounds=rounds)
+        large, small = sorted([(x, r), (y, s)], key=lambda factor: -factor[0].size)
+        has_a_radius = rounds or r is not None or s is not None
+        radius = self._radius_of_a_product(*large, *small, rounds=rounds) if has_a_radius else 0
         return _made(("*", a.key, b.key), extents, product, radius, a.folds.then(b.folds, Folds(not is_negation)))
 
-    def _radius_of_a_product(self, x: Array, y: Array, r: Array, s: Array, *, rounds: bool) -> Array:
-        radius: Array = r * abs(y) + s * (abs(x) + r)
-        return radius + (abs(x * y) * (self._eps / 2) + self._tiny * ((x != 0) & (y != 0))) if rounds else radius
+    def _radius_of_a_product(self, x: Array, r: Array | None, y: Array, s: Array | None, *, rounds: bool) -> Array:
+        """`x` may be a weight, so as much as possible is worked out on `y`."""
+        of_y = np.zeros_like(y) if s is None else s
+        radius: Array = abs(x) * (of_y + abs(y) * (self._eps / 2 if rounds else 0))
+        if r is not None:
+            radius += r * (abs(y) + of_y)
+        if rounds:
+            underflow = self._tiny * (y != 0)
+            radius += underflow if x.all() else underflow * (x != 0)
+        return radius
 
     def plus(self, a: Coefficient, b: Coefficient, *, is_bias: bool) -> Coefficient:
         extents, (x, r), (y, s) = self._lined_up(a, b)
@@ -224,11 +230,9 @@ class WholeArithmetic(Arithmetic):
         return 0 if (x == y).all() else None
 
 
-def _in_blocks(*arrays: Any, into: Array | None = None) -> Iterator[Any]:
+def _in_blocks(*arrays: Any) -> Iterator[Any]:
     """Broadcast, and flat. Blocks stay in the processor's cache, where a weight in float64 would not."""
-    operands = [*arrays] if into is None else [*arrays, into]
-    modes: Any = [["writeonly" if operand is into else "readonly"] for operand in operands]
-    with np.nditer(operands, ["external_loop", "buffered"], modes, buffersize=_BLOCK) as blocks:
+    with np.nditer(arrays, ["external_loop", "buffered"], buffersize=_BLOCK) as blocks:
         yield from blocks
 
 

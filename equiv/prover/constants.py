@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +30,7 @@ from equiv.tolerance import Array
 
 FOLDING = "constants for a proof"  # what a worker that dies is said to have been running
 _IR_VERSION = 10
+_KEPT_SESSIONS = 64  # layers repeat, and fold their constants with the same few nodes
 # Those that masks are made with. Log, Max and others give one element other bits than they give many.
 _SAME_IN_ANY_LOOP = ("Cast", "Add", "Sub", "Mul", "Not", "And", "Or", "Equal", "Greater", "Less", "Where")
 
@@ -126,8 +127,13 @@ def _run(call: Call, operands: Sequence[Value | None], fuel: Fuel) -> list[Array
     )
     proto = ModelProto(ir_version=_IR_VERSION, graph=graph, opset_import=[helper.make_opsetid(domain, call.opset)])
     try:
-        arrays = list(Session(Model(proto, Path()), Runtime(), FOLDING, lean=True).run(feeds).values())
+        arrays = list(_session(proto.SerializeToString()).run(feeds).values())
     except RuntimeFailure:
         raise Undecided from None
     require(all(isinstance(array, np.ndarray) and array.dtype.kind != "O" for array in arrays))
     return arrays
+
+
+@lru_cache(_KEPT_SESSIONS)
+def _session(serialized: bytes) -> Session:
+    return Session(Model(ModelProto.FromString(serialized), Path()), Runtime(), FOLDING, lean=True)

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import TypeVar
 
 from equiv.ops.interval import REALS
@@ -24,9 +23,21 @@ class Matching:
         self._forms = forms
         self.ulps = 0.0  # the furthest that a folded constant is off
         self.nodes: list[tuple[Atom, Atom]] = []  # calls of unknown functions that have equal operands
-        self.same, self._same_atom = cache(self._same), cache(self._atoms_match)
+        # Cached methods would make a cycle, and keep each folded weight until the next collection.
+        self._settled: dict[tuple[object, object], bool] = {}
 
-    def _same(self, old: Form, new: Form) -> bool:
+    def same(self, old: Form, new: Form) -> bool:
+        return self._once(self._forms_match, old, new)
+
+    def _same_atom(self, old: Atom, new: Atom) -> bool:
+        return self._once(self._atoms_match, old, new)
+
+    def _once(self, match: Callable[[T, T], bool], old: T, new: T) -> bool:
+        if (old, new) not in self._settled:
+            self._settled[old, new] = match(old, new)
+        return self._settled[old, new]
+
+    def _forms_match(self, old: Form, new: Form) -> bool:
         if old is new or old.dtype != new.dtype:
             return old is new
         return _paired(

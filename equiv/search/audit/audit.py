@@ -84,9 +84,10 @@ class Audit:
                 return
             cost = self._diff.graphs[0].trace_at(example.point).work if effort.audit_work < math.inf else 0
             is_owed = self.inputs < _FEWEST_INPUTS or example.given  # which sets a flag
-            if is_owed or work + cost <= effort.audit_work or cost < _NEGLIGIBLE * work:
+            fits = work + cost <= effort.audit_work or cost < _NEGLIGIBLE * work
+            if is_owed or fits:
                 with contextlib.suppress(RuntimeFailure):
-                    self._try(self._feeds(example), example, with_changes=not work or cost <= effort.audit_work)
+                    self._try(self._feeds(example), example, with_changes=not work or fits)
                     work += cost
         for sample in sorted(domain.samples, key=lambda sample: sum(leaf.size for leaf in leaves(sample).values())):
             if not self.inputs:

@@ -15,13 +15,14 @@ from equiv.inputs.landmarks import settings_of
 from equiv.inputs.limits import broadcasts, is_affordable
 from equiv.inputs.recipe import Recipe
 from equiv.settings import Settings
-from equiv.tolerance import Feeds, is_integer, widened
+from equiv.tolerance import Feeds, is_float, is_integer, widened
 
 _ORDINARY = (
     *(Recipe("normal"), Recipe("normal", scale=3.0, feed_defaults=True), Recipe("positive"), Recipe("constants")),
     *(Recipe("negative"), Recipe("halves"), Recipe("sparse"), Recipe("normal", scale=1e-2)),
 )
 _HOSTILE = tuple(map(Recipe, ("negative-zero", "nan", "inf", "extremes")))  # which only an exact claim covers
+_FOR_FLOATS = ("negative-zero", "nan", "inf")  # of which integers make only more ordinary values
 _WIDEST_WINDOW = 64  # a larger number among a node's settings is a count of channels, or a limit
 _MOST_CROSSED = 4  # dimensions, of which each way to be 1 or more is tried
 _MOST_FLAGS = 2  # inputs that are one boolean, of which each setting is tried
@@ -41,7 +42,8 @@ def examples(diff: Diff, domain: Domain, settings: Settings, *, is_exact: bool) 
         if _is_small(point, domain) or is_affordable(graph, domain, point, max(_SPARE_WORK * domain.work, _CHEAP))
     )
     first, usual = list(islice(points, 3)), _unequal(domain)
-    recipes = _ORDINARY + _HOSTILE * is_exact
+    has_floats = any(is_float(port.dtype) for port in domain.ports)
+    recipes = [own for own in _ORDINARY + _HOSTILE * is_exact if has_floats or own.values not in _FOR_FLOATS]
     # Sizes and values take turns, so that a short audit has some of each.
     turns = zip_longest(zip(cycle(_ORDINARY[:3]), points), product(recipes[len(first) :], [usual]))
     planned = chain(zip(_ORDINARY, first, strict=False), filter(None, chain.from_iterable(turns)))

@@ -63,9 +63,10 @@ class Region:
             for side, model in zip((whole.original, whole.optimized), pair.diff.models(change, types), strict=True)
         )
         self._elements = max((value.size for value in self._arrays.values()), default=0)
-        is_large = self._elements > self._effort.large_region
-        plan = self._effort.large_region_noise if is_large else self._effort.region_noise
-        if is_large and pair.claim_for(change):
+        self._is_large = self._elements > self._effort.large_region
+        plan = self._effort.large_region_noise if self._is_large else self._effort.region_noise
+        has_large_weights = original.model.weight_bytes / 4 > self._effort.large_region
+        if (self._is_large or has_large_weights) and pair.claim_for(change):
             plan = replace(plan, presumed_rounding=self._effort.rounding_of_a_proved_region)
         any_axis = {(name, axis) for name, value in self._arrays.items() for axis in range(value.ndim)}
         origins = Origins(may_be_empty=any_axis, specials=specials_of(original.graph))
@@ -95,7 +96,7 @@ class Region:
 
     def _crop(self, names: Sequence[str]) -> None:
         """For the free operands of a large region that is proved, where one position is as good as another."""
-        if self.oracle.plan.presumed_rounding and not self._deaths:
+        if self._is_large and self.oracle.plan.presumed_rounding and not self._deaths:
             with self._announced():
                 part = cropped(self.oracle.original.run, self._real, names, self._effort.cropped_region)
             self._real, self.is_cropped = part or self._real, bool(part)

@@ -16,6 +16,7 @@ from equiv.isolation.steps import announce
 from equiv.ledger import Differs, Limitation
 from equiv.ops import record_of
 from equiv.ops.call import op
+from equiv.ops.interval import HALF_PRECISION
 from equiv.runtime.backend import RuntimeFailure
 from equiv.search.pair import Pair
 from equiv.search.regions.enlarge import enlarged
@@ -188,8 +189,11 @@ class Regions:
         places: dict[str, int] = {}
         wiring = [(op(n), [places.setdefault(name, len(places)) for name in (*n.input, *n.output)]) for n in nodes]
         values = (p for side, part in enumerate(sides) for p in parameters(self._diff, side, part))
+        # A proof holds at any width, and only in half precision is a longer sum much nearer to overflowing.
+        has_halves = any(facts[name].dtype in HALF_PRECISION for name in places if name in facts)
+        outline = len if self._pair.claim_for(change) and not has_halves else str
         # The weights of an operator that selects are its keys and thresholds.
-        constants = [p.shape if p.is_weight and not record_of(p.node).selective else p.number for p in values]
+        constants = [outline(p.shape) if p.is_weight and not record_of(p.node).selective else p.number for p in values]
         operands = [(facts[name].dtype, facts[name].interval) for name in change.all_operands]
         return repr((wiring, constants, goals.sizes, operands))
 
