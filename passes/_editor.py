@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import onnx_ir as ir
 from onnx_ir.traversal import RecursiveGraphIterator
@@ -37,7 +38,7 @@ def find_constants(model: ir.Model) -> dict[ir.Value, ir.TensorProtocol]:
 
 def _tensor_of(constant: ir.Node) -> ir.TensorProtocol | None:
     if "value" in constant.attributes:  # it may be a weight, which must stay unread
-        return constant.attributes["value"].as_tensor()
+        return cast(ir.TensorProtocol, constant.attributes["value"].value)  # `as_tensor` is slow to check its type
     literal = constant_tensor(ir.serde.serialize_node(constant))
     return None if literal is None else ir.serde.deserialize_tensor(literal)
 

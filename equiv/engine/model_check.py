@@ -94,9 +94,7 @@ class ModelCheck:
         if self._triaged or not (alone := sketchable(self._subject, pipelines)):
             return
         self._triaged = True
-        triage = Triage(self._pool, self._subject, alone)
-        start(triage.unsketched)
-        for pipeline, model in triage.results().items():
+        for pipeline, model in Triage(self._pool, self._subject, alone).results(start).items():
             self._candidates[pipeline.stages, ""] = Candidate(pipeline, Applied(model))
 
     def _run_on(self, provider: Provider, pipelines: Sequence[Pipeline], deadline: Deadline) -> Steps[list[Result]]:

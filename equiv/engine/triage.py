@@ -1,137 +1,116 @@
-"""Spares onnxoptimizer most calls on the whole model, each of which spends its time copying weights.
+"""Spares onnxoptimizer most calls on the whole model, each of which copies the weights, and is quadratic in the nodes.
 
-Each pass first runs alone on a sketch, in which a short tag stands for each weight. That shows what the pass does
-alone, so passes that undo each other or fire only alone are no trap. A sketch is believed only once the passes, run as
-a group on the whole model, give just what they give on the sketch, which shows that none needed to read a weight.
+Each pass first runs alone on a sketch. That shows what the pass does alone, so passes that undo each other or fire only
+alone are no trap. A sketch is believed only once the passes, run as a group on the whole model, give just what they
+give on the sketch, which shows that none needed to read a weight.
+
+On a long graph each pass first gets short pieces. That is only a guess: those that change no piece must then change
+nothing together, in either order.
 """
 
-from collections.abc import Iterator, Sequence
-
-from onnx import ModelProto, ValueInfoProto
+from collections.abc import Callable, Sequence
 
 from equiv.engine.candidates import ROUND_TRIP
+from equiv.engine.sketch import Sketch, optimized_sketches
 from equiv.engine.subject import Subject
-from equiv.graph.model import PROTOBUF_LIMIT, Model, externalized, is_external, location, make_external, make_inline
-from equiv.graph.walk import all_tensors, producers, reads
+from equiv.graph.model import PROTOBUF_LIMIT, Model
 from equiv.isolation.pool import Pool
-from equiv.isolation.steps import step
 from equiv.isolation.worker import Worker, WorkerFailed
 from equiv.optimizers.apply import apply
-from equiv.optimizers.family import DEFAULT, Pipeline, Stage
+from equiv.optimizers.family import DEFAULT, Pipeline
 from equiv.optimizers.onnxoptimizer import OnnxOptimizer
 from equiv.runtime.providers import Runtime
 
+Group = Sequence[Pipeline]
 _WORTH_IT_PASSES = 4  # the checks of the sketches take three calls on the whole model
-_LONG_NODES, _PIECE_NODES = 2000, 300  # one call takes a sixth of a second, and one on all the pieces far less
-_TAG = b"equiv's weight: "
+_LONG_NODES = 2000  # one call takes a sixth of a second, and one on all the pieces far less
+_BYTES_PER_PAIR_OF_NODES = 8  # onnxoptimizer copies so many in the time that it spends on one such pair
 
 
-def sketchable(subject: Subject, pipelines: Sequence[Pipeline]) -> list[Pipeline]:
+def sketchable(subject: Subject, pipelines: Group) -> list[Pipeline]:
     alone = [p for p in pipelines if len(p.stages) == 1 and p.uses(OnnxOptimizer.name) and p.stages[0].name != DEFAULT]
     fits = subject.effort.sketched_bytes <= subject.model.size() <= PROTOBUF_LIMIT
     return alone if fits and len(alone) >= _WORTH_IT_PASSES else []
 
 
 class Triage:
-    def __init__(self, pool: Pool, subject: Subject, pipelines: Sequence[Pipeline]) -> None:
-        self._pool, self._subject = pool, subject
-        sketch = subject.model.copy().proto
-        for tensor in filter(is_external, all_tensors(sketch)):
-            make_inline(tensor, _TAG + location(tensor).encode())
-        self._sketch = sketch.SerializeToString()
-        pipelines = self._pipelines = list(dict.fromkeys([ROUND_TRIP, *pipelines]))
-        sketches = self._of_those_that_look_idle(sketch)
-        others = [entry for entry in pipelines if entry not in sketches]
-        sketches |= zip(others, pool.map(lambda w, p: self._sketched(w, [p]), others), strict=True)
-        restored = {sketch: self._restored(sketch) for sketch in set(sketches.values()) if sketch}
-        self._models = {entry: model for entry in pipelines if (model := restored.get(sketches[entry] or b""))}
+    def __init__(self, pool: Pool, subject: Subject, pipelines: Group) -> None:
+        self._pool, self._model, self._timeout = pool, subject.model, subject.settings.timeout
+        self._sketch, self._pipelines = Sketch(subject.model), list(dict.fromkeys([ROUND_TRIP, *pipelines]))
 
-    @property
-    def unsketched(self) -> list[Pipeline]:
-        """Those that are already known to need the whole model."""
-        return [entry for entry in self._pipelines if entry not in self._models]
+    def results(self, start: Callable[[list[Pipeline]], None]) -> dict[Pipeline, Model]:
+        """The optimized model, where no call of its own is needed. It will `start` those that plainly need one."""
+        nodes = len(self._model.proto.graph.node)
+        quiet = self._changing_no_piece() if nodes >= _LONG_NODES else []
+        if quiet and _BYTES_PER_PAIR_OF_NODES * nodes**2 > self._model.size():  # a sketch would take as long
+            start([entry for entry in self._pipelines[1:] if entry not in quiet])
+            return self._changing_nothing(quiet, self._on_the_whole)
+        models = self._changing_nothing(quiet, self._on_the_sketch) if quiet else {}
+        others = [entry for entry in self._pipelines if entry not in models]
+        sketched = self._pool.map(self._on_the_sketch, [[entry] for entry in others])
+        models |= {entry: model for entry, model in zip(others, sketched, strict=True) if model}
+        start([entry for entry in self._pipelines if entry not in models])
+        return {entry: models[entry] for entry in self._believed(models)}
 
-    def results(self) -> dict[Pipeline, Model]:
-        """The optimized model, for each pipeline whose sketch can be believed."""
-        if ROUND_TRIP not in self._models:
+    def _changing_no_piece(self) -> list[Pipeline]:
+        pieces = list(self._sketch.pieces())
+        trip, *others = self._pool.map(lambda worker, entry: self._optimized(worker, [entry], pieces), self._pipelines)
+        return [entry for entry, own in zip(self._pipelines[1:], others, strict=True) if trip and own == trip]
+
+    def _changing_nothing(self, group: Group, run: Callable[[Worker, Group], Model | None]) -> dict[Pipeline, Model]:
+        """Those of the group that give what the round trip gives, and that itself."""
+        trip, *both_ways = self._pool.map(run, [[ROUND_TRIP], group, group[::-1]])
+
+        def is_idle(some: Group) -> bool:
+            return all(_are_alike(trip, model) for model in self._pool.map(run, [some, some[::-1]]))
+
+        if trip is None:
             return {}
-        firing = [entry for entry, model in self._models.items() if model is not self._models[ROUND_TRIP]]
-        idle = [entry for entry in self._models if entry not in firing]
+        idle = group if all(_are_alike(trip, model) for model in both_ways) else _in_halves(group, is_idle)
+        return dict.fromkeys([ROUND_TRIP, *idle], trip)
+
+    def _believed(self, models: dict[Pipeline, Model]) -> Group:
+        if ROUND_TRIP not in models:
+            return []
+        idle = [entry for entry in self._pipelines if models.get(entry) is models[ROUND_TRIP]]
+        firing = [entry for entry in self._pipelines if entry in models and entry not in idle]
         # Idle passes go first, where they see the model as it is. The others go in both orders, since one may
         # remove the very nodes at which the next would have read a weight.
         together, *backwards = self._pool.map(self._agree, [idle + firing, *([firing[::-1]] if firing[1:] else [])])
-        believed = idle + firing * all(backwards) if together else self._agreeing(idle)
-        return {entry: self._models[entry] for entry in believed}
+        if together:
+            return idle + firing * all(backwards)
 
-    def _of_those_that_look_idle(self, sketch: ModelProto) -> dict[Pipeline, bytes | None]:
-        """onnxoptimizer reads a graph in quadratic time, so on a long one each pass first gets short pieces.
+        def agree(some: Group) -> bool:
+            return self._pool.submit(lambda worker: self._agree(worker, some)).result()
 
-        That is only a guess. Those that change no piece must then change nothing together, in either order.
-        """
-        if len(sketch.graph.node) < _LONG_NODES:
-            return {}
-        pieces = [piece.SerializeToString() for piece in _pieces(sketch)]
+        return idle if firing and agree(idle) else _in_halves(idle, agree)
 
-        def on_pieces(worker: Worker, entry: Pipeline) -> list[bytes | None]:
-            return [self._sketched(worker, [entry], piece) for piece in pieces]
+    def _agree(self, worker: Worker, group: Group) -> bool:
+        expected = self._on_the_sketch(worker, group)
+        return expected is not None and _are_alike(expected, self._on_the_whole(worker, group))
 
-        trip, *others = self._pool.map(on_pieces, self._pipelines)
-        idle = [entry for entry, own in zip(self._pipelines[1:], others, strict=True) if own == trip]
-        whole, *together = self._pool.map(self._sketched, [[ROUND_TRIP], idle, idle[::-1]])
-        return dict.fromkeys([ROUND_TRIP, *(idle if together == [whole, whole] else ())], whole)
-
-    def _agreeing(self, group: list[Pipeline]) -> list[Pipeline]:
-        if self._pool.submit(lambda worker: self._agree(worker, group)).result():
-            return group
-        middle = len(group) // 2
-        return self._agreeing(group[:middle]) + self._agreeing(group[middle:]) if len(group) > 2 else []
-
-    def _agree(self, worker: Worker, group: Sequence[Pipeline]) -> bool:
+    def _on_the_whole(self, worker: Worker, group: Group) -> Model | None:
         together = Pipeline.of([entry.stages[0] for entry in group])
-        sketch = self._sketched(worker, group)
-        expected = self._restored(sketch) if sketch else None
-        if expected is None:
-            return False
-        whole = apply(worker, together, self._subject.model, Runtime(), self._subject.settings.timeout).model
-        return whole is not None and whole.digest() == expected.digest()
+        return apply(worker, together, self._model, Runtime(), self._timeout).model
 
-    def _sketched(self, worker: Worker, group: Sequence[Pipeline], piece: bytes | None = None) -> bytes | None:
+    def _on_the_sketch(self, worker: Worker, group: Group) -> Model | None:
+        optimized = self._optimized(worker, group, [self._sketch.serialized])
+        return self._sketch.restored(optimized[0]) if optimized else None
+
+    def _optimized(self, worker: Worker, group: Group, sketches: Sequence[bytes]) -> list[bytes] | None:
         stages = [entry.stages[0] for entry in group]
         try:
-            return worker.call(_optimize, piece or self._sketch, stages, timeout=self._subject.settings.timeout)
+            return worker.call(optimized_sketches, sketches, stages, timeout=self._timeout)
         except WorkerFailed:
             return None
 
-    def _restored(self, sketch: bytes) -> Model | None:
-        proto, folder = ModelProto.FromString(sketch), self._subject.model.folder
-        weights = {_TAG + name.encode(): (name, 0, at.length) for name, at in self._subject.model.weights().items()}
-        for tensor in all_tensors(proto):
-            if weight := weights.get(tensor.raw_data):
-                make_external(tensor, *weight)
-            elif _TAG in tensor.raw_data:  # the pass made something of a weight
-                return None
-        return externalized(proto, folder)
+
+def _are_alike(one: Model | None, other: Model | None) -> bool:
+    return one is not None and other is not None and one.digest() == other.digest()
 
 
-def _pieces(proto: ModelProto) -> Iterator[ModelProto]:
-    graph, declared = proto.graph, {value.name: value for value in (*proto.graph.input, *proto.graph.value_info)}
-    for start in range(0, len(graph.node), _PIECE_NODES):
-        nodes, later = graph.node[start : start + _PIECE_NODES], graph.node[start + _PIECE_NODES :]
-        read, made = dict.fromkeys(name for node in nodes for name in reads(node) if name), producers(nodes)
-        wanted = {name for node in later for name in reads(node)} | {value.name for value in graph.output}
-        piece = ModelProto(ir_version=proto.ir_version, opset_import=proto.opset_import)
-        piece.graph.node.extend(nodes)
-        piece.graph.initializer.extend(tensor for tensor in graph.initializer if tensor.name in read)
-        known = made.keys() | {tensor.name for tensor in piece.graph.initializer}
-        piece.graph.input.extend(declared.get(name, ValueInfoProto(name=name)) for name in read if name not in known)
-        piece.graph.value_info.extend(declared[name] for name in made if name in declared)
-        piece.graph.output.extend(ValueInfoProto(name=name) for name in made if name in wanted)
-        yield piece
-
-
-def _optimize(sketch: bytes, stages: Sequence[Stage]) -> bytes | None:
-    try:
-        with step("apply the pass"):
-            return OnnxOptimizer().optimize(sketch, stages)
-    except (RuntimeError, ValueError, IndexError, MemoryError):
-        return None
+def _in_halves(group: Group, holds: Callable[[Group], bool]) -> list[Pipeline]:
+    """Of a group that has failed a test, the parts that pass it. A call of its own is as cheap for each of a few."""
+    middle = len(group) // 2
+    halves = (group[:middle], group[middle:]) if len(group) > 2 else ()
+    return [entry for half in halves for entry in (half if holds(half) else _in_halves(half, holds))]

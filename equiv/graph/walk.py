@@ -67,6 +67,9 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     for _, entry in all_attributes(model):
         if entry.type in _PLAIN:  # most; reading an empty protobuf field is slow
             continue
+        if entry.type == AttributeProto.TENSOR and entry.HasField("t"):
+            yield entry.t
+            continue
         yield from [entry.t] * entry.HasField("t") + list(entry.tensors)
         sparse += [entry.sparse_tensor] * entry.HasField("sparse_tensor") + list(entry.sparse_tensors)
         for graph in [entry.g] * entry.HasField("g") + list(entry.graphs):

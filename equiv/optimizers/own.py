@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 from collections.abc import Iterator, Sequence
 from types import ModuleType
+from typing import Any
 
 from equiv.graph.model import Model
 from equiv.optimizers.family import DEFAULT, NO_RULE, Family, Stage
@@ -31,9 +32,11 @@ class Own(Family):
         return [module.name for module in modules if not module.name.startswith("_")]
 
     def apply(self, model: Model, stages: Sequence[Stage], runtime: Runtime) -> Model:
-        for the_pass in self._classes(stages):
-            model = run_ir_pass(the_pass(), model)
-        return run_ir_pass(lambda _: None, model) if any(stage.name == NO_RULE for stage in stages) else model
+        def in_turn(graph: Any) -> None:
+            for the_pass in self._classes(stages):
+                the_pass()(graph)  # each works in place
+
+        return run_ir_pass(in_turn, model)
 
     def script(self, stages: Sequence[Stage], runtime: Runtime) -> Snippet:
         classes = list(self._classes(stages))

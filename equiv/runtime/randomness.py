@@ -33,7 +33,12 @@ class Seeded:
 
 def random_nodes(model: Model) -> list[NodeProto]:
     graph = Graph(model)
-    return [node for node in graph.all_nodes if (rule := record_of(node).random) and attempt(rule, graph.call(node))]
+
+    def draws(node: NodeProto) -> bool | None:
+        # Only a later operand can turn the draws off, and the facts of a long graph take long.
+        return attempt(record_of(node).random, graph.call(node, None if node.input[1:] else {}))
+
+    return [node for node in graph.all_nodes if record_of(node).random and draws(node)]
 
 
 def seeded(original: Model, optimized: Model) -> Seeded:
@@ -103,8 +108,14 @@ def _replay_draws(model: Model, nested: Collection[float]) -> None:
     graph = Graph(model)
     nodes: list[NodeProto] = []
     for node in graph.nodes:
-        if (rule := record_of(node).draws) and (call := graph.call(node)).dtype and call.get("seed") not in nested:
-            nodes += _stored(node, rule(call, np.random.default_rng(abs(int(call.get("seed")))), _POOL), call.dtype)
+        rule = record_of(node).draws
+        if (
+            rule
+            and (dtype := attribute(node, "dtype") or graph.call(node).dtype)
+            and attribute(node, "seed") not in nested
+        ):
+            numbers = np.random.default_rng(abs(int(attribute(node, "seed"))))
+            nodes += _stored(node, rule(graph.call(node, {}), numbers, _POOL), dtype)
         else:
             nodes.append(node)
     replace_nodes(model.proto.graph, nodes)

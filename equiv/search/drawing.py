@@ -31,7 +31,10 @@ def explore(
     seed: int,
     done: Callable[[], bool],
 ) -> None:
-    """Tries up to `count` draws, steered toward those for which `attempt` gives most."""
+    """Tries up to `count` draws, steered toward those for which `attempt` gives most.
+
+    Hypothesis caches strategies, so one that refers to a search would keep its sessions and weights for good.
+    """
 
     def test(example: T) -> None:
         if done():

@@ -116,10 +116,10 @@ class Sampler:
                 self._scored(example)
         has_specials = any(values.specials for values in self._domain.values.values())
         starts = st.sampled_from([None, *range(len(self._domain.samples))])
-        strategy = st.builds(self._planned, recipes(size_kinds=_DRAWN_SIZES, specials=has_specials), starts)
+        strategy = st.tuples(recipes(size_kinds=_DRAWN_SIZES, specials=has_specials), starts)
         while not self._done():
             draws = _ROUND if self._filling else min(_ROUND, self._pair.examples - self.examples)
-            explore(self._scored, strategy, max(draws, _FIRST_PLAIN), self._seed, self._done)
+            explore(self._drawn, strategy, max(draws, _FIRST_PLAIN), self._seed, self._done)
             self._seed += 1
 
     def run(self, example: Example) -> Feeds | None:
@@ -279,6 +279,9 @@ class Sampler:
         if recipe.values == "extremes" and not (task.runtime.provider.traits.holds_extremes or task.original_runtime):
             recipe = replace(recipe, values="normal")
         return replace(plan(recipe, self._domain), tame=len(task.fatal) >= _FATAL_BEFORE_TAME, sample=sample)
+
+    def _drawn(self, draw: tuple[Recipe, int | None]) -> float | None:
+        return self._scored(self._planned(*draw))
 
     def _scored(self, example: Example) -> float | None:
         """Hypothesis steers toward the inputs whose gap comes nearest to outrunning its noise."""
