@@ -17,13 +17,14 @@ from equiv.engine.compare import compare_models
 from equiv.engine.events import Event, Progress, SoFar
 from equiv.engine.request import besides_the_cpu
 from equiv.engine.subject import Subject, load_problem, with_providers_compared
-from equiv.engine.triage import Triage, sketchable
+from equiv.engine.triage import Meanwhile, Sketched, Triage, is_mostly_copied, sketchable
 from equiv.graph.model import Model
 from equiv.isolation.pool import Pool
 from equiv.isolation.worker import Worker
 from equiv.ledger import Ledger
 from equiv.optimizers.apply import Applied
 from equiv.optimizers.family import Pipeline, Stage
+from equiv.optimizers.onnxoptimizer import OnnxOptimizer
 from equiv.optimizers.spec import families_of
 from equiv.runtime.providers import Provider
 from equiv.search.remainder import search_to_the_end
@@ -67,6 +68,7 @@ class ModelCheck:
         self._triaged = False
         self._problems: dict[str, str | None] = {}
         self._ledgers: dict[_Search, Ledger] = {}
+        self._ahead: dict[_Search, Future[Ledger]] = {}
         self._so_far: dict[tuple[str | None, str], Result] = {}
 
     def run(
@@ -89,12 +91,12 @@ class ModelCheck:
     def optimized(self, pipeline: Pipeline, provider: Provider) -> Model | None:
         return self._candidate(pipeline, provider).applied.model
 
-    def triage(self, pipelines: Sequence[Pipeline], start: Callable[[list[Pipeline]], None] = lambda _: None) -> None:
-        """Gets the results that need no call of their own on the whole model, and may `start` some that do."""
+    def triage(self, pipelines: Sequence[Pipeline], meanwhile: Meanwhile = lambda *_: None) -> None:
+        """Gets the results that need no call of their own on the whole model."""
         if self._triaged or not (alone := sketchable(self._subject, pipelines)):
             return
         self._triaged = True
-        for pipeline, model in Triage(self._pool, self._subject, alone).results(start).items():
+        for pipeline, model in Triage(self._pool, self._subject, alone).results(meanwhile).items():
             self._candidates[pipeline.stages, ""] = Candidate(pipeline, Applied(model))
 
     def _run_on(self, provider: Provider, pipelines: Sequence[Pipeline], deadline: Deadline) -> Steps[list[Result]]:
@@ -129,33 +131,57 @@ class ModelCheck:
         subject, runtime = self._subject, self._subject.runtime(provider, self._workers)
         apply = partial(Candidate.of, model=subject.model, runtime=runtime, timeout=subject.settings.timeout)
         futures: dict[_Application, Future[Candidate]] = {}
+        later = sketchable(subject, pipelines)
+        is_copied = bool(later) and is_mostly_copied(subject.model)
 
         def submit(wanted: Iterable[Pipeline]) -> None:
             for pipeline in wanted:
                 if (key := _application(pipeline, provider)) not in self._candidates and key not in futures:
-                    futures[key] = self._pool.submit(partial(apply, pipeline=pipeline))
+                    is_bulky = is_copied and pipeline.uses(OnnxOptimizer.name)
+                    futures[key] = self._pool.submit(partial(apply, pipeline=pipeline), is_bulky=is_bulky)
 
         def note(_: _Application, candidate: Candidate) -> None:
             if candidate.applied.model is None and candidate.pipeline in pipelines:
                 self._note(subject.result(candidate.ledger, provider, candidate.pipeline))
 
-        later = sketchable(subject, pipelines)
+        def meanwhile(sketched: Sketched, unsketched: Sequence[Pipeline]) -> None:
+            self._search_ahead(sketched, provider)
+            submit(unsketched)
+
         submit(pipeline for pipeline in pipelines if pipeline not in later)
         yield Progress(f"{subject.name}: applying passes")
-        self.triage(pipelines, submit)
+        self.triage(pipelines, meanwhile)
         submit([*later, *filter(None, map(round_trip_of, pipelines))])
         self._candidates |= yield from self._gathered("applying passes", futures, note)
+
+    def _search_ahead(self, sketched: Sketched, provider: Provider) -> None:
+        """Keeps the other workers busy while one confirms the sketches. Only an equal graph can take over a search."""
+        if ROUND_TRIP not in sketched or self._subject.settings.deadline.is_set:  # time is shared among all searches
+            return
+        trip = Candidate(ROUND_TRIP, Applied(sketched[ROUND_TRIP]))
+        firing = {p: model for p, model in sketched.items() if model is not sketched[ROUND_TRIP]}
+        for pipeline, model in firing.items() if len(firing) >= self._workers > 1 else ():
+            search = self._search_for(Candidate(pipeline, Applied(model)), trip, provider)
+            if search.identity and search.fired and search not in self._ahead:
+                task = self._subject.task(model, self._subject.runtime(provider, self._workers), pipeline)
+                self._ahead[search] = self._pool.submit(
+                    partial(_searched, replace(task, has_siblings=True), Deadline(), 1)
+                )
 
     def _search(
         self, pipelines: Sequence[Pipeline], provider: Provider, deadline: Deadline
     ) -> Steps[dict[Pipeline, Ledger]]:
         """Runs one search for each distinct graph that the passes made."""
-        searches = {pipeline: self._search_for(pipeline, provider) for pipeline in pipelines}
-        new = {search: p for p, search in searches.items() if search.identity and search not in self._ledgers}
+        searches = {
+            p: self._search_for(self._candidate(p, provider), self._round_trip(p, provider), provider)
+            for p in pipelines
+        }
+        futures, self._ahead = self._ahead, {}
+        has_gone_ahead, known = bool(futures), {*self._ledgers, *futures}
+        new = {search: p for p, search in searches.items() if search.identity and search not in known}
         full = [search for search in new if search.fired]
         # The searches of a last, incomplete round have more cores each.
-        last_round = full[len(full) - len(full) % self._workers :]
-        futures = {}
+        last_round = full[len(full) - len(full) % self._workers :] if not has_gone_ahead else []
         for search in sorted(new, key=lambda search: search.fired):
             task = self._task(new[search], provider, len(last_round) if search in last_round else self._workers)
             settings = task.settings if search.fired else replace(task.settings, time=None)
@@ -163,7 +189,7 @@ class ModelCheck:
             if not search.fired and graph and graph.structure == self._original.structure:
                 settings = replace(settings, examples=task.effort.inputs_if_idle)
             rounds_left = math.ceil((len(full) - full.index(search)) / self._workers) if search.fired else 1
-            task = replace(task, settings=settings, has_siblings=search.fired and len(full) > 1)
+            task = replace(task, settings=settings, has_siblings=search.fired and (len(full) > 1 or has_gone_ahead))
             futures[search] = self._pool.submit(partial(_searched, task, deadline, rounds_left))
 
         def note(search: _Search, ledger: Ledger) -> None:
@@ -177,10 +203,9 @@ class ModelCheck:
         self._ledgers |= yield from self._gathered("comparing", futures, note)
         return {pipeline: self._found(search, pipeline, provider) for pipeline, search in searches.items()}
 
-    def _search_for(self, pipeline: Pipeline, provider: Provider) -> _Search:
+    def _search_for(self, candidate: Candidate, trip: Candidate | None, provider: Provider) -> _Search:
         """It has no identity if nothing needs to run."""
-        candidate, trip = self._candidate(pipeline, provider), round_trip_of(pipeline)
-        fired = candidate.fired(self._original, self._candidate(trip, provider) if trip else None)
+        pipeline, fired = candidate.pipeline, candidate.fired(self._original, trip)
         graph, reuses = candidate.fingerprint, self._subject.effort.reuses_searches
         checked = all(family.satisfies_checker for family in families_of(pipeline))
         if graph is None or graph.digest == self._original.digest:
@@ -205,6 +230,10 @@ class ModelCheck:
 
     def _candidate(self, pipeline: Pipeline, provider: Provider) -> Candidate:
         return self._candidates[_application(pipeline, provider)]
+
+    def _round_trip(self, pipeline: Pipeline, provider: Provider) -> Candidate | None:
+        trip = round_trip_of(pipeline)
+        return self._candidate(trip, provider) if trip else None
 
     def _note(self, *results: Result) -> None:
         """For the report of an interrupted run."""

@@ -8,7 +8,8 @@ On a long graph each pass first gets short pieces. That is only a guess: those t
 nothing together, in either order.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from equiv.engine.candidates import ROUND_TRIP
 from equiv.engine.sketch import Sketch, optimized_sketches
@@ -22,6 +23,9 @@ from equiv.optimizers.onnxoptimizer import OnnxOptimizer
 from equiv.runtime.providers import Runtime
 
 Group = Sequence[Pipeline]
+Sketched = Mapping[Pipeline, Model]
+# Gets the results that are yet to be believed, and the pipelines that need a call of their own.
+Meanwhile = Callable[[Sketched, Group], None]
 _WORTH_IT_PASSES = 4  # the checks of the sketches take three calls on the whole model
 _LONG_NODES = 2000  # one call takes a sixth of a second, and one on all the pieces far less
 _BYTES_PER_PAIR_OF_NODES = 8  # onnxoptimizer copies so many in the time that it spends on one such pair
@@ -33,24 +37,29 @@ def sketchable(subject: Subject, pipelines: Group) -> list[Pipeline]:
     return alone if fits and len(alone) >= _WORTH_IT_PASSES else []
 
 
+def is_mostly_copied(model: Model) -> bool:
+    """Whether onnxoptimizer spends more of a call on the weights than on the nodes."""
+    return model.size() > _BYTES_PER_PAIR_OF_NODES * len(model.proto.graph.node) ** 2
+
+
 class Triage:
     def __init__(self, pool: Pool, subject: Subject, pipelines: Group) -> None:
         self._pool, self._model, self._timeout = pool, subject.model, subject.settings.timeout
         self._sketch, self._pipelines = Sketch(subject.model), list(dict.fromkeys([ROUND_TRIP, *pipelines]))
 
-    def results(self, start: Callable[[list[Pipeline]], None]) -> dict[Pipeline, Model]:
-        """The optimized model, where no call of its own is needed. It will `start` those that plainly need one."""
-        nodes = len(self._model.proto.graph.node)
-        quiet = self._changing_no_piece() if nodes >= _LONG_NODES else []
-        if quiet and _BYTES_PER_PAIR_OF_NODES * nodes**2 > self._model.size():  # a sketch would take as long
-            start([entry for entry in self._pipelines[1:] if entry not in quiet])
+    def results(self, meanwhile: Meanwhile) -> dict[Pipeline, Model]:
+        """The optimized model, where no call of its own is needed."""
+        quiet = self._changing_no_piece() if len(self._model.proto.graph.node) >= _LONG_NODES else []
+        if quiet and not is_mostly_copied(self._model):  # a sketch would take as long
+            meanwhile({}, [entry for entry in self._pipelines[1:] if entry not in quiet])
             return self._changing_nothing(quiet, self._on_the_whole)
         models = self._changing_nothing(quiet, self._on_the_sketch) if quiet else {}
         others = [entry for entry in self._pipelines if entry not in models]
         sketched = self._pool.map(self._on_the_sketch, [[entry] for entry in others])
         models |= {entry: model for entry, model in zip(others, sketched, strict=True) if model}
-        start([entry for entry in self._pipelines if entry not in models])
-        return {entry: models[entry] for entry in self._believed(models)}
+        believed = self._pool.submit(partial(self._believed, models), is_bulky=True)
+        meanwhile(models, [entry for entry in self._pipelines if entry not in models])
+        return {entry: models[entry] for entry in believed.result()}
 
     def _changing_no_piece(self) -> list[Pipeline]:
         pieces = list(self._sketch.pieces())
@@ -69,20 +78,16 @@ class Triage:
         idle = group if all(_are_alike(trip, model) for model in both_ways) else _in_halves(group, is_idle)
         return dict.fromkeys([ROUND_TRIP, *idle], trip)
 
-    def _believed(self, models: dict[Pipeline, Model]) -> Group:
+    def _believed(self, models: Sketched, worker: Worker) -> Group:
         if ROUND_TRIP not in models:
             return []
+        agree = partial(self._agree, worker)
         idle = [entry for entry in self._pipelines if models.get(entry) is models[ROUND_TRIP]]
         firing = [entry for entry in self._pipelines if entry in models and entry not in idle]
         # Idle passes go first, where they see the model as it is. The others go in both orders, since one may
         # remove the very nodes at which the next would have read a weight.
-        together, *backwards = self._pool.map(self._agree, [idle + firing, *([firing[::-1]] if firing[1:] else [])])
-        if together:
-            return idle + firing * all(backwards)
-
-        def agree(some: Group) -> bool:
-            return self._pool.submit(lambda worker: self._agree(worker, some)).result()
-
+        if agree(idle + firing):
+            return idle + firing if len(firing) < 2 or agree(firing[::-1]) else idle
         return idle if firing and agree(idle) else _in_halves(idle, agree)
 
     def _agree(self, worker: Worker, group: Group) -> bool:

@@ -37,6 +37,7 @@ class Pool:
         for worker in reversed(self._workers):
             self._idle.put(worker)
         self._threads = ThreadPoolExecutor(self.size)
+        self._bulky_threads = ThreadPoolExecutor(max(1, self.size // 2))
         self.closed = False
 
     def warm_up(self, count: int) -> None:
@@ -105,12 +106,14 @@ class Pool:
             if not is_interrupted:
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def submit(self, job: Callable[[Worker], T]) -> Future[T]:
+    def submit(self, job: Callable[[Worker], T], *, is_bulky: bool = False) -> Future[T]:
+        """Jobs that take much memory and little else get only half of the workers, and so reuse each other's pages."""
+
         def with_a_worker() -> T:
             with self.worker() as worker:
                 return job(worker)
 
-        return self._threads.submit(with_a_worker)
+        return (self._bulky_threads if is_bulky else self._threads).submit(with_a_worker)
 
     def map(self, job: Callable[[Worker, U], T], items: Iterable[U]) -> list[T]:
         def submit(item: U) -> Future[T]:
@@ -124,7 +127,8 @@ class Pool:
         self.closed = True
         for worker in self._workers:
             worker.stop()
-        self._threads.shutdown(cancel_futures=True)
+        for threads in (self._threads, self._bulky_threads):
+            threads.shutdown(cancel_futures=True)
         self._held.close()
         self._reaper.dismiss()
 
