@@ -20,6 +20,7 @@ from equiv.errors import EquivError, brief
 from equiv.files import real
 from equiv.graph.corpus import CorpusModel
 from equiv.graph.model import (
+    HASHING_THREADS,
     WEIGHT_BYTES,
     Model,
     externalized,
@@ -38,7 +39,6 @@ MAX_FILE_BYTES = 2**31  # protobuf's limit
 MAX_NODES = 500_000  # far above real exports; it bounds the time that a damaged file can take
 MAX_TEXT_NESTING = 64  # ONNX's parser recurses, so deep nesting could overflow its stack
 DATA_FOLDERS = "EQUIV_DATA_FOLDERS"  # no setting, so that a downloaded project cannot widen what its models may read
-_HASHING_THREADS = 4  # more would wait for the disk
 _TEXT_HEADER = re.compile(r"\s*(#.*\n\s*)*<\s*(ir_version|opset_import|producer_name|domain)")
 _IMPOSTORS = (
     (rb"version https://git-lfs", "it is a Git LFS pointer, not the model; fetch the model with `git lfs pull`"),
@@ -210,7 +210,7 @@ def fetch_external_data(
         raise EquivError("its external data is not loaded; pass the model's path instead")
     places = [_locate(tensor, model_file) for tensor in external if model_file]
     weights = [place for place in places if place.length >= WEIGHT_BYTES]
-    with ThreadPoolExecutor(_HASHING_THREADS) as threads:
+    with ThreadPoolExecutor(HASHING_THREADS) as threads:
         entered = threads.map(lambda p: store(p.mapped().data, folder) if copy else refer(p, folder), weights)
         names = dict(zip(weights, entered, strict=True))
     for tensor, place in zip(external, places, strict=True):

@@ -5,6 +5,8 @@ shares one copy of each weight, which the runtime maps instead of reading.
 """
 
 import hashlib
+import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +20,8 @@ from equiv.graph.weights import Place, place_of, store
 
 WEIGHT_BYTES = 16 * 1024  # shape arithmetic needs smaller tensors at hand
 PROTOBUF_LIMIT = 2**31 - 2**24
+HASHING_THREADS = 4  # more would wait for the disk
+_WORTH_A_THREAD = 2**16  # elements, which take longer to hash than a thread takes to start
 
 
 class TooLarge(EquivError):
@@ -88,14 +92,19 @@ class Model:
 
 def externalized(proto: ModelProto, folder: Path) -> Model:
     """Moves the weights of `proto`, which it consumes, into `folder`."""
-    for tensor in all_tensors(proto):
-        if is_external(tensor) or tensor.data_type == TensorProto.STRING:
-            continue
+
+    def enter(tensor: TensorProto) -> None:
         data = tensor.raw_data
         if not data and tensor.ByteSize() >= WEIGHT_BYTES:
             data = onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor)).raw_data
         if len(data) >= WEIGHT_BYTES:
             make_external(tensor, store(data, folder), 0, len(data))
+
+    large: list[TensorProto] = []
+    for tensor in (t for t in all_tensors(proto) if not is_external(t) and t.data_type != TensorProto.STRING):
+        (large.append if math.prod(tensor.dims) >= _WORTH_A_THREAD else enter)(tensor)
+    with ThreadPoolExecutor(HASHING_THREADS) as threads:
+        list(threads.map(enter, large))
     # Protobuf frees memory only with the whole message.
     return Model(ModelProto.FromString(proto.SerializeToString()), folder)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -35,6 +35,7 @@ class Side:
     # If given, each run is made in a fresh session, after these.
     earlier: Sequence[Feeds] = ()
     _started: Future[dict[str, Any]] | None = None
+    _loading: Future[Session] | None = None
 
     def derived(self, model: Model, role: str, runtime: Runtime | None = None) -> "Side":
         outputs = [value.name for value in model.proto.graph.output]
@@ -42,6 +43,25 @@ class Side:
 
     @cached_property
     def session(self) -> Session:
+        loading, self._loading = self._loading, None
+        if loading is None:
+            return self._load()
+        with step(f"load {self.role}"):
+            return loading.result()
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """If a core is to spare, loads in the background, for a use of `session` inside the block to collect."""
+        with ThreadPoolExecutor(1) as thread:
+            self._loading = thread.submit(self._load) if self.runtime.overlap else None
+            try:
+                yield
+            finally:
+                loading, self._loading = self._loading, None
+                with step(f"load {self.role}") if loading else nullcontext():
+                    wait([loading] if loading else [])
+
+    def _load(self) -> Session:
         return Session(self.model, self.runtime, self.role, lean=self.role not in ("original", "optimized"))
 
     @cached_property

@@ -103,7 +103,8 @@ class Pair:
         wanted = list(task.settings.outputs or declared)
         original = Side(task.original, task.original_runtime or task.runtime, "original", wanted)
         optimized = Side(task.optimized, task.runtime, "optimized", wanted)
-        self._load(original, optimized)
+        with optimized.loading():
+            self._load(original, optimized)
         lost = self._check_interface()
         gone = (f"input {name!r}, which has a default, is gone" for name in lost[:1])
         self.observations = [Observation.of(Symptom.DEFAULT_GONE, message) for message in gone]

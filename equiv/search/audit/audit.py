@@ -129,6 +129,8 @@ class Audit:
             raise RuntimeFailure("the input is left out")
         announce("region", (_PLACE, self._attempts))
         with_changes &= not self._level.is_idle
+        if not with_changes:
+            self._level.unload()
         shared = self._ground.shared_runs if self._are_the_searchs_sides else None
         try:
             with self._optimized.running(feeds) if self._whole else contextlib.nullcontext():

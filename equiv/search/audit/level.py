@@ -52,6 +52,10 @@ class Level:
     def is_idle(self) -> bool:
         return not (self._changes or self._inner)
 
+    def unload(self) -> None:
+        """A session keeps the memory of its last results, which here are most of the graph's tensors."""
+        self._probe, self._versions = None, {}
+
     def refutations(self, feeds: Feeds, *, is_accepted: bool = False) -> Iterator[tuple[Change, str]]:
         """Nothing, if the original's graph rejects these inputs. The caller may know that it does not."""
         self.shares_of_rtol = {}
