@@ -71,6 +71,8 @@ def landmarks(domain: Domain, sides: Sequence[tuple[Graph, Sequence[NodeProto]]]
     """For each input, from each graph and the nodes of it that changed, which come first."""
     found: dict[str, dict[Any, None]] = {port.name: {} for port in domain.ports}
     for graph, nodes in [*sides, *((graph, graph.nodes) for graph, _ in sides)]:
+        if all(len(values) >= _MAX_LANDMARKS for values in found.values()):
+            break
         some = [node for node in nodes if op(node) != "Constant"][:_MAX_NODES]
         aims = list(at_inputs(graph, thresholds(graph, some)))
         constants = [values[:_MAX_LANDMARKS] for node in all_nodes(some) for values in settings_of(graph.call(node))]

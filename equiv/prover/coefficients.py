@@ -94,8 +94,8 @@ class Arithmetic:
     def times(self, a: Coefficient, b: Coefficient) -> Coefficient:
         if a.number == 1 or b.number == 1:
             return b if a.number == 1 else a
-        extents, (x, r), (y, s) = self._lined_up(a, b)
-        product = x * y
+        extents, (x, r), (y, s) = self._as_stored(a, b)
+        product = np.multiply(x, y, dtype=np.float64)
         is_negation = -1 in (a.number, b.number)
         rounds = not is_negation and not self._is_exact(operator.mul, a, b, product)
         large, small = sorted([(x, r), (y, s)], key=lambda factor: -factor[0].size)
@@ -105,6 +105,7 @@ class Arithmetic:
 
     def _radius_of_a_product(self, x: Array, r: Array | None, y: Array, s: Array | None, *, rounds: bool) -> Array:
         """`x` may be a weight, so as much as possible is worked out on `y`."""
+        y = y.astype(np.float64)
         of_y = np.zeros_like(y) if s is None else s
         radius: Array = abs(x) * (of_y + abs(y) * (self._eps / 2 if rounds else 0))
         if r is not None:
@@ -171,8 +172,8 @@ class Arithmetic:
 
     def deviation(self, old: Coefficient, new: Coefficient, is_bias: bool) -> float | None:
         """In ULPs, if `new` is `old` or a rounding of it. A constant that was not folded must not have moved."""
-        _, (x, r), (y, s) = self._lined_up(old, new)
-        peak, widest = float(np.max([x.max(), -x.min(), y.max(), -y.min()])), 0.0
+        _, (x, r), (y, s) = self._as_stored(old, new)
+        peak, widest = float(np.max([abs(float(end)) for end in (x.max(), x.min(), y.max(), y.min())])), 0.0
         was_folded = old.folds != new.folds and old.folds.combinations >= new.folds.combinations
         for before, after, *radii in _in_blocks(x, y, 0.0 if r is None else r, 0.0 if s is None else s):
             gap, radius = abs(before - after), radii[0] + radii[1]
@@ -186,14 +187,19 @@ class Arithmetic:
         return widest / (self._eps * peak) if widest and was_folded else 0
 
     def _lined_up(self, a: Coefficient, b: Coefficient) -> tuple[list[Size], Any, Any]:
+        extents, *operands = self._as_stored(a, b)
+        first, second = ((elements.astype(np.float64, copy=False), radius) for elements, radius in operands)
+        return extents, first, second
+
+    def _as_stored(self, a: Coefficient, b: Coefficient) -> tuple[list[Size], Any, Any]:
         """Extents that both can be laid over, and the elements and the radius of each, ready to broadcast."""
         extents = _refined([c.view.extents for c in (a, b) if c.view])
         x, y = (_over(c.elements, c.view, extents) for c in (a, b))
         count = math.prod(np.broadcast_shapes(x.shape, y.shape))
         require(count <= min(MAX_ELEMENTS, max(x.size, y.size, _SPREAD)))
         self._fuel.spend(1, 4 * count)
-        radii = (None if c.radius is None else _over(c.radius, c.view, extents) for c in (a, b))
-        return extents, *zip((x.astype(np.float64, copy=False), y.astype(np.float64, copy=False)), radii, strict=True)  # type: ignore[return-value]
+        r, s = (None if c.radius is None else _over(c.radius, c.view, extents) for c in (a, b))
+        return extents, (x, r), (y, s)
 
     def _is_exact(self, function: Callable[[Any, Any], Any], a: Coefficient, b: Coefficient, result: Array) -> bool:
         if a.number is None or b.number is None:
@@ -231,8 +237,10 @@ class WholeArithmetic(Arithmetic):
 
 
 def _in_blocks(*arrays: Any) -> Iterator[Any]:
-    """Broadcast, and flat. Blocks stay in the processor's cache, where a weight in float64 would not."""
-    with np.nditer(arrays, ["external_loop", "buffered"], buffersize=_BLOCK) as blocks:
+    """Broadcast, flat and in float64. Blocks stay in the processor's cache, where a whole weight would not."""
+    with np.nditer(
+        arrays, ["external_loop", "buffered"], op_dtypes=[np.float64] * len(arrays), buffersize=_BLOCK
+    ) as blocks:
         yield from blocks
 
 

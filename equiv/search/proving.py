@@ -11,6 +11,7 @@ from equiv.diff.describe import described, entry_of, with_drawings
 from equiv.graph.cut import transparent
 from equiv.graph.index import Graph
 from equiv.graph.model import Model
+from equiv.isolation.memory import Garbage
 from equiv.isolation.steps import announce
 from equiv.ledger import Entry
 from equiv.ops import record_of
@@ -31,7 +32,9 @@ def audited_proof(diff: Diff, ground: Ground) -> Proof:
     if ground.settings.custom_ops and any(side.model.proto.functions for side in ground.sides):
         return unproved(diff, _OWN_FUNCTIONS)
     announce("status", "proving")
+    garbage = Garbage()
     proof = prove(diff, ground.settings)
+    garbage.collect_if_large()  # the weights that it folded
     if os.environ.get(NO_AUDIT):
         return replace(proof, assumptions=(*proof.assumptions, f"the prover is right, since {NO_AUDIT} is set"))
     announce("status", "auditing the proof")
