@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from equiv.report.evidence import evidence, forms_text, main_notes
+from equiv.report.evidence import evidence, forms_text, main_notes, premises
 from equiv.report.losses import is_fault, layer_text, source_text, worst_quality
 from equiv.text import counted
 from equiv.verdict import ExportStage, Group, Kind, Origin, Result, Verdict
@@ -29,7 +29,7 @@ def answers(result: Result, *, verbose: bool = False) -> dict[str, list[str]]:
         "input": _input(result),
         "where": _where(result),
         "next": _next(result),
-        "note": iter(result.notes if verbose else main_notes(result)),
+        "note": iter(result.notes) if verbose else _notes(result),
         "detail": evidence(result) if verbose else iter(()),
     }
     return {label: lines for label, answer in found.items() if (lines := list(answer))}
@@ -117,6 +117,12 @@ def _next(result: Result) -> Iterator[str]:
         yield result.advice
     if result.reproducer:
         yield f"reproducer: {result.reproducer}"
+
+
+def _notes(result: Result) -> Iterator[str]:
+    yield from main_notes(result)
+    if result.verdict is Verdict.DRIFT:  # which passes, and so rests on these as a cleared result does
+        yield from (f"{label} {text}" for label, text in premises([result]))
 
 
 def _shapes(shapes: Mapping[str, tuple[int, ...]]) -> str:

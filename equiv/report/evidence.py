@@ -22,19 +22,17 @@ def cleared_line(result: Result) -> str:
 
 def caveats(results: Sequence[Result]) -> list[tuple[str, str]]:
     """What cleared results assumed, and what narrowed them, once each and with a label."""
-    found = [
-        *(("assuming that", text) for result in results for text in result.assumptions),
-        *(
-            ("limit:", text)
-            for r in results
-            for text in r.limits
-            if text not in r.notes and not text.startswith(_SHORTCUT)
-        ),
-        *(("note:", text) for result in results for text in main_notes(result)),
-    ]
+    found = [*premises(results), *(("note:", text) for result in results for text in main_notes(result))]
     if any(result.quality_from == "generated" for result in results):
         found.append(("note:", "the quality was measured on generated inputs; real ones give figures that mean more"))
     return sorted(dict.fromkeys(found), key=lambda entry: not entry[1].startswith("warning: "))
+
+
+def premises(results: Sequence[Result]) -> Iterator[tuple[str, str]]:
+    """Their assumptions, and the limits that are not among their notes."""
+    yield from (("assuming that", text) for result in results for text in result.assumptions)
+    limits = (text for result in results for text in result.limits if text not in result.notes)
+    yield from (("limit:", text) for text in limits if not text.startswith(_SHORTCUT))
 
 
 def main_notes(result: Result) -> list[str]:

@@ -74,6 +74,19 @@ def test_a_cleared_result_is_one_line_and_an_assumption_is_said_once():
     assert [line.split()[0] for line in lines if line] == ["equivalent", "equivalent", "assuming", "2"]
 
 
+def test_a_drift_says_what_it_assumed():
+    text = "g (float[N,4] x) => (float[N,4] y) <float c = {1e5}> { %s }"
+    pair = (
+        saved("a.onnx", text % "d = Sub(x, c)  y = Mul(d, d)"),
+        saved(
+            "b.onnx", text % "p = Mul(x, x)  q = Mul(x, c)  r = Mul(c, c)  u = Sub(p, q)  z = Sub(r, q)  y = Add(u, z)"
+        ),
+    )
+    done = run("compare", *pair, "--providers", "cpu", "--range", "x=99999..100001")
+    assert (done.returncode, done.stdout.split()[0]) == (0, "drift")
+    assert "assuming that" in done.stdout
+
+
 @pytest.mark.parametrize("name", OPTIONS)
 def test_each_option_has_both_spellings(name):
     assert AS_FLAGS(f"{flag_of(name)}") in OPTIONS[name].usage
