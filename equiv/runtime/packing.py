@@ -18,8 +18,11 @@ from equiv.graph.walk import all_graphs
 from equiv.ops.call import MICROSOFT, op
 
 LARGE_BYTES = 200e6  # above this, a copy for each session costs more than packing gains
-# A test shows for each that it computes the same with a float32 weight that is no constant.
-INDIFFERENT = frozenset({"MatMul", "Gemm", f"{MICROSOFT}.FusedMatMul", f"{MICROSOFT}.FusedGemm", "Gather", "Transpose"})
+# A test shows for each that it computes the same with a float32 weight that is no constant. A noisy copy takes Abs of
+# each weight of a product.
+INDIFFERENT = frozenset(
+    {"MatMul", "Gemm", f"{MICROSOFT}.FusedMatMul", f"{MICROSOFT}.FusedGemm", "Gather", "Transpose", "Abs"}
+)
 # The standard operators that copy a weight, and those of the runtime's own that do not.
 _PACKING = ("MatMul", "Gemm", "ConvTranspose", "LSTM", "GRU", "MatMulInteger", "QLinearMatMul", "QLinearConv")
 _ONLY_READING = (f"{MICROSOFT}.GatherBlockQuantized", f"{MICROSOFT}.DequantizeLinear")

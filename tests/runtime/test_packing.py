@@ -7,10 +7,13 @@ import pytest
 from support import model, normal, run
 
 from equiv.engine.budget import Budget
+from equiv.graph.index import Graph
 from equiv.graph.load import load
+from equiv.oracle.instrument import instrumented
 from equiv.runtime import packing
 from equiv.runtime.providers import Runtime
 from equiv.runtime.session import Session
+from equiv.runtime.traits import EXACTING
 from equiv.settings import Settings
 
 HEADER = '<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>'
@@ -23,6 +26,7 @@ READERS = {
     "com.microsoft.FusedGemm": 'y = com.microsoft.FusedGemm<activation="Relu">(x, w)',
     "Gather": "i = ArgMax<axis=1, keepdims=0>(x)  y = Gather(w, i)",
     "Transpose": "t = Transpose(w)  y = MatMul(x, t)",
+    "Abs": "a = Abs(w)  y = MatMul(x, a)",
 }
 BRANCHES = """c = Constant<value = bool {1}>()  y = If(c) <
     then_branch = a () => (float[N,K] p) { p = MatMul(x, w) }, else_branch = b () => (float[N,K] q) { q = Gemm(x, w) }>"""
@@ -64,6 +68,12 @@ def test_four_bit_products_keep_their_kernel(why, tmp_path, monkeypatch):
     feeds = {"x": normal(5, 256)}
     session = Session(load(four_bits(4), tmp_path), Runtime(), "model", lean=why == "lean")
     np.testing.assert_array_equal(session.run(feeds)["y"], by_default(four_bits(4), feeds))
+
+
+def test_a_noisy_copy_packs_no_weight_of_a_product(tmp_path):
+    source = Graph(load(graph(READERS["MatMul"], w=W), tmp_path))
+    noisy, operators = instrumented(source, lambda _: False, EXACTING, reloaded=False)
+    assert (operators, set(packing.spared_weights(noisy))) == (["MatMul"], {"w"})
 
 
 def test_a_weight_with_any_other_reader_stays_a_constant(tmp_path):
