@@ -4,12 +4,16 @@ import pytest
 from support import compared, model, normal
 
 import equiv
+from equiv.engine.sketch import _PIECE_NODES
 from equiv.engine.subject import prepared
 from equiv.graph.load import load
 from equiv.isolation.worker import InProcess
 from equiv.oracle.closeness import share_of_rtol
 from equiv.runtime.backend import RuntimeFailure
+from equiv.runtime.providers import Runtime
+from equiv.search.pair import Pair
 from equiv.search.regions.crop import cropped
+from equiv.search.regions.regions import Regions
 from equiv.settings import Settings
 
 # Large enough for the shortcuts. Only reading the weights shows that `ones` does nothing and that two are alike.
@@ -28,9 +32,8 @@ def test_the_shortcuts_give_the_verdicts_of_the_plain_path():
     proto = onnx.shape_inference.infer_shapes(proto)
 
     def verdicts(shortcuts):
-        report = equiv.check(
-            proto, "onnxoptimizer:all", providers="cpu", examples=12, shortcuts=shortcuts, out=None, diagnose_time=0
-        )
+        options = {"providers": "cpu", "examples": 12, "out": None, "diagnose_time": 0, "jobs": 2}
+        report = equiv.check(proto, "onnxoptimizer:all", shortcuts=shortcuts, **options)
         return {result.pass_.partition(":")[2]: result.label for result in report.results}
 
     quick = verdicts(True)
@@ -126,17 +129,23 @@ def test_a_proved_region_loses_precision_in_its_last_channels_and_is_seen():
     )
 
 
-@pytest.mark.slow
-def test_on_a_long_graph_a_pass_that_fires_only_across_two_pieces_is_not_taken_for_idle():
+@pytest.mark.parametrize(
+    "columns", [pytest.param(768, marks=pytest.mark.slow), pytest.param(12000, marks=pytest.mark.long)]
+)
+def test_on_a_long_graph_a_pass_that_fires_only_across_two_pieces_is_not_taken_for_idle(columns):
+    """With many columns, the weights are worth a sketch."""
+
     def verdicts(place):
         operators = ["Sin"] * 2000
         operators[place : place + 2] = ["Transpose<perm = [1, 0]>"] * 2
         body = "  ".join(f"t{at + 1} = {name}(t{at})" for at, name in enumerate(operators))
-        proto = model(f"g (float[2,768] t0) => (float[2,768] y) {{ {body}  y = MatMul(t2000, w) }}", w=normal(768, 768))
+        proto = model(
+            f"g (float[2,768] t0) => (float[2,M] y) {{ {body}  y = MatMul(t2000, w) }}", w=normal(768, columns)
+        )
         results = equiv.check(proto, "onnxoptimizer:each", providers="cpu", out=None).results
         return {result.pass_: result.verdict for result in results if result.verdict != "unchanged"}
 
-    across = verdicts(299)
+    across = verdicts(_PIECE_NODES - 1)
     assert (across, across["onnxoptimizer:fuse_consecutive_transposes"]) == (verdicts(100), "equivalent")
 
 
@@ -157,3 +166,16 @@ def test_a_region_is_cropped_only_along_an_axis_that_it_does_not_sum_over(comput
 
     part = cropped(run, {"x": normal(2, 1024, 256)}, ["x"], 2**15)
     assert (part and part["x"].shape) == shape
+
+
+@pytest.mark.parametrize(("dtype", "kinds"), [(np.float32, 1), (np.float16, 2)])
+def test_proved_regions_of_other_widths_are_alike_unless_in_half_precision(dtype, kinds, tmp_path):
+    name = "float16" if dtype is np.float16 else "float"
+    text = f"g ({name}[4,32] x, {name}[4,64] z) => ({name}[4,32] y, {name}[4,32] u) {{ %s }}"
+    weights, two = {"v": normal(32, 32, dtype=dtype), "w": normal(64, 32, dtype=dtype)}, dtype(2)
+    original = model(text % "a = MatMul(x, v)  y = Mul(a, k)  b = MatMul(z, w)  u = Mul(b, k)", k=two, **weights)
+    folded = model(text % "y = MatMul(x, v)  u = MatMul(z, w)", **{key: w * two for key, w in weights.items()})
+    subject = prepared(InProcess(), "m", load(original, tmp_path), Settings(out=None))
+    regions = Regions(pair := Pair(subject.task(load(folded, tmp_path), Runtime())))
+    assert pair.proof.claim == "real"
+    assert len({regions._likeness(change) for change in regions.changes}) == kinds
