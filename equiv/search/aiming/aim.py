@@ -90,16 +90,15 @@ def _drawn(pair: Pair, sampler: Sampler, choices: Sequence[Mapping[str, Any]]) -
     def aimed(recipe: Recipe, some: list[Mapping[str, Any]], kind: str) -> Example:
         return replace(plan(recipe, pair.domain), aims=dict(ChainMap(*map(dict, some))), aim_kind=kind)
 
-    def attempt(draw: tuple[Recipe, list[int], str]) -> None:
-        recipe, places, kind = draw
-        sampler.run(aimed(recipe, [choices[at] for at in places], kind))
+    def attempt(example: Example) -> None:
+        sampler.run(example)
 
     alone = list(islice(product(AIMED_KINDS[:3], choices), budget // 2))
     examples = (aimed(Recipe(seed=at), [one], kind) for at, (kind, one) in enumerate(alone) if not sampler.failed)
     accepted = list(_accepted(sampler, examples))
     plain = recipes(("normal", "uniform", "positive", "negative", "zeros", "mixed"), ("small", "large"))
-    some = st.lists(st.sampled_from(range(len(choices))), min_size=1, max_size=3)
-    strategy = st.tuples(plain, some, st.sampled_from(AIMED_KINDS))
+    some = st.lists(st.sampled_from(choices), min_size=1, max_size=3)
+    strategy = st.builds(aimed, plain, some, st.sampled_from(AIMED_KINDS))
     explore(attempt, strategy, budget - len(alone), pair.task.settings.seed, lambda: sampler.failed)
     return accepted
 
