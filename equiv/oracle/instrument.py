@@ -44,7 +44,8 @@ _NARROWED_AMPLITUDE = 1
 _TERMS_PER_UNIT = 32  # kernels sum in blocks, so the error grows far slower than the number of terms
 _WHERE_OPSET, _ALLOWZERO_OPSET = 9, 14
 _LARGE_BYTES = 1e6  # of a tensor; or of a model, from which its tensors are taken to be large
-_CANNOT_OVERFLOW = 1e30  # below half a step of the largest float32
+_LARGEST = float(np.finfo(np.float32).max)
+_DRAWS_PER_TURN = 1237  # by which a loop moves on in the draws; far from any usual width
 _OWN_MAGNITUDE = (Magnitude.UNDERFLOW, Magnitude.RESULT, Magnitude.OPERANDS)
 _NO_GENERATOR_OPSET = 22  # from which ONNX Runtime has no RandomUniformLike
 # Uniform noise of these widths, in steps, moves a code and a float by half a step in the mean square.
@@ -94,7 +95,8 @@ class _Writer:
         # On large tensors the runtime's generator and its Where are slow; on small ones, more nodes are.
         largest = max((4 * fact.size for fact in source.facts.values() if fact.vague is None), default=0)
         self._fast = max(largest, source.model.size()) > _LARGE_BYTES and version >= _ALLOWZERO_OPSET
-        self._has_generator = version < (_ALLOWZERO_OPSET if self._fast or reloaded else _NO_GENERATOR_OPSET)
+        self._has_generator = version < (_ALLOWZERO_OPSET if reloaded else _NO_GENERATOR_OPSET)
+        self._loops: list[str | None] = []  # around the node at hand, each by its counter if it has one
         self._seeds = np.random.default_rng(0)
         self._count = 0
         self._nodes: list[NodeProto] = []
@@ -105,10 +107,12 @@ class _Writer:
     def rewrite(self, graph: GraphProto) -> None:
         nodes: list[NodeProto] = []
         for node in graph.node:
+            record, outer = record_of(node), self._loops
             for inner in subgraphs(node):
+                counter = inner.input[0].name if record.counts_to is not None else None
+                self._loops = outer if record.branch_taken else [*outer, counter]
                 self.rewrite(inner)
-            self._nodes = nodes
-            record = record_of(node)
+            self._nodes, self._loops = nodes, outer
             rule = (self._has_other_kernels and record.rounding_elsewhere) or record.rounding
             rule = rule if isinstance(rule, Rounding) else attempt(rule, self._source.call(node)) or COARSE
             if node.output and node.output[0] in self._dithered:
@@ -173,6 +177,8 @@ class _Writer:
             total = reduce(partial(self._emit, "Add"), sizes)  # Sum does not broadcast before opset 8
             # Operands that cancel exactly did not round; `1 - mask` must stay 0.
             may_cancel = self._has_where and not self._has_other_kernels
+            if self._spares_where(elem_type):  # or a sum that overflows would make NaN of that 0
+                total = self._emit("Min", total, self._constant(_LARGEST, elem_type))
             return self._emit("Mul", total, self._emit("Sign", size)) if may_cancel else total
         if kind is Magnitude.RESULT_OR_COORDINATE:
             peak = self._emit("ReduceMax", self._emit("Abs", self._widened(operands[0], elem_type)), keepdims=0)
@@ -234,15 +240,19 @@ class _Writer:
         )
         if kind not in (None, Magnitude.OPERANDS):
             magnitude = self._emit("Add", magnitude, self._constant(2 * precision.tiny / precision.eps, wide))
-        noise = self._emit("Mul", self._draw(y, wide, scale), magnitude)
-        if self._fast and elem_type == TensorProto.FLOAT and kind in (None, *_OWN_MAGNITUDE):
-            bounds = (self._constant(bound, wide) for bound in (-_CANNOT_OVERFLOW, _CANNOT_OVERFLOW))
-            return self._emit("Add", y, self._emit("Clip", noise, *bounds))
-        noisy = self._emit("Add", y, noise)
+        draws = self._draw(y, wide, scale)
+        if self._spares_where(elem_type) and kind in (None, *_OWN_MAGNITUDE):
+            # Noise within the room that is left cannot overflow, and is 0 for an infinity.
+            room = self._emit("Relu", self._emit("Sub", self._constant(_LARGEST, wide), self._emit("Abs", y)))
+            return self._emit("Add", y, self._emit("Mul", draws, self._emit("Min", magnitude, room)))
+        noisy = self._emit("Add", y, self._emit("Mul", draws, magnitude))
         if self._has_where:  # noise that overflows is dropped
             finite = self._emit("Less", self._emit("Abs", noisy), self._constant(np.inf, wide))
             noisy = self._emit("Where", finite, noisy, y)
         return noisy if wide == elem_type else self._emit("Cast", noisy, to=elem_type)
+
+    def _spares_where(self, elem_type: int) -> bool:
+        return self._fast and elem_type == TensorProto.FLOAT
 
     def _precision(self, elem_type: int) -> _Precision:
         own = _PRECISIONS[elem_type]
@@ -251,11 +261,17 @@ class _Writer:
         return _Precision(self._format.eps, _NARROWED_AMPLITUDE, max(self._format.tiny, own.tiny))
 
     def _draw(self, like: str, wide: int, scale: str) -> str:
-        """Numbers between -scale and scale in the shape of `like`. A given sequence of runs repeats."""
-        if self._has_generator:
+        """Numbers between -scale and scale in the shape of `like`. A given sequence of runs repeats.
+
+        Each turn of a loop needs others, or their effects would add up far faster than those of rounding do.
+        """
+        if self._has_generator and (self._loops or not self._fast):
             seed = float(self._seeds.integers(2**24))
             return self._emit("Mul", self._emit("RandomUniformLike", like, low=-1.0, high=1.0, seed=seed), scale)
         start = self._whole([int(self._seeds.integers(DRAWS_COUNT))])
+        for counter in filter(None, self._loops):
+            moved = self._emit("Mul", self._emit("Add", start, counter), self._whole(_DRAWS_PER_TURN))
+            start = self._emit("Mod", moved, self._whole(DRAWS_COUNT))
         end = self._emit("Add", self._emit("Size", like), start)
         copies = self._emit("Add", self._emit("Div", end, self._whole(DRAWS_COUNT)), self._whole(1))
         scaled = self._once((DRAWS, scale), "Mul", self._once((DRAWS, wide), "Cast", DRAWS, to=wide), scale)
