@@ -51,6 +51,7 @@ class Effort:
     audit_inputs: int  # on which a proof is checked a second time
     audit_work: float  # within which those after the first three must fit
     reused_audit_inputs: int  # that count among the runs of the whole graphs, so that they need not run again
+    reuses_other_values: bool  # so that one of those stands in for any plain input of its sizes
     audit_noise_inputs: float  # of those, so many may have their noise measured for one change
 
     # Runs of the whole graphs.
@@ -186,6 +187,7 @@ def _by_cost(settings: Settings, work: float, has_state: bool) -> Effort:
         audit_inputs=3 if is_heavy else _pick(work, 64, 16, 6),
         audit_work=_HEAVY_WORK if is_costly else math.inf,
         reused_audit_inputs=_pick(work, 0, 3, 2) if shortcuts else 0,
+        reuses_other_values=is_costly,
         audit_noise_inputs=_pick(work, math.inf, 2, 1),
         inputs=settings.examples,
         fills_the_time=bool(settings.time) and not settings.examples,

@@ -85,9 +85,11 @@ class Audit:
             cost = self._diff.graphs[0].trace_at(example.point).work if effort.audit_work < math.inf else 0
             is_owed = self.inputs < _FEWEST_INPUTS or example.given  # which sets a flag
             fits = work + cost <= effort.audit_work or cost < _NEGLIGIBLE * work
+            # The whole graphs, if they run, speak for the changes too.
+            with_changes = not work or fits or (self._whole is None and cost <= effort.audit_work)
             if is_owed or fits:
                 with contextlib.suppress(RuntimeFailure):
-                    self._try(self._feeds(example), example, with_changes=not work or fits)
+                    self._try(self._feeds(example), example, with_changes=with_changes)
                     work += cost
         for sample in sorted(domain.samples, key=lambda sample: sum(leaf.size for leaf in leaves(sample).values())):
             if not self.inputs:

@@ -9,7 +9,7 @@ from functools import cache, partial
 from itertools import chain
 
 from equiv.diff.changes import Change
-from equiv.diff.parameters import parameters
+from equiv.diff.parameters import Parameter, parameters
 from equiv.graph.interpreter import Point
 from equiv.graph.walk import all_nodes, dependents, subgraphs
 from equiv.isolation.steps import announce
@@ -23,7 +23,7 @@ from equiv.search.regions.enlarge import enlarged
 from equiv.search.regions.goals import goals_of
 from equiv.search.regions.region import Region
 from equiv.search.regions.trial import Sighting, Trial
-from equiv.tolerance import Feeds
+from equiv.tolerance import Array, Feeds, is_float, limits
 
 # Layers of readers added at each growth. A difference on real tensors may be made up for far downstream.
 _GROWTH = {Differs.IN_THE_MODEL: (1, 1, 2, 4, 8), Differs.COMMONLY: (1, 0, 1, 0, 1, 0), Differs.RARELY: (1, 1, 1)}
@@ -189,13 +189,26 @@ class Regions:
         places: dict[str, int] = {}
         wiring = [(op(n), [places.setdefault(name, len(places)) for name in (*n.input, *n.output)]) for n in nodes]
         values = (p for side, part in enumerate(sides) for p in parameters(self._diff, side, part))
-        # A proof holds at any width, and only in half precision is a longer sum much nearer to overflowing.
         has_halves = any(facts[name].dtype in HALF_PRECISION for name in places if name in facts)
-        outline = len if self._pair.claim_for(change) and not has_halves else str
+
+        def outline(weight: Parameter) -> object:
+            if not self._pair.claim_for(change):
+                return weight.shape
+            # What is left is overflow, to which only in half precision a longer sum comes much nearer.
+            return weight.shape if has_halves else len(weight.shape), _nearness_to_overflow(weight.read())
+
         # The weights of an operator that selects are its keys and thresholds.
-        constants = [outline(p.shape) if p.is_weight and not record_of(p.node).selective else p.number for p in values]
+        constants = [outline(p) if p.is_weight and not record_of(p.node).selective else p.number for p in values]
         operands = [(facts[name].dtype, facts[name].interval) for name in change.all_operands]
         return repr((wiring, constants, goals.sizes, operands))
+
+
+def _nearness_to_overflow(weight: Array) -> float:
+    """In eighths of its type's range of exponents above 1, so that all ordinary weights are alike."""
+    if not is_float(weight.dtype):
+        return 0
+    largest = max(float(weight.max()), -float(weight.min()), 1)
+    return 8 * math.log(largest) // math.log(limits(weight.dtype)[1])
 
 
 def _with_status(changes: Sequence[Change]) -> Iterator[Change]:

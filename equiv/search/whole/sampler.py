@@ -191,11 +191,17 @@ class Sampler:
 
     def _takes_over_for(self, example: Example) -> bool:
         """An input of the audit stands in for a plain example of the same sizes."""
-        runs = (run for run in self._pair.audited.runs if run.example.point == example.point)
+        takes_any, values = self._task.effort.reuses_other_values, example.recipe.values
+        runs = (
+            run
+            for run in self._pair.audited.runs
+            if run.example.point == example.point and (takes_any or run.example.recipe.values == values)
+        )
         run = next((run for run in runs if id(run) not in self._taken_over), None)
         if run is None or example.sample is not None:
             return False
         self._taken_over.add(id(run))
+        self.rejections.accept(run.example)
         with self._oracle.optimized.having_given(run.optimized):
             self._compare(run.feeds, run.original, run.example)
         return True
