@@ -29,6 +29,7 @@ class Deadline:
     _clock: _Clock = field(default_factory=_Clock)
     seconds: float | None = None  # of the whole time
     _reserved: float = 0  # seconds, for what comes after this share
+    _withheld: float = 0  # those of them that even what is owed may not take
 
     @classmethod
     def after(cls, seconds: float | None) -> "Deadline":
@@ -45,6 +46,11 @@ class Deadline:
     def share(self, among: float) -> "Deadline":
         """The first of so many equal parts of what is left."""
         return replace(self, _reserved=self._reserved + self.left * (1 - 1 / among)) if self.is_set else self
+
+    def withholding(self, part: float) -> "Deadline":
+        """One that ends earlier in earnest, and leaves this part of what is left for a step that must run."""
+        seconds = self.left * part if self.is_set else 0
+        return replace(self, _reserved=self._reserved + seconds, _withheld=self._withheld + seconds)
 
     @property
     def is_overdue(self) -> bool:
@@ -63,4 +69,4 @@ class Deadline:
             self._clock.ends, self._clock.is_paused = self._clock.ends + time.monotonic() - start, False
 
     def _is_past(self, margin: float) -> bool:
-        return not self._clock.is_paused and time.monotonic() > self._clock.ends + margin
+        return not self._clock.is_paused and time.monotonic() > self._clock.ends - self._withheld + margin

@@ -1,12 +1,11 @@
 """Checks every pipeline on one model, doing nothing twice."""
 
-import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, as_completed
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from equiv.deadline import Deadline, TimeEnded
 from equiv.decide import decide
@@ -16,6 +15,7 @@ from equiv.engine.candidates import ROUND_TRIP, Candidate, Fingerprint, round_tr
 from equiv.engine.compare import compare_models
 from equiv.engine.events import Event, Progress, SoFar
 from equiv.engine.request import besides_the_cpu
+from equiv.engine.searches import Search, Searches
 from equiv.engine.subject import Subject, load_problem, with_providers_compared
 from equiv.engine.triage import Meanwhile, Sketched, Triage, is_mostly_copied, sketchable
 from equiv.graph.model import Model
@@ -27,7 +27,6 @@ from equiv.optimizers.family import Pipeline, Stage
 from equiv.optimizers.onnxoptimizer import OnnxOptimizer
 from equiv.optimizers.spec import families_of
 from equiv.runtime.providers import Provider
-from equiv.search.remainder import search_to_the_end
 from equiv.search.task import Task
 from equiv.verdict import Result
 
@@ -38,13 +37,6 @@ Steps = Generator[Event, None, T]
 _Application = tuple[tuple[Stage, ...], str]
 
 _IDLE = "the pass did not fire"
-
-
-class _Search(NamedTuple):
-    """Two that compare equal give the same ledger."""
-
-    identity: object
-    fired: bool
 
 
 def check_subject(
@@ -67,8 +59,8 @@ class ModelCheck:
         self._candidates: dict[_Application, Candidate] = {}
         self._triaged = False
         self._problems: dict[str, str | None] = {}
-        self._ledgers: dict[_Search, Ledger] = {}
-        self._ahead: dict[_Search, Future[Ledger]] = {}
+        self._ledgers: dict[Search, Ledger] = {}
+        self._searches = Searches(pool, subject, workers)
         self._so_far: dict[tuple[str | None, str], Result] = {}
 
     def run(
@@ -156,17 +148,18 @@ class ModelCheck:
 
     def _search_ahead(self, sketched: Sketched, provider: Provider) -> None:
         """Keeps the other workers busy while one confirms the sketches. Only an equal graph can take over a search."""
-        if ROUND_TRIP not in sketched or self._subject.settings.deadline.is_set:  # time is shared among all searches
+        if ROUND_TRIP not in sketched:
             return
-        trip = Candidate(ROUND_TRIP, Applied(sketched[ROUND_TRIP]))
-        firing = {p: model for p, model in sketched.items() if model is not sketched[ROUND_TRIP]}
-        for pipeline, model in firing.items() if len(firing) >= self._workers > 1 else ():
+        trip, runtime = (
+            Candidate(ROUND_TRIP, Applied(sketched[ROUND_TRIP])),
+            self._subject.runtime(provider, self._workers),
+        )
+        tasks = {}
+        for pipeline, model in (entry for entry in sketched.items() if entry[1] is not sketched[ROUND_TRIP]):
             search = self._search_for(Candidate(pipeline, Applied(model)), trip, provider)
-            if search.identity and search.fired and search not in self._ahead:
-                task = self._subject.task(model, self._subject.runtime(provider, self._workers), pipeline)
-                self._ahead[search] = self._pool.submit(
-                    partial(_searched, replace(task, has_siblings=True), Deadline(), 1)
-                )
+            if search.identity and search.fired:
+                tasks[search] = self._subject.task(model, runtime, pipeline)
+        self._searches.start_ahead(tasks)
 
     def _search(
         self, pipelines: Sequence[Pipeline], provider: Provider, deadline: Deadline
@@ -176,23 +169,14 @@ class ModelCheck:
             p: self._search_for(self._candidate(p, provider), self._round_trip(p, provider), provider)
             for p in pipelines
         }
-        futures, self._ahead = self._ahead, {}
-        has_gone_ahead, known = bool(futures), {*self._ledgers, *futures}
-        new = {search: p for p, search in searches.items() if search.identity and search not in known}
-        full = [search for search in new if search.fired]
-        # The searches of a last, incomplete round have more cores each.
-        last_round = full[len(full) - len(full) % self._workers :] if not has_gone_ahead else []
-        for search in sorted(new, key=lambda search: search.fired):
-            task = self._task(new[search], provider, len(last_round) if search in last_round else self._workers)
-            settings = task.settings if search.fired else replace(task.settings, time=None)
-            graph = self._candidate(new[search], provider).fingerprint
-            if not search.fired and graph and graph.structure == self._original.structure:
-                settings = replace(settings, examples=task.effort.inputs_if_idle)
-            rounds_left = math.ceil((len(full) - full.index(search)) / self._workers) if search.fired else 1
-            task = replace(task, settings=settings, has_siblings=search.fired and (len(full) > 1 or has_gone_ahead))
-            futures[search] = self._pool.submit(partial(_searched, task, deadline, rounds_left))
+        tasks = {
+            search: self._task(pipeline, provider) if search.fired else self._task_if_idle(pipeline, provider)
+            for pipeline, search in searches.items()
+            if search.identity and search not in self._ledgers
+        }
+        futures = self._searches.start(tasks, deadline)
 
-        def note(search: _Search, ledger: Ledger) -> None:
+        def note(search: Search, ledger: Ledger) -> None:
             self._ledgers[search] = ledger
             for pipeline in (p for p in pipelines if searches[p] == search and p != ROUND_TRIP):
                 found, optimized = self._found(search, pipeline, provider), self.optimized(pipeline, provider)
@@ -201,32 +185,40 @@ class ModelCheck:
         for pipeline in (p for p in pipelines if not searches[p].identity and p != ROUND_TRIP):
             self._note(self._subject.result(self._found(searches[pipeline], pipeline, provider), provider, pipeline))
         self._ledgers |= yield from self._gathered("comparing", futures, note)
+        if further := self._searches.use_up_the_time(self._ledgers, deadline):
+            self._ledgers |= yield from self._gathered("comparing on further inputs", further, note)
         return {pipeline: self._found(search, pipeline, provider) for pipeline, search in searches.items()}
 
-    def _search_for(self, candidate: Candidate, trip: Candidate | None, provider: Provider) -> _Search:
+    def _search_for(self, candidate: Candidate, trip: Candidate | None, provider: Provider) -> Search:
         """It has no identity if nothing needs to run."""
         pipeline, fired = candidate.pipeline, candidate.fired(self._original, trip)
         graph, reuses = candidate.fingerprint, self._subject.effort.reuses_searches
         checked = all(family.satisfies_checker for family in families_of(pipeline))
         if graph is None or graph.digest == self._original.digest:
-            return _Search(None, fired)
+            return Search(None, fired)
         may_skip = reuses and not self._subject.domain.samples
         if not fired and (_follows_provider(pipeline) or (may_skip and graph.same_program(self._original))):
-            return _Search(None, fired)
-        return _Search((provider.name, graph.digest, checked, None if reuses else pipeline.stages), fired)
+            return Search(None, fired)
+        return Search((provider.name, graph.digest, checked, None if reuses else pipeline.stages), fired)
 
-    def _found(self, search: _Search, pipeline: Pipeline, provider: Provider) -> Ledger:
+    def _found(self, search: Search, pipeline: Pipeline, provider: Provider) -> Ledger:
         found = self._ledgers.get(search) or self._candidate(pipeline, provider).ledger
         return found if search.fired else replace(found, idle=_IDLE)
 
     def _finish(
         self, pipeline: Pipeline, provider: Provider, ledger: Ledger, worker: Worker
     ) -> tuple[Result, Diagnosis | None]:
-        return self._subject.finish(worker, self._task(pipeline, provider, self._workers), ledger, pipeline)
+        return self._subject.finish(worker, self._task(pipeline, provider), ledger, pipeline)
 
-    def _task(self, pipeline: Pipeline, provider: Provider, sharing: int) -> Task:
+    def _task(self, pipeline: Pipeline, provider: Provider) -> Task:
         optimized = self.optimized(pipeline, provider) or self._subject.model
-        return self._subject.task(optimized, self._subject.runtime(provider, sharing), pipeline)
+        return self._subject.task(optimized, self._subject.runtime(provider, self._workers), pipeline)
+
+    def _task_if_idle(self, pipeline: Pipeline, provider: Provider) -> Task:
+        task, graph = self._task(pipeline, provider), self._candidate(pipeline, provider).fingerprint
+        is_only_annotated = graph and graph.structure == self._original.structure
+        examples = task.effort.inputs_if_idle if is_only_annotated else task.settings.examples
+        return replace(task, settings=replace(task.settings, time=None, examples=examples))
 
     def _candidate(self, pipeline: Pipeline, provider: Provider) -> Candidate:
         return self._candidates[_application(pipeline, provider)]
@@ -247,13 +239,6 @@ class ModelCheck:
                 note(keys[future], future.result())
             yield Progress(text, done, len(futures))
         return {key: future.result() for key, future in futures.items()}
-
-
-def _searched(task: Task, deadline: Deadline, rounds_left: int, worker: Worker) -> Ledger:
-    """Its share of the time is taken as it starts, so it gets what earlier searches left."""
-    return search_to_the_end(
-        worker, replace(task, settings=replace(task.settings, deadline=deadline.share(rounds_left)))
-    )
 
 
 def _application(pipeline: Pipeline, provider: Provider) -> _Application:

@@ -1,10 +1,12 @@
 """`optimize`: applies the passes that check out, and writes the result once it has been checked too."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from equiv.config import Config
+from equiv.deadline import TimeEnded
 from equiv.decide import is_fit_to_keep
 from equiv.engine.compare import compare_models
 from equiv.engine.events import Event, Written
@@ -21,6 +23,8 @@ from equiv.graph.walk import all_nodes
 from equiv.isolation.pool import Pool
 from equiv.optimizers.spec import FAMILIES
 from equiv.settings import Settings
+
+_FOR_THE_FINAL_CHECK = 1 / 3  # of `--time`; without it, all that the passes were cleared for is lost
 
 
 def optimize(pool: Pool, config: Config, target: str, out: Path, passes: str) -> Iterator[Event]:
@@ -43,15 +47,17 @@ def _optimized(
         name, original, settings = start.name, start.model, start.settings
         require_savable(original, out, external_data=bool(original.data_files))
         workers = subject.budget.workers(subject.domain, pool.size)
+        for_the_passes = settings.deadline.withholding(_FOR_THE_FINAL_CHECK)
         with pool.narrowed(workers):
             step = ModelCheck(pool, subject, workers)
             for index, pipeline in enumerate(pipelines):
-                step.triage(pipelines[index:])
+                with pool.held_to(for_the_passes), suppress(TimeEnded):  # which the step then reports
+                    step.triage(pipelines[index:])
                 converts = pipeline.uses("convert")
                 if converts:
                     pipeline = yield from repaired(pool, subject, pipeline, providers[0])
-                share = settings.deadline.share(len(pipelines) - index + 1)  # the final model takes one too
-                results = yield from step.run([pipeline], providers, share)
+                with pool.held_to(for_the_passes):
+                    results = yield from step.run([pipeline], providers, for_the_passes.share(len(pipelines) - index))
                 kept = tuple(sorted(name for stage in pipeline.stages if converts for name in stage.off))
                 yield from (replace(result, kept=kept) for result in results)
                 if converts and not is_fit_to_keep(results, settings.strict):

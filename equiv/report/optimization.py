@@ -15,12 +15,15 @@ from equiv.verdict import Kind, Report, Result, Verdict
 
 
 def print_optimization(report: Report, written: Written | None, *, verbose: bool = False) -> None:
-    idle = 0
+    idle, cut_off = 0, []
     for label, group in groupby(report.results, lambda result: result.pass_):
         results = list(group)
         worst = max(results, key=lambda result: result.verdict.severity)
         if worst.verdict is Verdict.UNCHANGED:
             idle += 1
+            continue
+        if label and worst.verdict is Verdict.INCONCLUSIVE and worst.was_cut_short:
+            cut_off.append(label)
             continue
         kept = is_fit_to_keep(results, report.strict)
         heading = "final check" if label is None else "applied" if kept else "left out"
@@ -38,6 +41,8 @@ def print_optimization(report: Report, written: Written | None, *, verbose: bool
             worst = replace(worst, advice="keeping layers in float32 did not meet it; allow more loss, or more bits")
         for line in _accepted_lines(worst, results) if kept and not verbose else finding_lines(worst, verbose=verbose):
             say(f"    {line}")
+    if cut_off:
+        say(f"  {', '.join(cut_off)}: the time ended first; raise --time", label="left out", style="bold red")
     if idle:
         say(f"{counted(idle, 'pass')} did not fire")
     if written and not verbose:

@@ -1,5 +1,6 @@
 """Says what a run is doing: a bar on a terminal, and a line now and then in a log."""
 
+import textwrap
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,6 +16,7 @@ from equiv.text import printable
 
 # Seconds between updates. A quick check leaves a log clean.
 BAR_INTERVAL, LOG_INTERVAL = 0.25, 15
+_LOG_WIDTH = 200  # a runtime's complaint can be much longer
 
 
 def with_progress(events: Iterable[Event], activity: Callable[[], Sequence[str]]) -> Iterator[Event]:
@@ -31,7 +33,10 @@ def with_progress(events: Iterable[Event], activity: Callable[[], Sequence[str]]
                 description = printable(text)[: max(console.width - 35, 20)]
                 bar.update(task, description=description, completed=latest.done, total=latest.total + 0.01)
             else:
-                say(f"[{time.monotonic() - start:.0f} s] {text}", stderr=True)
+                say(
+                    f"[{time.monotonic() - start:.0f} s] {textwrap.shorten(text, _LOG_WIDTH, placeholder=' ...')}",
+                    stderr=True,
+                )
 
     threading.Thread(target=report, daemon=True).start()
     with bar if console.is_terminal else nullcontext():

@@ -1,6 +1,6 @@
 """What goes into the check of one pair on one provider."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -54,6 +54,8 @@ class Task:
     is_a_form: bool = False  # of a rule, which has hundreds
     # Other passes are being checked against the same original.
     has_siblings: bool = False
+    # It runs no further inputs under `--time`, since some of those have yet to start.
+    leaves_the_time: bool = False
     # Attempts on the whole graphs that killed an earlier worker.
     fatal: frozenset[int] = frozenset()
     deaths: tuple[Death, ...] = ()
@@ -66,6 +68,7 @@ class Task:
     def effort(self) -> Effort:
         guest = self.runtime.provider.guest
         effort = effort_for(self.settings, self.domain, is_hunt=self.is_hunt, slowness=guest.slowness if guest else 1)
+        effort = replace(effort, fills_the_time=False) if self.leaves_the_time else effort
         if guest and self.original_runtime:
             return across_runtimes(
                 effort, self.domain.work * guest.slowness, has_a_baseline=self.settings.has_a_baseline

@@ -5,15 +5,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import NO_RELU, RELU, compared, run, saved
+from support import NO_RELU, NOP_RELU, RELU, compared, operators, run, saved
 
 import equiv
 from equiv.decide import decide
+from equiv.engine import searches
 from equiv.engine.subject import prepared
 from equiv.graph.load import load
 from equiv.isolation.worker import InProcess
 from equiv.runtime.providers import Runtime
 from equiv.search.conversion.conversion import check_conversion
+from equiv.search.remainder import search_to_the_end
 from equiv.search.search import search
 from equiv.search.task import Death
 from equiv.settings import Settings
@@ -127,3 +129,40 @@ def test_a_baseline_neither_records_nor_loses_what_the_time_cut_off():
     Path("nap").touch()
     assert run(*command, "--update-baseline", "--time", "0.1").returncode == 3
     assert Path("known.json").read_text() == known
+
+
+@pytest.mark.slow
+def test_further_inputs_wait_until_every_pass_has_had_its_planned_ones(monkeypatch):
+    """A later pass may need more than an equal share of the time."""
+    filled = []
+
+    def recorded(worker, task):
+        filled.append(task.effort.fills_the_time)
+        return search_to_the_end(worker, task)
+
+    monkeypatch.setattr(searches, "search_to_the_end", recorded)
+    text = "g (float[N,4] x) => (float[N,4] y) { a = Abs(x)  i = Identity(a)  r = Relu(a)  y = Add(r, i) }"
+    passes = "eliminate_nop_relu,onnxoptimizer:eliminate_identity"
+    report = equiv.check(text, passes, providers="cpu", time=8, jobs=1, out=None)
+    assert filled[:2] == [False, False] and all(filled[2:]) and filled[2:]
+    assert [result.verdict for result in report.results] == ["equivalent"] * 2
+
+
+@pytest.mark.slow
+def test_a_pass_that_outlasts_the_time_leaves_some_for_the_final_check():
+    Path("slow.py").write_text("import time\n\ndef run(model):\n    time.sleep(600)\n")
+    passes = "eliminate_nop_relu,slow.py:run,merge_transposes"
+    done = run(
+        "optimize",
+        saved("m.onnx", NOP_RELU),
+        "-o",
+        "out.onnx",
+        "--passes",
+        passes,
+        "--time",
+        "10",
+        "--providers",
+        "cpu",
+    )
+    assert (done.returncode, operators("out.onnx")) == (0, ["Abs", "Neg"])
+    assert "slow.py:run, merge_transposes: the time ended first" in done.stdout
