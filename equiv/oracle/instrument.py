@@ -45,6 +45,7 @@ _TERMS_PER_UNIT = 32  # kernels sum in blocks, so the error grows far slower tha
 _WHERE_OPSET, _ALLOWZERO_OPSET = 9, 14
 _LARGE_BYTES = 1e6  # of a tensor; or of a model, from which its tensors are taken to be large
 _LARGEST = float(np.finfo(np.float32).max)
+_LOOPS = ("Loop", "Scan")
 _DRAWS_PER_TURN = 1237  # by which a loop moves on in the draws; far from any usual width
 _OWN_MAGNITUDE = (Magnitude.UNDERFLOW, Magnitude.RESULT, Magnitude.OPERANDS)
 _NO_GENERATOR_OPSET = 22  # from which ONNX Runtime has no RandomUniformLike
@@ -96,7 +97,7 @@ class _Writer:
         largest = max((4 * fact.size for fact in source.facts.values() if fact.vague is None), default=0)
         self._fast = max(largest, source.model.size()) > _LARGE_BYTES and version >= _ALLOWZERO_OPSET
         self._has_generator = version < (_ALLOWZERO_OPSET if reloaded else _NO_GENERATOR_OPSET)
-        self._loops: list[str | None] = []  # around the node at hand, each by its counter if it has one
+        self._turns: list[str] = []  # the counters of the loops around the node at hand
         self._seeds = np.random.default_rng(0)
         self._count = 0
         self._nodes: list[NodeProto] = []
@@ -107,12 +108,12 @@ class _Writer:
     def rewrite(self, graph: GraphProto) -> None:
         nodes: list[NodeProto] = []
         for node in graph.node:
-            record, outer = record_of(node), self._loops
+            record, outer = record_of(node), self._turns
+            turn = self._fresh() if op(node) in _LOOPS else None
+            self._turns = [*outer, turn] if turn else outer
             for inner in subgraphs(node):
-                counter = inner.input[0].name if record.counts_to is not None else None
-                self._loops = outer if record.branch_taken else [*outer, counter]
                 self.rewrite(inner)
-            self._nodes, self._loops = nodes, outer
+            self._nodes, self._turns = nodes, outer
             rule = (self._has_other_kernels and record.rounding_elsewhere) or record.rounding
             rule = rule if isinstance(rule, Rounding) else attempt(rule, self._source.call(node)) or COARSE
             if node.output and node.output[0] in self._dithered:
@@ -121,7 +122,22 @@ class _Writer:
                 nodes.append(node)
             else:
                 self._add_noise(node, rule)
+            if turn and not self._has_generator:
+                self._count_turns(node, turn)
         replace_nodes(graph, nodes)
+
+    def _count_turns(self, loop: NodeProto, turn: str) -> None:
+        """Defines `turn` in its body. A Scan has no counter, and gets one as its first state."""
+        (body,) = subgraphs(loop)
+        if op(loop) == "Loop":
+            body.node.insert(0, make_node("Identity", [body.input[0].name], [turn]))
+            return
+        following = self._fresh()
+        body.node.append(make_node("Add", [turn, self._whole(1)], [following]))
+        for values, name in ((body.input, turn), (body.output, following)):
+            values.insert(0, make_tensor_value_info(name, TensorProto.INT64, []))
+        loop.input.insert(0, self._whole(0))
+        loop.output.insert(0, self._fresh())
 
     def _dither(self, node: NodeProto) -> None:
         """Its result if that is codes, and otherwise the operand that it quantizes inside."""
@@ -265,12 +281,12 @@ class _Writer:
 
         Each turn of a loop needs others, or their effects would add up far faster than those of rounding do.
         """
-        if self._has_generator and (self._loops or not self._fast):
+        if self._has_generator and (self._turns or not self._fast):
             seed = float(self._seeds.integers(2**24))
             return self._emit("Mul", self._emit("RandomUniformLike", like, low=-1.0, high=1.0, seed=seed), scale)
         start = self._whole([int(self._seeds.integers(DRAWS_COUNT))])
-        for counter in filter(None, self._loops):
-            moved = self._emit("Mul", self._emit("Add", start, counter), self._whole(_DRAWS_PER_TURN))
+        for turn in self._turns:
+            moved = self._emit("Mul", self._emit("Add", start, turn), self._whole(_DRAWS_PER_TURN))
             start = self._emit("Mod", moved, self._whole(DRAWS_COUNT))
         end = self._emit("Add", self._emit("Size", like), start)
         copies = self._emit("Add", self._emit("Div", end, self._whole(DRAWS_COUNT)), self._whole(1))

@@ -10,6 +10,10 @@ DECAY = """<ir_version: 10, opset_import: ["" : %d]>
 g (float[4700,64] x, float[64] start) => (float[64] y) <int64 turns = {400}, int64 zero = {0}, float k = {%s}> {
   y = Loop(turns, , start) <body = b (int64 i, bool c, float[64] s) => (bool d, float[64] t) {
     d = Identity(c)  row = Gather(x, zero)  m = Mul(s, k)  t = Add(m, row) }> }"""
+SCANNED = """<ir_version: 10, opset_import: ["" : %d]>
+g (float[400,1] x, float[64] start) => (float[64] y) <float k = {%s}, float tiny = {1e-6}> {
+  y = Scan(start, x) <num_scan_inputs = 1, body = b (float[64] s, float[1] row) => (float[64] t) {
+    r = Mul(row, tiny)  m = Mul(s, k)  t = Add(m, r) }> }"""
 
 
 def test_a_mask_of_infinities_hides_no_fault_off_the_cpu():
@@ -18,9 +22,12 @@ def test_a_mask_of_infinities_hides_no_fault_off_the_cpu():
     assert compared(*pair, providers="reference", examples=12).verdict == "different"
 
 
-@pytest.mark.parametrize("opset", [21, 22], ids=["with a generator", "without"])
-def test_the_turns_of_a_loop_get_noise_of_their_own(opset):
-    assert compared(DECAY % (opset, 0.9999), DECAY % (opset, 0.999902), examples=10).verdict == "different"
+@pytest.mark.parametrize(
+    ("text", "opset"), [(DECAY, 21), (DECAY, 22), (SCANNED, 22)], ids=["generator", "Loop", "Scan"]
+)
+def test_the_turns_of_a_loop_get_noise_of_their_own(text, opset):
+    result = compared(text % (opset, 0.9999), text % (opset, 0.999902), examples=10)
+    assert (result.verdict, result.message) == ("different", "the results differ by more than rounding can explain")
 
 
 def test_rounding_near_the_largest_float_is_no_drift():
