@@ -181,11 +181,13 @@ def test_proved_regions_of_other_widths_are_alike_unless_in_half_precision(dtype
     assert len({regions._likeness(change) for change in regions.changes}) == kinds
 
 
-def test_a_proved_region_with_huge_weights_is_not_like_one_with_ordinary_ones():
+@pytest.mark.parametrize(("operator", "scale"), [("Mul", 1e36), ("Div", 1e-37)])
+def test_a_proved_region_with_extreme_weights_is_not_like_one_with_ordinary_ones(operator, scale):
     """No input gives the second layer the operands on which its new version overflows."""
     text = """g (float[4,64] x, float[4,64] z) => (float[4,64] y, float[4,64] u) <float k = {1e-4}> {
       p = Mul(x, k)  r = Sinh(p)  q = Mul(z, k)  s = Sinh(q)  a = Sinh(r)  b = Sinh(s)  %s }"""
-    weights = {"v": 1 + abs(normal(64)), "w": (1 + abs(normal(64))) * np.float32(1e36)}
+    weights = {"v": 1 + abs(normal(64)), "w": (1 + abs(normal(64))) * np.float32(scale)}
     factored = "d = Sub(r, s)  y = Mul(d, v)  e = Sub(a, b)  u = Mul(e, w)"
     expanded = "f = Mul(r, v)  g = Mul(s, v)  y = Sub(f, g)  h = Mul(a, w)  i = Mul(b, w)  u = Sub(h, i)"
-    assert compared(model(text % factored, **weights), model(text % expanded, **weights)).label == "drift (edge)"
+    pair = (model(text % body.replace("Mul", operator), **weights) for body in (factored, expanded))
+    assert compared(*pair).label == "drift (edge)"

@@ -23,7 +23,7 @@ from equiv.search.regions.enlarge import enlarged
 from equiv.search.regions.goals import goals_of
 from equiv.search.regions.region import Region
 from equiv.search.regions.trial import Sighting, Trial
-from equiv.tolerance import Array, Feeds, is_float, limits
+from equiv.tolerance import Feeds, is_float, limits, widened
 
 # Layers of readers added at each growth. A difference on real tensors may be made up for far downstream.
 _GROWTH = {Differs.IN_THE_MODEL: (1, 1, 2, 4, 8), Differs.COMMONLY: (1, 0, 1, 0, 1, 0), Differs.RARELY: (1, 1, 1)}
@@ -195,7 +195,7 @@ class Regions:
             if not self._pair.claim_for(change):
                 return weight.shape
             # What is left is overflow, to which only in half precision a longer sum comes much nearer.
-            return weight.shape if has_halves else len(weight.shape), _nearness_to_overflow(weight.read())
+            return weight.shape if has_halves else len(weight.shape), _nearness_to_overflow(weight)
 
         # The weights of an operator that selects are its keys and thresholds.
         constants = [outline(p) if p.is_weight and not record_of(p.node).selective else p.number for p in values]
@@ -203,12 +203,18 @@ class Regions:
         return repr((wiring, constants, goals.sizes, operands))
 
 
-def _nearness_to_overflow(weight: Array) -> float:
-    """In eighths of its type's range of exponents above 1, so that all ordinary weights are alike."""
-    if not is_float(weight.dtype):
-        return 0
-    largest = max(float(weight.max()), -float(weight.min()), 1)
-    return 8 * math.log(largest) // math.log(limits(weight.dtype)[1])
+def _nearness_to_overflow(weight: Parameter) -> object:
+    """How far its values reach above 1 and below it, so coarsely that all ordinary weights are alike."""
+    values = weight.read()
+    if not is_float(values.dtype):
+        return None
+    largest = max(float(values.max()), -float(values.min()), 1)
+    if not math.isfinite(largest):
+        return weight.number
+    # A sum of products divides by nothing, and its weights are the ones that take long to read.
+    least = 1 if record_of(weight.node).terms else float(abs(widened(values[values != 0])).min(initial=1))
+    span = math.log(limits(values.dtype)[1])
+    return 8 * math.log(largest) // span, -4 * math.log(least) // span
 
 
 def _with_status(changes: Sequence[Change]) -> Iterator[Change]:
