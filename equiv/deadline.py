@@ -48,8 +48,8 @@ class Deadline:
         return replace(self, _reserved=self._reserved + self.left * (1 - 1 / among)) if self.is_set else self
 
     def withholding(self, part: float) -> "Deadline":
-        """One that ends earlier in earnest, and leaves this part of what is left for a step that must run."""
-        seconds = self.left * part if self.is_set else 0
+        """One that ends earlier in earnest, to leave this part for a step that must run. It keeps half at least."""
+        seconds = min(self.left * part + _KILL_SECONDS, self.left / 2) if self.is_set else 0
         return replace(self, _reserved=self._reserved + seconds, _withheld=self._withheld + seconds)
 
     @property

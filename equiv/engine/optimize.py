@@ -43,7 +43,8 @@ def _optimized(
     yield from ignored("optimize", pool, config, [path_of(source)], pipelines)
     providers = providers_of(pool, settings)
     with pool.folder() as folder:
-        start = subject = subject_of(pool, source, folder, settings)
+        start = subject_of(pool, source, folder, settings)
+        subject = replace(start, leaves_the_time=True)  # for the final check to use up
         name, original, settings = start.name, start.model, start.settings
         require_savable(original, out, external_data=bool(original.data_files))
         workers = subject.budget.workers(subject.domain, pool.size)
@@ -65,7 +66,7 @@ def _optimized(
                 if is_fit_to_keep(results, settings.strict) and (better := step.optimized(pipeline, providers[0])):
                     start = replace(start, settings=replace(settings, lossy=True)) if converts else start
                     with pool.worker() as worker:
-                        subject = prepared(worker, name, better, settings)
+                        subject = replace(prepared(worker, name, better, settings), leaves_the_time=True)
                     step = ModelCheck(pool, subject, workers)
         final = yield from compare_models(pool, start, subject.model, providers)
         if is_fit_to_keep(final, settings.strict):

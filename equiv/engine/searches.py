@@ -68,8 +68,9 @@ class Searches:
             second = self._searched(search, self._among(wanted, search, tasks), deadline, rounds_left, worker)
             if self._is_a_fault(second):
                 return second
-            is_worse = second.was_cut_short and not first.was_cut_short
-            return replace(first, observations=(*first.observations, *second.observations)) if is_worse else second
+            # Each may have drawn an input that the other did not.
+            worst = max(second, first, key=lambda ledger: (not ledger.was_cut_short, self._verdict(ledger).severity))
+            return replace(worst, observations=(*first.observations, *second.observations))
 
         return {search: self._pool.submit(partial(further, search)) for search in wanted}
 
@@ -83,7 +84,10 @@ class Searches:
         return math.ceil((len(queue) - queue.index(search)) / self._workers)
 
     def _is_a_fault(self, ledger: Ledger) -> bool:
-        return decide(ledger, self._subject.settings).result.verdict in (Verdict.DIFFERENT, Verdict.CRASHED)
+        return self._verdict(ledger) in (Verdict.DIFFERENT, Verdict.CRASHED)
+
+    def _verdict(self, ledger: Ledger) -> Verdict:
+        return decide(ledger, self._subject.settings).result.verdict
 
     def _searched(self, search: Search, task: Task, deadline: Deadline, rounds_left: int, worker: Worker) -> Ledger:
         """Its share of the time is taken as it starts, so it gets what earlier searches left."""

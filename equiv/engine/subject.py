@@ -57,6 +57,7 @@ class Subject:
     function: Runner | None = None  # as a task's
     other_function: Runner | None = None
     private_feeds: tuple[Feeds, ...] = ()  # besides the samples
+    leaves_the_time: bool = False  # as a task does
 
     @property
     def effort(self) -> Effort:
@@ -77,6 +78,7 @@ class Subject:
             original_runtime=replace(runtime, provider=CPU) if self.settings.cross_provider else None,
             function=self.function,
             other_function=self.other_function,
+            leaves_the_time=self.leaves_the_time,
         )
 
     @property

@@ -54,7 +54,7 @@ class Task:
     is_a_form: bool = False  # of a rule, which has hundreds
     # Other passes are being checked against the same original.
     has_siblings: bool = False
-    # It runs no further inputs under `--time`, since some of those have yet to start.
+    # It runs no further inputs under `--time`, since other work has yet to start.
     leaves_the_time: bool = False
     # Attempts on the whole graphs that killed an earlier worker.
     fatal: frozenset[int] = frozenset()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import NO_RELU, NOP_RELU, RELU, compared, operators, run, saved
+from support import NO_RELU, NOP_RELU, RELU, compared, normal, operators, run, saved
 
 import equiv
 from equiv.decide import decide
@@ -166,3 +166,11 @@ def test_a_pass_that_outlasts_the_time_leaves_some_for_the_final_check():
     )
     assert (done.returncode, operators("out.onnx")) == (0, ["Abs", "Neg"])
     assert "slow.py:run, merge_transposes: the time ended first" in done.stdout
+
+
+@pytest.mark.slow
+def test_the_repair_of_a_conversion_leaves_time_to_check_it():
+    text = "g (float[N,16] x) => (float[N,16] y) { m = MatMul(x, w)  y = Tanh(m) }"
+    command = "optimize", saved("m.onnx", text, w=normal(16, 16) / 4), "-o", "out.onnx", "--passes", "convert:fp16"
+    assert run(*command, "--time", "10", "--providers", "cpu").returncode == 0
+    assert "Cast" in operators("out.onnx")
