@@ -49,10 +49,10 @@ class NoisePlan:
 class Effort:
     proves: bool
     audit_inputs: int  # on which a proof is checked a second time
+    audit_noise_inputs: float  # of those, so many may have their noise measured for one change
     audit_work: float  # within which those after the first three must fit
     reused_audit_inputs: int  # that count among the runs of the whole graphs, so that they need not run again
     reuses_other_values: bool  # so that one of those stands in for any plain input of its sizes
-    audit_noise_inputs: float  # of those, so many may have their noise measured for one change
 
     # Runs of the whole graphs.
     inputs: int | None  # None leaves it to `inputs_by_proof`

@@ -150,12 +150,11 @@ class ModelCheck:
         """Keeps the other workers busy while one confirms the sketches. Only an equal graph can take over a search."""
         if ROUND_TRIP not in sketched:
             return
-        trip, runtime = (
-            Candidate(ROUND_TRIP, Applied(sketched[ROUND_TRIP])),
-            self._subject.runtime(provider, self._workers),
-        )
+        trip = Candidate(ROUND_TRIP, Applied(sketched[ROUND_TRIP]))
+        runtime = self._subject.runtime(provider, self._workers)
+        firing = {pipeline: model for pipeline, model in sketched.items() if model is not trip.applied.model}
         tasks = {}
-        for pipeline, model in (entry for entry in sketched.items() if entry[1] is not sketched[ROUND_TRIP]):
+        for pipeline, model in firing.items():
             search = self._search_for(Candidate(pipeline, Applied(model)), trip, provider)
             if search.identity and search.fired:
                 tasks[search] = self._subject.task(model, runtime, pipeline)

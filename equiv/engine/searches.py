@@ -16,7 +16,7 @@ from equiv.isolation.worker import Worker
 from equiv.ledger import Ledger
 from equiv.search.remainder import search_to_the_end
 from equiv.search.task import Task
-from equiv.verdict import Verdict
+from equiv.verdict import Result
 
 _WORTH_REPEATING = 2  # times as long as it first took, since a search does its planned work again before any more
 
@@ -59,17 +59,19 @@ class Searches:
     def use_up_the_time(self, ledgers: Mapping[Search, Ledger], deadline: Deadline) -> dict[Search, Future[Ledger]]:
         """With further inputs for those that were held back, and have found no fault."""
         tasks, self._held_back = self._held_back, {}
-        wanted = [search for search in tasks if not self._is_a_fault(ledgers[search])]
+        wanted = [search for search in tasks if not self._result(ledgers[search]).fails()]
 
         def further(search: Search, worker: Worker) -> Ledger:
             first, rounds_left = ledgers[search], self._rounds_left(wanted, search)
             if deadline.share(rounds_left).left < _WORTH_REPEATING * self._seconds[search]:
                 return first
             second = self._searched(search, self._among(wanted, search, tasks), deadline, rounds_left, worker)
-            if self._is_a_fault(second):
+            if self._result(second).fails():
                 return second
             # Each may have drawn an input that the other did not.
-            worst = max(second, first, key=lambda ledger: (not ledger.was_cut_short, self._verdict(ledger).severity))
+            worst = max(
+                second, first, key=lambda ledger: (not ledger.was_cut_short, self._result(ledger).verdict.severity)
+            )
             return replace(worst, observations=(*first.observations, *second.observations))
 
         return {search: self._pool.submit(partial(further, search)) for search in wanted}
@@ -83,11 +85,8 @@ class Searches:
     def _rounds_left(self, queue: Sequence[Search], search: Search) -> int:
         return math.ceil((len(queue) - queue.index(search)) / self._workers)
 
-    def _is_a_fault(self, ledger: Ledger) -> bool:
-        return self._verdict(ledger) in (Verdict.DIFFERENT, Verdict.CRASHED)
-
-    def _verdict(self, ledger: Ledger) -> Verdict:
-        return decide(ledger, self._subject.settings).result.verdict
+    def _result(self, ledger: Ledger) -> Result:
+        return decide(ledger, self._subject.settings).result
 
     def _searched(self, search: Search, task: Task, deadline: Deadline, rounds_left: int, worker: Worker) -> Ledger:
         """Its share of the time is taken as it starts, so it gets what earlier searches left."""

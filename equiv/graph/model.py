@@ -101,8 +101,13 @@ def externalized(proto: ModelProto, folder: Path) -> Model:
             make_external(tensor, store(data, folder), 0, len(data))
 
     large: list[TensorProto] = []
-    for tensor in (t for t in all_tensors(proto) if not is_external(t) and t.data_type != TensorProto.STRING):
-        (large.append if math.prod(tensor.dims) >= _WORTH_A_THREAD else enter)(tensor)
+    for tensor in all_tensors(proto):
+        if is_external(tensor) or tensor.data_type == TensorProto.STRING:
+            continue
+        if math.prod(tensor.dims) >= _WORTH_A_THREAD:
+            large.append(tensor)
+        else:
+            enter(tensor)
     with ThreadPoolExecutor(HASHING_THREADS) as threads:
         list(threads.map(enter, large))
     # Protobuf frees memory only with the whole message.

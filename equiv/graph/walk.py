@@ -34,7 +34,7 @@ def set_attribute(node: NodeProto, name: str, value: Any) -> None:
 
 
 def subgraphs(node: NodeProto) -> Sequence[GraphProto]:
-    if not node.attribute or (node.op_type == "Constant" and not node.domain):  # most; protobuf is slow to iterate
+    if not node.attribute or op(node) == "Constant":  # most; protobuf is slow to iterate
         return ()
     nested = [entry for entry in node.attribute if entry.type in _NESTING]
     return [graph for entry in nested for graph in ([entry.g] if entry.type == AttributeProto.GRAPH else entry.graphs)]

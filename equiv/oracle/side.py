@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 from equiv.graph.cut import transparent
 from equiv.graph.index import Graph
@@ -20,6 +20,8 @@ from equiv.runtime.providers import Runtime
 from equiv.runtime.session import Session
 from equiv.source.runner import Runner
 from equiv.tolerance import Feeds
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -52,14 +54,14 @@ class Side:
     @contextmanager
     def loading(self) -> Iterator[None]:
         """If a core is to spare, loads in the background, for a use of `session` inside the block to collect."""
-        with ThreadPoolExecutor(1) as thread:
-            self._loading = thread.submit(self._load) if self.runtime.overlap else None
+        if not self.runtime.overlap:
+            yield
+            return
+        with _in_the_background(self._load, f"load {self.role}") as self._loading:
             try:
                 yield
             finally:
-                loading, self._loading = self._loading, None
-                with step(f"load {self.role}") if loading else nullcontext():
-                    wait([loading] if loading else [])
+                self._loading = None
 
     def _load(self) -> Session:
         return Session(self.model, self.runtime, self.role, lean=self.role not in ("original", "optimized"))
@@ -82,14 +84,11 @@ class Side:
         if not self.runtime.overlap or self.stateful:
             yield
             return
-        with ThreadPoolExecutor(1) as thread:
-            self._started = thread.submit(self.session.run, feeds)
+        with _in_the_background(partial(self.session.run, feeds), f"run {self.role}") as self._started:
             try:
                 yield
             finally:
-                started, self._started = self._started, None
-                with step(f"run {self.role}"):
-                    wait([started] if started else [])
+                self._started = None
 
     @contextmanager
     def having_given(self, values: dict[str, Any]) -> Iterator[None]:
@@ -153,3 +152,15 @@ class Side:
     def plain(self) -> bool:
         """Whether its outputs are those of its model on the CPU."""
         return self.runtime.provider.name == "cpu" and self.function is None
+
+
+@contextmanager
+def _in_the_background(job: Callable[[], T], label: str) -> Iterator[Future[T]]:
+    """If the block has not waited for the job, its end does, as a step that is timed and blamed."""
+    with ThreadPoolExecutor(1) as thread:
+        future = thread.submit(job)
+        try:
+            yield future
+        finally:
+            with step(label):
+                wait([future])
